@@ -1,0 +1,1 @@
+"""Measure what memory does for a visual agent."""

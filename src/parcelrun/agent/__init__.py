@@ -1,0 +1,1 @@
+"""Prompt building and the reply contract."""

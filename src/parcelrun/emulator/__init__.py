@@ -1,0 +1,1 @@
+"""mGBA's libretro core, driven one frame at a time."""

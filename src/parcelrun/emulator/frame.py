@@ -1,0 +1,70 @@
+"""One picture of the screen, its identity and its lossless PNG."""
+
+import hashlib
+import io
+import struct
+import zlib
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+WIDTH, HEIGHT = 240, 160
+
+
+class Frame:
+    def __init__(self, pixels: NDArray[np.uint16]) -> None:
+        self.pixels = pixels  # HEIGHT × WIDTH, RGB565 with green's low bit clear
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the pixels, since a PNG's bytes depend on its encoder."""
+        return hashlib.sha256(self.pixels.data).hexdigest()
+
+    def png(self, scale: int) -> bytes:
+        """Written by hand because this is five times faster than Pillow's default."""
+        present = np.zeros(1 << 16, np.bool_)
+        pixels = self.pixels.astype(np.intp)
+        present[pixels] = True
+        colours = np.flatnonzero(present).astype(np.uint16)
+        if len(colours) <= 256:
+            index = np.empty(1 << 16, np.uint8)
+            index[colours] = np.arange(len(colours))
+            rows, kind = index.take(pixels)[..., None], 3
+            palette = _chunk(b"PLTE", _rgb(colours).tobytes())
+        else:
+            rows, kind, palette = _rgb(self.pixels), 2, b""
+        depth = rows.shape[2]
+        lines = np.zeros((HEIGHT, scale, 1 + WIDTH * scale * depth), np.uint8)
+        lines[:, 1:, 0] = 2  # the Up filter with no difference repeats a row
+        for offset in range(scale * depth):
+            lines[:, 0, 1 + offset :: scale * depth] = rows[..., offset % depth]
+        header = struct.pack(">IIBBBBB", WIDTH * scale, HEIGHT * scale, 8, kind, 0, 0, 0)
+        body = _chunk(b"IDAT", zlib.compress(lines.data, 3))
+        return b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header) + palette + body + _chunk(b"IEND")
+
+    @classmethod
+    def from_png(cls, png: bytes, scale: int) -> "Frame":
+        """Raises ValueError unless the picture is exactly some frame at this scale."""
+        try:
+            image = Image.open(io.BytesIO(png), formats=["PNG"])
+            if image.size != (WIDTH * scale, HEIGHT * scale):
+                raise ValueError("wrong size")
+            large = np.asarray(image.convert("RGB"))
+        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+            raise ValueError("not a PNG") from error
+        red, green, blue = np.moveaxis(large[::scale, ::scale] >> 3, 2, 0).astype(np.uint16)
+        pixels = np.ascontiguousarray(red << 11 | green << 6 | blue, np.uint16)
+        if not np.array_equal(large, _rgb(pixels).repeat(scale, 0).repeat(scale, 1)):
+            raise ValueError("not an enlarged GBA screen")
+        return cls(pixels)
+
+
+def _rgb(pixels: NDArray[np.uint16]) -> NDArray[np.uint8]:
+    channels = np.stack([pixels >> 11, pixels >> 6 & 31, pixels & 31], -1).astype(np.uint8)
+    return (channels << 3 | channels >> 2).astype(np.uint8)  # so that white is 255
+
+
+def _chunk(tag: bytes, data: bytes = b"") -> bytes:
+    return struct.pack(">I", len(data)) + tag + data + struct.pack(">I", zlib.crc32(tag + data))

@@ -1,0 +1,57 @@
+"""Finding the mGBA core and loading a private copy of it."""
+
+import ctypes
+import importlib.util
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from parcelrun.errors import BadInput
+
+SYSTEM_FOLDERS = ("usr/lib/*/libretro", "usr/lib*/libretro", "usr/local/lib/libretro")
+FIX = (
+    "Install one (on Debian or Ubuntu: apt install libretro-mgba), "
+    "or set PARCELRUN_CORE to the path of an mgba_libretro library."
+)
+
+
+class SystemInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("version", ctypes.c_char_p),
+        ("extensions", ctypes.c_char_p),
+        ("needs_path", ctypes.c_bool),
+        ("blocks_extract", ctypes.c_bool),
+    )
+
+
+def find_core() -> Path:
+    if chosen := os.environ.get("PARCELRUN_CORE"):
+        if not Path(chosen).is_file():
+            raise BadInput(f"PARCELRUN_CORE names {chosen}, which is not a file. {FIX}")
+        return Path(chosen)
+    # Importing stable_retro would take half a second; only its file is needed.
+    package = importlib.util.find_spec("stable_retro")
+    folders = [Path(package.origin).parent / "cores"] if package and package.origin else []
+    folders += [folder for pattern in SYSTEM_FOLDERS for folder in Path("/").glob(pattern)]
+    for folder in folders:
+        for suffix in ("so", "dylib", "dll"):
+            if (core := folder / f"mgba_libretro.{suffix}").is_file():
+                return core
+    raise BadInput(f"No mGBA core was found. {FIX}")
+
+
+def load_core() -> tuple[ctypes.CDLL, str]:
+    """The library and its version. Two users of one file would share one machine."""
+    core = find_core()
+    info = SystemInfo()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            library = ctypes.CDLL(str(shutil.copy(core, folder)))
+            library.retro_get_system_info(ctypes.byref(info))
+        except (OSError, AttributeError) as error:
+            raise BadInput(f"{core} is not a libretro core for this machine. {FIX}") from error
+    if info.name != b"mGBA":
+        raise BadInput(f"{core} is not mGBA. {FIX}")
+    return library, f"mGBA {info.version.decode().strip()}"

@@ -1,0 +1,1 @@
+"""Event types, the trace, frames on disk and checksums."""

@@ -1,0 +1,215 @@
+"""The records of a trace. A step is a decision's index, from 0. Money is in US dollars."""
+
+import json
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, StringConstraints
+
+from parcelrun.evidence.readings import Reading, Record, Screen, Secret
+from parcelrun.manifest.environment import Button
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]  # SHA-256
+Json = dict[str, JsonValue]
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+StopReason = Literal[
+    "SUCCESS",
+    "MISSION_ENDED",
+    "ACTION_BUDGET_EXHAUSTED",
+    "DECISION_BUDGET_EXHAUSTED",
+    "COST_BUDGET_EXHAUSTED",
+    "TIME_BUDGET_EXHAUSTED",
+    "INVALID_MODEL_OUTPUT",
+    "LOOP_DETECTED",
+    "MODEL_API_FAILURE",
+    "EMULATOR_FAILURE",
+    "MANUAL_ABORT",
+]
+TECHNICAL_STOPS = frozenset({"MODEL_API_FAILURE", "EMULATOR_FAILURE", "MANUAL_ABORT"})
+
+Outcome = Literal[
+    # The model's own result.
+    "answered",
+    "refused",
+    "truncated",
+    "context_overflow",
+    # Faults that are retried.
+    "busy",  # an error status that may pass
+    "unreachable",  # nothing was sent
+    "lost",  # a timeout, disconnect or unreadable body
+    "schema_unsupported",  # sent again with the schema only in the prompt
+    "interrupted",  # the process ended in mid-call
+    # Faults that halt the study.
+    "denied",
+    "model_changed",
+]
+MODEL_OUTCOMES = frozenset({"answered", "refused", "truncated", "context_overflow"})
+Purpose = Literal["decision", "repair", "memory"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Usage(Record):
+    """Tokens. The totals include their parts; null means not reported."""
+
+    input: int | None = Field(None, ge=0)  # images and cached tokens included
+    cached_input: int | None = Field(None, ge=0)
+    cache_write: int | None = Field(None, ge=0)
+    image: int | None = Field(None, ge=0)
+    output: int | None = Field(None, ge=0)  # reasoning included
+    reasoning: int | None = Field(None, ge=0)
+
+
+class Cost(Record):
+    source: Literal["reported", "derived", "free", "unknown"]
+    total: float | None = Field(None, ge=0)  # null: unknown
+    # From usage and the frozen prices, even beside a reported total. Null without either.
+    input: float | None = None  # images included
+    image: float | None = None
+    output: float | None = None
+    uncached: float | None = None  # the total had no token been cached
+
+
+class Observation(Record):
+    screen: Screen
+    landmarks: list[str]
+    change: str
+    place: str
+    certainty: float  # 0 to 1
+
+
+class Reply(Record):
+    """A reply that passed validation."""
+
+    observation: Observation
+    goal: str
+    completed_milestones: list[str]  # a claim; it never scores
+    reason: str
+    action: Button
+    then: list[Button] = []
+    memory: Json | None = None  # the policy's own part
+
+    @property
+    def buttons(self) -> list[Button]:
+        return [self.action, *self.then]
+
+
+class Entry(Record):
+    """One record in a memory store."""
+
+    content: Json  # what the agent is shown when the entry is read
+    hidden: Json = {}  # the policy's bookkeeping
+
+    @cached_property
+    def text(self) -> str:
+        """The content as it stands in a prompt."""
+        return compact(self.content)
+
+
+class MemoryChange(Record):
+    operation: str  # the policy's own word: add, confirm, supersede, complete, evict...
+    key: str
+    entry: Entry | None = None  # the new value; null removes the key
+    rejected: str | None = None  # why the store was left as it was
+
+
+class Reached(Record):
+    milestone: str
+    after_frames: int  # into the action
+
+
+class Action(Record):
+    button: Button
+    frames: int  # emulated: hold, release and settle
+    frame: Digest  # of the pixels afterwards; the evidence for any milestone here
+    reading: Reading
+    reached: list[Reached] = []
+
+
+class Event(Record):
+    time: datetime = Field(default_factory=now)  # UTC
+    step: int = Field(ge=0)
+
+
+class TrialStarted(Event):
+    event: Literal["trial_started"] = "trial_started"
+    trial: str
+    study_sha256: Digest  # of frozen/hashes.json
+    frame: Digest
+    reading: Reading
+    secrets: list[Secret] = []
+    version: str  # of Parcelrun
+    hardware: str | None = None  # null unless the model is served on this machine
+
+
+class CallStarted(Event):
+    """Written and synced before the request is sent."""
+
+    event: Literal["call_started"] = "call_started"
+    call: int  # counted from 0 within the trial
+    purpose: Purpose
+    prompt_sha256: Digest
+    settings: Json  # all that was sent beside the prompt
+    reserve: float | None  # the most that it should cost; null without a price
+    prompt: str | None = None  # a policy's own question; null where the record rebuilds it
+
+
+class CallFinished(Event):
+    event: Literal["call_finished"] = "call_finished"
+    call: int
+    outcome: Outcome
+    text: str | None = None  # null: no reply, or one over the limit
+    problem: str | None = None  # why the reply is invalid, or what the fault was
+    status: int | None = None  # HTTP
+    served_model: str | None = None
+    response_id: str | None = None
+    fingerprint: str | None = None
+    service_tier: str | None = None
+    usage: Usage = Usage()
+    cost: Cost
+    latency: float | None = None  # seconds; null if interrupted
+    backoff: float = 0  # seconds to wait before the retry
+    raw_sha256: Digest | None = None  # of the line in raw.jsonl; null with no response
+    elapsed: float  # seconds charged to the time budget so far
+
+
+class Charge(Event):
+    """Money that a memory policy spends on its own."""
+
+    event: Literal["charge"] = "charge"
+    label: str
+    cost: float = Field(ge=0)
+
+
+class Decision(Event):
+    event: Literal["decision"] = "decision"
+    frame_before: Digest
+    prompt_sha256: Digest
+    reads: list[str]  # memory keys in the prompt, in order
+    reply: Reply
+    changes: list[MemoryChange] = []
+    actions: list[Action] = Field(min_length=1)  # a stop or boundary may cut the reply's short
+    elapsed: float
+
+
+class Resumed(Event):
+    event: Literal["resumed"] = "resumed"
+    stopped_seconds: float
+    torn_bytes: int = 0  # of an unfinished last line that was dropped
+
+
+class Stop(Event):
+    event: Literal["stop"] = "stop"
+    reason: StopReason
+    detail: str = ""
+    elapsed: float
+
+
+AnyEvent = Annotated[
+    TrialStarted | CallStarted | CallFinished | Charge | Decision | Resumed | Stop,
+    Field(discriminator="event"),
+]

@@ -1,0 +1,1 @@
+"""The games, their oracles and the console that plays them. No agent may import this."""

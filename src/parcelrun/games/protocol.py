@@ -1,0 +1,50 @@
+"""What Parcelrun needs from a game."""
+
+from typing import TYPE_CHECKING, Protocol
+
+from parcelrun.emulator.machine import Machine
+from parcelrun.emulator.ram import Ram
+from parcelrun.evidence.readings import Reading, Secret
+from parcelrun.manifest.environment import Environment, Timing
+from parcelrun.manifest.milestones import Scenario
+
+if TYPE_CHECKING:
+    from parcelrun.games.console import Console
+
+
+class Oracle(Protocol):
+    """Reads one running game. It never writes, and never raises on any contents of RAM."""
+
+    secrets: list[Secret]
+
+    def sample(self) -> bool:
+        """Called every few frames. Returns whether milestones may be judged on this frame."""
+
+    def awaits_input(self) -> bool:
+        """Whether the game would take a press now. False in any unrecognised state."""
+
+    def read(self) -> Reading:
+        """The state now, with null for whatever cannot be trusted."""
+
+
+class Game(Protocol):
+    built_in: bool  # its ROMs and frames are ours to publish
+    timing: Timing  # the defaults
+
+    def scenario(self, environment: Environment) -> Scenario:
+        """The named scenario, before the manifest's own task and milestones. Raises BadInput."""
+
+    def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
+        """The ROM of one pair: built from the seed, or the user's, checked. Raises BadInput."""
+
+    def check_save(self, save: bytes) -> bytes:
+        """The flash contents of a user's `.sav` file. Raises BadInput."""
+
+    def boot(self, machine: Machine, rom: bytes, from_save: bool) -> None:
+        """Play from power-on to the start. Raises CheckFailed, naming the step that stuck."""
+
+    def oracle(self, ram: Ram, rom: bytes) -> Oracle:
+        """A fresh oracle. All that it knows comes from these two."""
+
+    def walk(self, console: "Console", environment: Environment) -> bool:
+        """Play the mission by RAM. False if there is no walker for it. Raises CheckFailed."""

@@ -1,0 +1,46 @@
+"""Place, flags, variables and bag, in FireRed's layout. Courier uses the same one."""
+
+import struct
+
+from parcelrun.emulator.ram import Ram
+
+BLOCK1_POINTER, BLOCK2_POINTER = 0x0300_5008, 0x0300_500C
+MAP, MONEY, BAG, FLAGS, VARS = 0x4, 0x290, 0x310, 0xEE0, 0x1000  # in block 1
+KEY = 0xF20  # in block 2
+BAG_SLOTS, FIRST_VAR = 186, 0x4000
+_BAG = struct.Struct(f"<{2 * BAG_SLOTS}H")
+
+
+class SaveBlocks:
+    """Use only on a trusted sample. The blocks move, so every read follows the pointer anew."""
+
+    def __init__(self, ram: Ram) -> None:
+        self.ram = ram
+
+    def position(self) -> tuple[int, int]:
+        block = self.ram.u32(BLOCK1_POINTER)
+        return self.ram.s16(block), self.ram.s16(block + 2)
+
+    def map(self) -> tuple[int, int]:
+        place = self.ram.u16(self.ram.u32(BLOCK1_POINTER) + MAP)
+        return place & 0xFF, place >> 8
+
+    def flag(self, number: int) -> bool:
+        byte = self.ram.u8(self.ram.u32(BLOCK1_POINTER) + FLAGS + (number >> 3))
+        return bool(byte >> (number & 7) & 1)
+
+    def var(self, number: int) -> int:
+        return self.ram.u16(self.ram.u32(BLOCK1_POINTER) + VARS + 2 * (number - FIRST_VAR))
+
+    def money(self) -> int:
+        return self.ram.u32(self.ram.u32(BLOCK1_POINTER) + MONEY) ^ self._key()
+
+    def bag(self) -> list[tuple[int, int]]:
+        """Item and count, over all pockets."""
+        slots = _BAG.unpack(self.ram.read(self.ram.u32(BLOCK1_POINTER) + BAG, _BAG.size))
+        key = self._key() & 0xFFFF
+        pairs = zip(slots[::2], slots[1::2], strict=True)
+        return [(item, count ^ key) for item, count in pairs if item and count != key]
+
+    def _key(self) -> int:
+        return self.ram.u32(self.ram.u32(BLOCK2_POINTER) + KEY)

@@ -1,0 +1,32 @@
+"""The largest inputs that Parcelrun accepts. docs/format.md lists them."""
+
+from pathlib import Path
+
+from parcelrun.errors import BadInput
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+MANIFEST_BYTES = 128 * KIB
+MANIFEST_DEPTH = 32
+MANIFEST_VALUES = 20_000  # after YAML aliases are expanded
+PROMPT_BYTES = 128 * KIB
+ROM_BYTES = 32 * MIB  # the GBA's address space for a cartridge
+STATE_BYTES = 4 * MIB  # a save, snapshot or start
+RESPONSE_BYTES = 8 * MIB  # one HTTP body
+REPLY_CHARS = 64 * KIB  # the model's text
+TRACE_LINE_BYTES = 4 * MIB
+LABELS_BYTES = 16 * MIB
+BUNDLE_BYTES = 16 * GIB  # unpacked
+BUNDLE_FILES = 2_000_000
+
+
+def read_limited(path: Path, limit: int, what: str) -> bytes:
+    """Read a user's file, refusing one over the limit without loading it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    if len(data) > limit:
+        raise BadInput(f"The {what} {path} is over the limit of {limit:,} bytes.")
+    return data

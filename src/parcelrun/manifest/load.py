@@ -1,0 +1,80 @@
+"""From a YAML or JSON file to validated settings, or to one clear message."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+
+from parcelrun import limits
+from parcelrun.errors import BadInput
+
+Loaded = TypeVar("Loaded", bound=BaseModel)
+
+
+def load(path: Path, kind: type[Loaded], what: str = "manifest") -> Loaded:
+    return validate(read_yaml(path, what), kind, str(path))
+
+
+def read_yaml(path: Path, what: str = "manifest") -> dict[str, Any]:
+    source = limits.read_limited(path, limits.MANIFEST_BYTES, what)
+    try:
+        _refuse_deep_nesting(source)
+        data = YAML(typ="safe", pure=True).load(source)
+        if not isinstance(data, dict):
+            raise ValueError("expected keys and values, such as 'design: memory'")
+        return dict(_without_blanks(data, 0, [limits.MANIFEST_VALUES]))
+    except YAMLError as error:
+        # The library's own message quotes the line, which may hold a pasted key.
+        mark = getattr(error, "problem_mark", None)
+        problem = str(getattr(error, "problem", None) or error).partition(" with value")[0]
+        raise BadInput(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
+    except (ValueError, TypeError, LookupError, AssertionError) as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def validate(data: object, kind: type[Loaded], source: str) -> Loaded:
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise BadInput(f"{source}: {explain(error)}") from None
+
+
+def explain(error: ValidationError) -> str:
+    """The first few problems, each with its place. Never the value: it may be a secret."""
+    problems: dict[str, str] = {}
+    for problem in error.errors(include_url=False, include_input=False)[:5]:
+        place = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        # An aliased block repeats its custom messages; once is enough.
+        key = message if problem["type"] == "value_error" else place
+        problems.setdefault(key, f"{place.lstrip('.')}: {message}" if place else message)
+    return "; ".join(problems.values())
+
+
+def _refuse_deep_nesting(source: bytes) -> None:
+    depth = 0
+    for event in YAML(typ="safe", pure=True).parse(source):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        if depth > limits.MANIFEST_DEPTH:
+            raise ValueError(f"nested deeper than the limit of {limits.MANIFEST_DEPTH}")
+
+
+def _without_blanks(value: Any, depth: int, allowance: list[int]) -> Any:
+    """Expand aliases within the limits. A key left blank means its default."""
+    allowance[0] -= 1
+    if allowance[0] < 0 or depth > limits.MANIFEST_DEPTH:
+        raise ValueError(
+            f"over the limit of {limits.MANIFEST_VALUES:,} values or {limits.MANIFEST_DEPTH} levels"
+        )
+    if isinstance(value, dict):
+        return {
+            key: _without_blanks(item, depth + 1, allowance)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, list):
+        return [_without_blanks(item, depth + 1, allowance) for item in value]
+    return value

@@ -1,0 +1,91 @@
+"""Which model plays, where it is served, and what it charges."""
+
+import re
+from typing import Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from parcelrun.manifest.base import Settings, suggestion
+
+PLUGIN = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+PROVIDERS = ["openai-compatible", "openai", "anthropic", "gemini", "openrouter", "scripted"]
+KEY_VARIABLES = {
+    "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
+    "gemini": "GEMINI_API_KEY",
+    "openrouter": "OPENROUTER_API_KEY",
+}
+
+
+class Rates(Settings):
+    """US dollars per million tokens. A null cache rate is the input rate."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+
+
+class Tier(Rates):
+    above_input_tokens: int = Field(ge=0)  # a longer prompt is billed whole at these rates
+
+
+class Price(Rates):
+    tiers: list[Tier] = []
+
+
+class ModelSettings(Settings):
+    provider: str  # one of PROVIDERS, or module:Class
+    name: str = Field(min_length=1, max_length=200)
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    max_output_tokens: int = Field(4096, ge=1)
+    timeout_seconds: float = Field(300, gt=0)
+    # Sent only when given.
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    seed: int | None = None
+    reasoning_effort: str | None = None
+    image_detail: Literal["low", "medium", "high"] | None = None
+    upstream: str | None = None  # OpenRouter's one allowed provider
+    enforce_schema: bool = True  # false: the schema is only in the prompt
+    options: dict[str, JsonValue] = {}  # more body fields, or a scripted player's or plug-in's own
+
+    @property
+    def key_variable(self) -> str | None:
+        return self.api_key_env or KEY_VARIABLES.get(self.provider)
+
+    @field_validator("provider")
+    @classmethod
+    def _known_provider(cls, provider: str) -> str:
+        if provider not in PROVIDERS and not PLUGIN.fullmatch(provider):
+            raise ValueError(f"unknown provider '{provider}'; {suggestion(provider, PROVIDERS)}")
+        return provider
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_name_not_a_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]{0,23}", name):
+            raise ValueError("give the name of an environment variable, such as MY_KEY, not a key")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _public_url(cls, url: str | None) -> str | None:
+        if url is not None:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("give a URL such as http://127.0.0.1:8080/v1")
+            if parts.username or parts.password or parts.query:
+                raise ValueError("the URL is published with the study; put keys in api_key_env")
+        return url
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.provider == "openai-compatible" and self.base_url is None:
+            raise ValueError("openai-compatible needs base_url, such as http://127.0.0.1:8080/v1")
+        if (self.provider == "openrouter") != (self.upstream is not None):
+            raise ValueError("upstream pins OpenRouter's provider: it is needed there, only there")
+        return self

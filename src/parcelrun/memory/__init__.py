@@ -1,0 +1,1 @@
+"""The MemoryPolicy protocol, one file per policy."""

@@ -1,0 +1,79 @@
+"""A policy holds no state. It picks entries of a store and proposes changes to it.
+
+The changes are logged, so the store at any decision can be rebuilt without the policy's code.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import BaseModel, ConfigDict
+
+from parcelrun.evidence.events import Entry, Json, MemoryChange, Reply
+from parcelrun.manifest.study import AgentSettings
+
+Store = Mapping[str, Entry]  # in order of first writing
+
+
+class Part(BaseModel):
+    """Base for a piece of the model's reply: closed, and strictly typed."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One decision, as a policy sees it: nothing here comes from the oracle."""
+
+    step: int  # for `Entry.hidden`; the agent must not see it
+    frame_sha256: str
+    reply: Reply
+    ask: Callable[[str], str | None]  # a billed question to the same model; None if it failed
+    charge: Callable[[str, float], None]  # label and US dollars; call it before you spend
+
+    @property
+    def digest(self) -> Json:
+        return recap(self.reply) | {"goal": self.reply.goal}
+
+
+class MemoryPolicy(Protocol):
+    """Built with the study's AgentSettings, and the condition's `memory_options` as keywords."""
+
+    instructions: str  # for the system prompt; state every limit
+    part: type[Part] | None  # the reply's `memory` field, if the policy wants one
+
+    def read(self, store: Store) -> list[str]:
+        """The keys to show, in order. The same store gives the same keys, within the caps."""
+
+    def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
+        """The changes after this reply. Reject an impossible one; never raise for it."""
+
+
+def recap(reply: Reply) -> Json:
+    """A past decision, as the working window shows it."""
+    return {"observation": reply.observation.model_dump(), "actions": [*reply.buttons]}
+
+
+def apply(store: dict[str, Entry], changes: Iterable[MemoryChange]) -> None:
+    for change in changes:
+        if change.rejected is None and change.entry is not None:
+            store[change.key] = change.entry
+        elif change.rejected is None:
+            store.pop(change.key, None)
+
+
+def fits(entries: Iterable[Entry], settings: AgentSettings) -> bool:
+    """The caps, counted in records and characters so that they bind every provider alike."""
+    sizes = [len(entry.text) for entry in entries]
+    return len(sizes) <= settings.memory_max_records and sum(sizes) <= settings.memory_max_chars
+
+
+def evict(store: dict[str, Entry], order: list[str], settings: AgentSettings) -> list[MemoryChange]:
+    """Remove keys in this order until the store fits."""
+    evicted = []
+    for key in order:
+        if fits(store.values(), settings):
+            break
+        del store[key]
+        evicted.append(MemoryChange(operation="evict", key=key))
+    return evicted

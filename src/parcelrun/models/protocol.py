@@ -1,0 +1,67 @@
+"""A model call is a pure question: all that the agent knows is in the request."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from parcelrun.evidence.events import Json, Outcome, Usage
+
+
+@dataclass(frozen=True)
+class Screenshot:
+    sha256: str  # of its pixels
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Request:
+    """Sent in this order, so that a provider can cache the part that never changes."""
+
+    system: str
+    text: str
+    images: tuple[Screenshot, ...]  # oldest first
+    schema: str  # JSON Schema of the reply, as JSON
+
+    @cached_property
+    def sha256(self) -> str:
+        parts = [self.system, self.text, self.schema]
+        digests = [hashlib.sha256(part.encode()).hexdigest() for part in parts]
+        digests += [image.sha256 for image in self.images]
+        return hashlib.sha256(" ".join(digests).encode()).hexdigest()
+
+    @property
+    def parsed_schema(self) -> Json:
+        schema: Json = json.loads(self.schema)
+        return schema
+
+
+@dataclass(frozen=True)
+class Response:
+    text: str | None = None
+    outcome: Outcome = "answered"
+    usage: Usage = field(default_factory=Usage)
+    cost: float | None = None  # US dollars, only if the provider says so
+    served_model: str | None = None
+    response_id: str | None = None
+    fingerprint: str | None = None
+    service_tier: str | None = None
+    status: int | None = None  # HTTP
+    error: str | None = None
+    retry_after: float | None = None  # seconds
+    raw: str | None = None  # the provider's whole body
+
+
+class Model(Protocol):
+    """Built with one argument, the condition's ModelSettings."""
+
+    @property
+    def sent(self) -> Json:
+        """The settings that go with the next request, for the record."""
+
+    def ask(self, request: Request, seed: int) -> Response:
+        """Make exactly one attempt and keep nothing. A fault is an outcome, not an exception.
+
+        `seed` is fresh for each call, for a model that samples in this process.
+        """
