@@ -1,0 +1,46 @@
+"""FireRed as a Game."""
+
+from parcelrun.emulator.machine import Machine
+from parcelrun.emulator.ram import Ram
+from parcelrun.errors import BadInput
+from parcelrun.games.console import Console
+from parcelrun.games.firered.boot import Boot
+from parcelrun.games.firered.oracle import FireRedOracle
+from parcelrun.games.firered.revisions import check_rom, from_header
+from parcelrun.games.firered.save import check_save
+from parcelrun.games.firered.scenarios import chosen_scenario, chosen_starter
+from parcelrun.games.firered.state import State
+from parcelrun.games.firered.walker import LONGEST_HOLD, Walker
+from parcelrun.manifest.environment import Environment, Timing
+from parcelrun.manifest.milestones import Scenario
+
+
+class FireRed:
+    built_in = False
+    # Twelve frames turn the player and walk one tile, whichever way they faced.
+    timing = Timing(hold_frames=12, release_frames=36, settle="ready", settle_cap=1200)
+
+    def scenario(self, environment: Environment) -> Scenario:
+        return chosen_scenario(environment)
+
+    def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
+        if rom is None:
+            raise BadInput("FireRed needs your own ROM: give it to `parcelrun init` with --rom.")
+        check_rom(rom)
+        return rom
+
+    def check_save(self, save: bytes) -> bytes:
+        return check_save(save)
+
+    def boot(self, machine: Machine, rom: bytes, from_save: bool) -> None:
+        Boot(machine, State(machine.ram, from_header(rom)), from_save).run()
+
+    def oracle(self, ram: Ram, rom: bytes) -> FireRedOracle:
+        return FireRedOracle(State(ram, from_header(rom)))
+
+    def walk(self, console: Console, environment: Environment) -> bool:
+        if environment.scenario != "parcel" or console.timing.hold_frames > LONGEST_HOLD:
+            return False
+        assert isinstance(console.oracle, FireRedOracle)
+        Walker(console, console.oracle, chosen_starter(environment)).run()
+        return True

@@ -1,0 +1,125 @@
+"""The referee's view of FireRed."""
+
+from parcelrun.evidence.readings import BattleResult, Reading, Screen, Secret
+from parcelrun.games.firered.party import party_species
+from parcelrun.games.firered.revisions import Function
+from parcelrun.games.firered.state import (
+    BATTLE_CONTROLLER,
+    BATTLE_OUTCOME,
+    BATTLE_TYPE,
+    CALLBACK1,
+    IN_HELP,
+    MESSAGE_BOX,
+    State,
+)
+
+MENUS = {
+    Function.BAG,
+    Function.PARTY,
+    Function.SUMMARY,
+    Function.CARD,
+    Function.OPTIONS,
+    Function.NAMING,
+    Function.BUY,
+}
+FIELD_MENUS = {Function.START_MENU, Function.MULTICHOICE, Function.SHOP_MENU}
+ACTION_MENUS = {Function.CHOOSE_ACTION, Function.LAB_CHOOSE_ACTION}
+MOVE_MENUS = {Function.CHOOSE_MOVE, Function.LAB_CHOOSE_MOVE}
+RESULTS: dict[int, BattleResult] = {1: "won", 2: "lost", 3: "draw", 4: "ran", 7: "caught"}
+TEXT_WINDOW, ADVICE_WINDOW = 0, 24  # Oak's advice in the lab battle has its own
+LEVEL_UP_BOX, LEVEL_UP_PAGES = 0x0202_3FE2, (6, 8)
+# The old man's and the Teachy TV's lessons play themselves, with a borrowed bag and party.
+LESSON_BATTLES = 0x200 | 0x10000
+BAG_LOCATION, LESSON_BAGS = 0x0203_AD00, range(6, 11)  # in gBagMenuState
+
+
+class FireRedOracle:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.secrets: list[Secret] = []
+        self._in_battle = state.in_battle()
+        self._battles = 0
+        self._result: BattleResult | None = None
+
+    def sample(self) -> bool:
+        # The outcome byte stays stale into the next battle, so read it only as one ends.
+        was_in_battle, self._in_battle = self._in_battle, self.state.in_battle()
+        if was_in_battle and not self._in_battle:
+            self._battles += 1
+            self._result = self.last_outcome() or "other"
+        return self.state.trusted()
+
+    def last_outcome(self) -> BattleResult | None:
+        outcome = self.state.ram.u8(BATTLE_OUTCOME)
+        return RESULTS.get(outcome, "other") if outcome and not self.state.in_battle() else None
+
+    def awaits_input(self) -> bool:
+        return self._screen()[1]
+
+    def read(self) -> Reading:
+        screen, awaits_input = self._screen()
+        state, placed = self.state, self._game_is_loaded()
+        owned = placed and not self._in_lesson()
+        x, y = state.blocks.position() if placed else (None, None)
+        return Reading(
+            screen=screen,
+            awaits_input=None if screen == "unknown" else awaits_input,
+            map=state.blocks.map() if placed else None,
+            x=x,
+            y=y,
+            facing=state.facing() if placed else None,
+            bag=state.blocks.bag() if owned else None,
+            party_species=party_species(state.ram) if owned else None,
+            battles=self._battles,
+            battle_result=self._result,
+        )
+
+    def _game_is_loaded(self) -> bool:
+        """Blocks move only while a screen loads, so they also hold still in battles and menus."""
+        state, callback = self.state, self.state.callback()
+        if callback is Function.NAMING:  # it also comes before a new game begins
+            playing = state.function(CALLBACK1) is Function.FIELD_INPUT or state.in_battle()
+        else:
+            playing = callback in MENUS or callback in (Function.FIELD, Function.BATTLE)
+        return playing and not state.in_recap() and state.blocks_in_place()
+
+    def _in_lesson(self) -> bool:
+        state = self.state
+        if state.in_battle():
+            return bool(state.ram.u32(BATTLE_TYPE) & LESSON_BATTLES)
+        return state.callback() is Function.BAG and state.ram.u8(BAG_LOCATION) in LESSON_BAGS
+
+    def _screen(self) -> tuple[Screen, bool]:
+        """The kind of screen, and whether it is known to take a press now."""
+        state, callback = self.state, self.state.callback()
+        if state.ram.u8(IN_HELP):  # help halts the game beneath it and changes nothing else
+            return "unknown", False
+        if callback is Function.BATTLE:
+            return "battle", self._battle_awaits()
+        if callback in MENUS:
+            return "menu", not state.fading() and not self._in_lesson()
+        return self._field() if state.trusted() else ("unknown", False)
+
+    def _battle_awaits(self) -> bool:
+        state = self.state
+        controller = state.function(BATTLE_CONTROLLER)
+        return (
+            controller in ACTION_MENUS
+            or controller in MOVE_MENUS
+            or state.page_awaits(TEXT_WINDOW)
+            or state.page_awaits(ADVICE_WINDOW)
+            or state.ram.u8(LEVEL_UP_BOX) in LEVEL_UP_PAGES
+        )
+
+    def _field(self) -> tuple[Screen, bool]:
+        state, tasks = self.state, self.state.tasks()
+        if Function.WHITEOUT_TEXT in tasks:  # no script runs yet; the task holds its window
+            return "dialog", state.page_awaits(tasks[Function.WHITEOUT_TEXT])
+        if not FIELD_MENUS.isdisjoint(tasks):
+            return "menu", not state.fading()
+        if Function.YES_NO in tasks or state.script_awaits():
+            return "dialog", True
+        if state.ram.u8(MESSAGE_BOX):  # without it the printer may be stale, from a closed sign
+            return "dialog", state.page_awaits(TEXT_WINDOW)
+        # A locked field may show a scene, a finished message or a PC's menu.
+        return ("unknown", False) if state.locked() else ("overworld", state.free_to_move())

@@ -1,0 +1,86 @@
+"""The oracle's reading of a desktop mGBA save state. It needs no ROM and no emulator."""
+
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+from parcelrun import limits
+from parcelrun.emulator.ram import EWRAM_SIZE, IWRAM_SIZE, Ram
+from parcelrun.errors import BadInput
+from parcelrun.games.firered.oracle import FireRedOracle
+from parcelrun.games.firered.revisions import REVISIONS, Revision, with_code
+from parcelrun.games.firered.scenarios import scenarios
+from parcelrun.games.firered.state import CALLBACK1, CALLBACK2, State
+from parcelrun.games.predicates import bind
+
+PNG = b"\x89PNG\r\n\x1a\n"
+STATE_SIZE, ROM_CRC, GAME_CODE, IWRAM_AT, EWRAM_AT = 0x61000, 8, slice(0x1C, 0x20), 0x19000, 0x21000
+READ_FIELDS = {"screen", "map", "x", "y", "facing", "bag", "party_species"}
+
+
+def peek(path: Path) -> dict[str, Any]:
+    """Plain JSON values. Null means that the oracle cannot tell in this state."""
+    dump = memoryview(_unwrap(limits.read_limited(path, limits.STATE_BYTES, "save state"), path))
+    ram = Ram(dump[EWRAM_AT : EWRAM_AT + EWRAM_SIZE], dump[IWRAM_AT : IWRAM_AT + IWRAM_SIZE])
+    (crc,) = struct.unpack_from("<I", dump, ROM_CRC)
+    fitting = _fitting_revisions(ram, bytes(dump[GAME_CODE]), crc, path)
+    state = State(ram, fitting[0])
+    oracle = FireRedOracle(state)
+    reading, trusted = oracle.read(), state.trusted()
+
+    def holding(scenario: str) -> list[str]:
+        milestones = scenarios()[scenario].milestones if trusted else []
+        return [m.id for m in milestones if m.when and bind(m.when, ram)()]
+
+    return {
+        "revision": fitting[0].name if len(fitting) == 1 else None,
+        "trusted": trusted,
+        "awaits_input": oracle.awaits_input(),
+        **reading.model_dump(mode="json", include=READ_FIELDS),
+        "money": state.blocks.money() if reading.map else None,
+        "last_battle": oracle.last_outcome() if trusted else None,
+        "milestones": holding("parcel"),
+        "first_badge_milestones": holding("first-badge"),
+    }
+
+
+def _fitting_revisions(ram: Ram, code: bytes, crc: int, path: Path) -> list[Revision]:
+    """A state holds the game code but no version. The functions in RAM tell, or else the CRC."""
+
+    def evidence(revision: Revision) -> tuple[int, bool]:
+        state = State(ram, revision)
+        callbacks = sum(state.function(at) is not None for at in (CALLBACK1, CALLBACK2))
+        return callbacks + len(state.tasks()), revision.crc32 == crc
+
+    # A bare copy of RAM has no code; it is read if it shows the game's functions.
+    bare = not any(code) and any(evidence(revision)[0] for revision in REVISIONS)
+    candidates = REVISIONS if bare else with_code(code, f"The save state {path}")
+    best = max(map(evidence, candidates))
+    return [revision for revision in candidates if evidence(revision) == best]
+
+
+def _unwrap(data: bytes, path: Path) -> bytes:
+    state = _png_state(data) if data.startswith(PNG) else data
+    if len(state) < STATE_SIZE:
+        raise BadInput(
+            f"{path} is not an mGBA save state of a GBA game, or is damaged. Give a file from "
+            "mGBA's File > Save state (.ss0 to .ss9); a .sav file holds no RAM."
+        )
+    return state
+
+
+def _png_state(png: bytes) -> bytes:
+    """The unpacked `gbAs` chunk; empty if there is no sound one."""
+    start = len(PNG)
+    while start + 8 <= len(png):
+        size, kind = struct.unpack_from(">I4s", png, start)
+        if kind == b"gbAs":
+            unpacker = zlib.decompressobj()
+            try:
+                state = unpacker.decompress(png[start + 8 : start + 8 + size], limits.STATE_BYTES)
+            except zlib.error:
+                break
+            return state if unpacker.eof else b""  # only a finished stream had its checksum tested
+        start += size + 12  # length, kind and CRC
+    return b""

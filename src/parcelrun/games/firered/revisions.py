@@ -1,0 +1,120 @@
+"""The four supported builds: how to tell them apart, and where their functions are."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from parcelrun.errors import BadInput
+from parcelrun.limits import MIB
+
+ROM_SIZE = 16 * MIB
+CODE, VERSION = slice(0xAC, 0xB0), slice(0xBC, 0xBD)  # in the ROM's header
+GAMES = {b"BPR": "FireRed", b"BPG": "LeafGreen"}
+LANGUAGES = {b"J": "Japanese", b"F": "French", b"D": "German", b"S": "Spanish", b"I": "Italian"}
+SUPPORTED = "Parcelrun reads FireRed and LeafGreen, US versions 1.0 and 1.1"
+
+
+class Function(Enum):
+    """Pointers as RAM holds them (symbol + 1), in the order of REVISIONS.
+
+    The names in the comments are pret/pokefirered's.
+    """
+
+    # gMain.callback1
+    FIELD_INPUT = 0x08056535, 0x08056549, 0x08056535, 0x08056549  # CB1_Overworld
+    # gMain.callback2
+    COPYRIGHT = 0x080EC821, 0x080EC835, 0x080EC7F9, 0x080EC80D
+    INTRO = 0x080EC9D5, 0x080EC9E9, 0x080EC9AD, 0x080EC9C1
+    TITLE = 0x08078B9D, 0x08078BB1, 0x08078B9D, 0x08078BB1  # CB2_TitleScreenRun
+    MAIN_MENU = 0x0800C2D5, 0x0800C2E9, 0x0800C2D5, 0x0800C2E9
+    NEW_GAME_SCENE = 0x0812EB11, 0x0812EB89, 0x0812EAE9, 0x0812EB61
+    FIELD = 0x080565B5, 0x080565C9, 0x080565B5, 0x080565C9  # CB2_Overworld
+    BATTLE = 0x08011101, 0x08011115, 0x08011101, 0x08011115  # BattleMainCB2
+    BAG = 0x08107EE1, 0x08107F59, 0x08107EB9, 0x08107F31  # CB2_BagMenuRun
+    PARTY = 0x0811EBA1, 0x0811EC19, 0x0811EB79, 0x0811EBF1  # CB2_UpdatePartyMenu
+    SUMMARY = 0x08137EE9, 0x08137F61, 0x08137EC1, 0x08137F39  # CB2_RunPokemonSummaryScreen
+    CARD = 0x08089071, 0x08089085, 0x08089045, 0x08089059  # CB2_TrainerCard
+    OPTIONS = 0x0808835D, 0x08088371, 0x08088331, 0x08088345  # CB2_InitOptionMenu
+    NAMING = 0x0809FB71, 0x0809FB85, 0x0809FB45, 0x0809FB59  # CB2_NamingScreen
+    BUY = 0x0809ADE5, 0x0809ADF9, 0x0809ADB9, 0x0809ADCD  # CB2_BuyMenu
+    # The script's native function
+    AWAIT_BUTTON = 0x0806B899, 0x0806B8AD, 0x0806B899, 0x0806B8AD  # WaitForAorBPress
+    # The player's battle controller. The battle in the lab has its own pair.
+    CHOOSE_ACTION = 0x0802E439, 0x0802E44D, 0x0802E439, 0x0802E44D
+    CHOOSE_MOVE = 0x0802EA11, 0x0802EA25, 0x0802EA11, 0x0802EA25
+    LAB_CHOOSE_ACTION = 0x080E763D, 0x080E7651, 0x080E7615, 0x080E7629
+    LAB_CHOOSE_MOVE = 0x080E7989, 0x080E799D, 0x080E7961, 0x080E7975
+    # Tasks
+    YES_NO = 0x0809CE55, 0x0809CE69, 0x0809CE29, 0x0809CE3D
+    MULTICHOICE = 0x0809CC99, 0x0809CCAD, 0x0809CC6D, 0x0809CC81
+    SHOP_MENU = 0x0809AC11, 0x0809AC25, 0x0809ABE5, 0x0809ABF9
+    START_MENU = 0x0806F1F1, 0x0806F205, 0x0806F1F1, 0x0806F205
+    WHITEOUT_TEXT = 0x0807F45D, 0x0807F471, 0x0807F431, 0x0807F445  # Task_RushInjuredPokemon...
+    MAIN_MENU_INPUT = 0x0800CA55, 0x0800CA69, 0x0800CA55, 0x0800CA69  # Task_HandleMenuInput
+    CONTROLS_GUIDE = 0x0812F0B1, 0x0812F129, 0x0812F089, 0x0812F101
+    PIKACHU_INTRO = 0x0812F4A9, 0x0812F521, 0x0812F481, 0x0812F4F9
+    GENDER = 0x0812FFA5, 0x0813001D, 0x0812FF7D, 0x0812FFF5
+    CONFIRM_NAME = 0x08130555, 0x081305CD, 0x0813052D, 0x081305A5
+    RIVAL_NAME = 0x08130325, 0x0813039D, 0x081302FD, 0x08130375
+
+
+@dataclass(frozen=True)
+class Revision:
+    code: bytes
+    version: int
+    sha1: str
+    crc32: int | None = None  # a save state holds this instead; null where we have not seen it
+
+    @property
+    def name(self) -> str:
+        return f"{GAMES[self.code[:3]]} 1.{self.version}"
+
+    @cached_property
+    def functions(self) -> dict[int, Function]:
+        column = REVISIONS.index(self)
+        return {function.value[column]: function for function in Function}
+
+
+REVISIONS = (
+    Revision(b"BPRE", 0, "41cb23d8dccc8ebd7c649cd8fbb58eeace6e2fdc", 0xDD88761C),
+    Revision(b"BPRE", 1, "dd5945db9b930750cb39d00c84da8571feebf417", 0x84EE4776),
+    Revision(b"BPGE", 0, "574fa542ffebb14be69902d1d36f1ec0a4afd71e"),
+    Revision(b"BPGE", 1, "7862c67bdecbe21d1d69ce082ce34327e1c6ed5e"),
+)
+
+
+def with_code(code: bytes, what: str) -> list[Revision]:
+    """The revisions that carry this game code. `what` names the user's file in a refusal."""
+    if matching := [revision for revision in REVISIONS if revision.code == code]:
+        return matching
+    if code[:3] in GAMES and code[3:] in LANGUAGES:
+        raise BadInput(f"{what} is of the {LANGUAGES[code[3:]]} {GAMES[code[:3]]}. {SUPPORTED}.")
+    if len(code) == 4 and code.isalnum():
+        raise BadInput(f"{what} is of another game, with code {code.decode()}. {SUPPORTED}.")
+    raise BadInput(f"{what} has no GBA game code: it is damaged, or not what it should be.")
+
+
+def from_header(rom: bytes) -> Revision:
+    """What the ROM claims to be. Hacks keep the header, so only `check_rom` proves it."""
+    if not rom[VERSION]:
+        raise BadInput(f"The ROM is truncated: {len(rom)} bytes do not hold a GBA header.")
+    version = rom[VERSION.start]
+    for revision in with_code(rom[CODE], "The ROM"):
+        if revision.version == version:
+            return revision
+    raise BadInput(f"The ROM is version {version}, a build with other addresses. {SUPPORTED}.")
+
+
+def check_rom(rom: bytes) -> None:
+    revision = from_header(rom)
+    if len(rom) < ROM_SIZE:
+        raise BadInput(
+            f"The ROM is truncated: {len(rom):,} bytes, where {revision.name} has {ROM_SIZE:,}. "
+            "Dump the cartridge again, untrimmed."
+        )
+    if (sha1 := hashlib.sha1(rom).hexdigest()) != revision.sha1:
+        raise BadInput(
+            f"The ROM is unknown: a hack or a bad dump of {revision.name} (SHA-1 {sha1}, not "
+            f"{revision.sha1}). Use an unmodified dump, or play this one with `game: rom`."
+        )

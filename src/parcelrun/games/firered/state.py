@@ -1,0 +1,100 @@
+"""What the game's engine is doing, read from RAM. No method raises, whatever RAM holds.
+
+Addresses are equal in all four revisions. Names in comments are pret/pokefirered's.
+"""
+
+from struct import Struct
+
+from parcelrun.emulator.ram import Ram
+from parcelrun.evidence.readings import Facing
+from parcelrun.games.firered.revisions import Function, Revision
+from parcelrun.games.saveblock import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlocks
+
+CALLBACK1, CALLBACK2, MAIN_FLAGS = 0x0300_30F0, 0x0300_30F4, 0x0300_3529  # in gMain
+TASKS = 0x0300_5090
+SCRIPT_STATUS, SCRIPT_MODE, SCRIPT_NATIVE = 0x0300_0EA8, 0x0300_0EB1, 0x0300_0EB4
+FIELD_LOCK = 0x0300_0F9C  # sLockFieldControls
+FADE_FLAGS = 0x0203_7ABF  # in gPaletteFade
+AVATAR, OBJECTS = 0x0203_7078, 0x0203_6E38  # gPlayerAvatar, gObjectEvents
+PRINTERS, MESSAGE_BOX = 0x0202_0034, 0x0203_709C  # sTextPrinters, sMessageBoxType
+QUEST_LOG, IN_HELP = 0x0203_ADFA, 0x0203_F177
+BATTLE_TYPE, BATTLE_OUTCOME, BATTLE_CONTROLLER = 0x0202_2B4C, 0x0202_3E8A, 0x0300_4FE0
+BLOCK1, BLOCK2 = 0x0202_552C, 0x0202_4588  # both then move by one offset
+BLOCK_OFFSETS = range(0, 0x80, 4)
+SCRIPT_RUNNING, SCRIPT_OFF, NATIVE_MODE, REPLAYING = 0, 2, 2, 2
+LAB_SCENE = 0x4055  # the variable that counts the story's steps in Oak's lab
+
+OBJECT_COUNT, OBJECT_SIZE, PRINTER_COUNT, PRINTER_SIZE, TASK_COUNT = 16, 0x24, 32, 0x24, 16
+FACINGS: dict[int, Facing] = {1: "down", 2: "up", 3: "left", 4: "right"}
+_TASK = Struct("<IB5xH28x")  # function, active, data[1]
+
+
+class State:
+    def __init__(self, ram: Ram, revision: Revision) -> None:
+        self.ram, self.revision = ram, revision
+        self.blocks = SaveBlocks(ram)
+
+    def function(self, pointer: int) -> Function | None:
+        return self.revision.functions.get(self.ram.u32(pointer))
+
+    def callback(self) -> Function | None:
+        """The screen's main loop. None while one loads, and on screens that we do not know."""
+        return self.function(CALLBACK2)
+
+    def task_addresses(self) -> dict[int, int]:
+        """Each running task's function, with the task's second data field."""
+        tasks = _TASK.iter_unpack(self.ram.read(TASKS, TASK_COUNT * _TASK.size))
+        return {address: data for address, active, data in tasks if active}
+
+    def tasks(self) -> dict[Function, int]:
+        known = self.revision.functions
+        return {known[at]: data for at, data in self.task_addresses().items() if at in known}
+
+    def in_recap(self) -> bool:
+        """After Continue, the field replays old scenes with old flags and an emptied bag."""
+        return self.ram.u8(QUEST_LOG) >= REPLAYING
+
+    def blocks_in_place(self) -> bool:
+        offset = self.ram.u32(BLOCK1_POINTER) - BLOCK1
+        return offset in BLOCK_OFFSETS and self.ram.u32(BLOCK2_POINTER) - BLOCK2 == offset
+
+    def trusted(self) -> bool:
+        """The blocks never move under the field's loop, and the title screen is not the field."""
+        return self.callback() is Function.FIELD and not self.in_recap() and self.blocks_in_place()
+
+    def in_battle(self) -> bool:
+        """Also true in a battle's bag and party screens."""
+        return bool(self.ram.u8(MAIN_FLAGS) & 0x02)
+
+    def fading(self) -> bool:
+        return bool(self.ram.u8(FADE_FLAGS) & 0x80)
+
+    def locked(self) -> bool:
+        return self.ram.u8(FIELD_LOCK) != 0 or self.ram.u8(SCRIPT_STATUS) != SCRIPT_OFF
+
+    def free_to_move(self) -> bool:
+        """Can hold for one frame just before a scene, so look more than once."""
+        running, between_tiles, _, _, held_back = self.ram.read(AVATAR + 2, 5)
+        busy = running or between_tiles or held_back or self.ram.u8(IN_HELP)
+        return self.trusted() and not (busy or self.locked() or self.fading())
+
+    def page_awaits(self, window: int) -> bool:
+        """Whether the text in this window has stopped for A or B."""
+        if window >= PRINTER_COUNT:
+            return False
+        active, state = self.ram.read(PRINTERS + window * PRINTER_SIZE + 0x1B, 2)
+        return active != 0 and 1 <= state <= 3
+
+    def script_awaits(self) -> bool:
+        """A message's last page. The native function alone goes stale."""
+        return (
+            self.ram.u8(SCRIPT_STATUS) == SCRIPT_RUNNING
+            and self.ram.u8(SCRIPT_MODE) == NATIVE_MODE
+            and self.function(SCRIPT_NATIVE) is Function.AWAIT_BUTTON
+        )
+
+    def facing(self) -> Facing | None:
+        player = self.ram.u8(AVATAR + 5)
+        if player >= OBJECT_COUNT:
+            return None
+        return FACINGS.get(self.ram.u8(OBJECTS + player * OBJECT_SIZE + 0x18) & 0xF)

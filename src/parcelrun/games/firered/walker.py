@@ -1,0 +1,101 @@
+"""Plays the parcel mission by RAM, to show each milestone firing before any money is spent."""
+
+from collections import Counter
+
+from parcelrun.games.console import Console
+from parcelrun.games.firered.oracle import ACTION_MENUS, MOVE_MENUS, FireRedOracle
+from parcelrun.games.firered.party import PARTY_COUNT, party_species
+from parcelrun.games.firered.revisions import Function
+from parcelrun.games.firered.route import BATTLE_DUE, FINISHED, Tile, route
+from parcelrun.games.firered.scenarios import Starter
+from parcelrun.games.firered.state import BATTLE_CONTROLLER, BATTLE_TYPE, LAB_SCENE
+from parcelrun.games.firered.stuck import Stuck, stuck
+from parcelrun.manifest.environment import Button
+
+LONGEST_HOLD = 16  # frames; a longer press can walk two tiles
+STEP_PRESSES = 400  # the longest step needs about 70
+WAIT_FRAMES = 7200  # two minutes without the game asking for input
+ACTION_CURSOR, MOVE_CURSOR, TRAINER_BATTLE = 0x0202_3FF8, 0x0202_3FFC, 0x08
+FIGHT, RUN, FIRST_MOVE = 0, 3, 0  # each starter's first move does damage
+
+
+class Walker:
+    def __init__(self, console: Console, oracle: FireRedOracle, starter: Starter) -> None:
+        self.console, self.oracle, self.state = console, oracle, oracle.state
+        self.starter, self.route = starter, route(starter.ball_x)
+        self.step = "starting"
+        self.presses: list[Button] = []
+        self.strayed: tuple[Tile, Tile] | None = None  # map and tile, if last seen off the route
+
+    def run(self) -> None:
+        spent: Counter[str] = Counter()
+        waited = 0
+        while not self.console.succeeded:
+            button = self._button() if self.oracle.awaits_input() else "WAIT"
+            frames = self.console.press(button).frames
+            if button == "WAIT":
+                waited += frames
+            else:
+                waited = 0
+                spent[self.step] += 1
+                self.presses.append(button)
+            if waited > WAIT_FRAMES:
+                raise self._stuck(f"nothing that it knows came up in {waited:,} frames")
+            if spent[self.step] > STEP_PRESSES:
+                raise self._stuck(f"{STEP_PRESSES} presses did not get past it")
+
+    def _button(self) -> Button:
+        state = self.state
+        if state.callback() is Function.BATTLE:
+            return self._battle()
+        if state.free_to_move():
+            return self._walk()
+        if Function.YES_NO in state.tasks() and not state.ram.u8(PARTY_COUNT):
+            return "A"  # yes to the starter; the nickname that follows gets a no
+        return "B"  # unlike A, it cannot begin the same talk again
+
+    def _walk(self) -> Button:
+        """A person in the way is bumped into until they wander off."""
+        blocks = self.state.blocks
+        scene, map, tile = blocks.var(LAB_SCENE), blocks.map(), blocks.position()
+        if scene >= FINISHED:
+            self.step = "finishing"
+            milestones = self.console.scenario.milestones
+            missed = [m.id for m in milestones if m.id not in self.console.reached]
+            raise self._stuck(f"the mission is over, but {', '.join(missed)} never fired")
+        party = party_species(self.state.ram)
+        if scene >= BATTLE_DUE and party != [self.starter.species]:
+            raise self._stuck(f"the party is {party}, not [{self.starter.species}]")
+        leg = self.route.get((scene, map))
+        if leg is None or tile not in leg.buttons:
+            # The field unlocks for a frame before a scene that then moves the player.
+            if self.strayed == (map, tile):
+                raise self._stuck(f"tile {tile} of map {map} is off its route")
+            self.strayed = (map, tile)
+            return "WAIT"
+        self.strayed = None
+        self.step, button = leg.step, leg.buttons[tile]
+        return "UP" if button == "A" and self.state.facing() != "up" else button
+
+    def _battle(self) -> Button:
+        ram, menu = self.state.ram, self.state.function(BATTLE_CONTROLLER)
+        fights = ram.u32(BATTLE_TYPE) & TRAINER_BATTLE
+        self.step = "fighting the rival" if fights else "running from a wild battle"
+        if menu in ACTION_MENUS:
+            return _choose(ram.u8(ACTION_CURSOR), FIGHT if fights else RUN)
+        if menu in MOVE_MENUS and fights:
+            return _choose(ram.u8(MOVE_CURSOR), FIRST_MOVE)
+        return "B"
+
+    def _stuck(self, why: str) -> Stuck:
+        message = f"The reference walker stuck while {self.step}: {why}."
+        return stuck(message, self.step, self.state, self.presses)
+
+
+def _choose(cursor: int, wanted: int) -> Button:
+    """In a battle's 2×2 menu, bit 0 is the right column and bit 1 the lower row."""
+    if (cursor ^ wanted) & 1:
+        return "RIGHT" if wanted & 1 else "LEFT"
+    if (cursor ^ wanted) & 2:
+        return "DOWN" if wanted & 2 else "UP"
+    return "A"
