@@ -98,10 +98,9 @@ class Boot:
         if screen is None:
             return "WAIT"
         name = self.ram.read(screen + NAME, len(PLAYER_NAME))
-        if (
-            name == PLAYER_NAME
-        ):  # START jumps to OK. If it is missed, A types a letter, B deletes it
-            return "A" if self.presses[-1:] == ["START"] else "START"
+        if name == PLAYER_NAME:
+            # START jumps to OK, unseen. If both are missed, A types a letter and B then deletes it.
+            return "A" if self.presses[-2:] == ["START", "START"] else "START"
         return "A" if name[0] == 0xFF else "B"
 
     def _options(self) -> Button:

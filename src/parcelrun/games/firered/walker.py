@@ -31,7 +31,7 @@ class Walker:
         spent: Counter[str] = Counter()
         waited = 0
         while not self.console.succeeded:
-            button = self._button() if self.oracle.awaits_input() else "WAIT"
+            button = self._button()
             frames = self.console.press(button).frames
             if button == "WAIT":
                 waited += frames
@@ -48,6 +48,8 @@ class Walker:
         state = self.state
         if state.callback() is Function.BATTLE:
             return self._battle()
+        if not self.oracle.awaits_input():
+            return "WAIT"
         if state.free_to_move():
             return self._walk()
         if Function.YES_NO in state.tasks() and not state.ram.u8(PARTY_COUNT):
@@ -85,7 +87,7 @@ class Walker:
             return _choose(ram.u8(ACTION_CURSOR), FIGHT if fights else RUN)
         if menu in MOVE_MENUS and fights:
             return _choose(ram.u8(MOVE_CURSOR), FIRST_MOVE)
-        return "B"
+        return "B" if self.oracle.awaits_input() else "WAIT"
 
     def _stuck(self, why: str) -> Stuck:
         message = f"The reference walker stuck while {self.step}: {why}."

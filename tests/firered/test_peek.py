@@ -1,0 +1,149 @@
+import json
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+from firered.memory import LOADING, PARCEL_IDS, Memory
+from hypothesis import given
+from hypothesis import strategies as st
+
+from parcelrun.emulator.ram import Ram
+from parcelrun.errors import BadInput
+from parcelrun.games.firered.peek import peek
+from parcelrun.games.firered.revisions import REVISIONS, Function
+from parcelrun.games.firered.state import State
+
+REAL = Path(__file__).parents[3] / "shared/facts/firered-ram.json"
+SAMPLES = json.loads(REAL.read_text())["samples"] if REAL.exists() else []
+
+
+def raw(ram, code=b"BPRE", crc=0):
+    head = struct.pack("<III16x4s", 0x01000007, 0, crc, code).ljust(0x19000, b"\0")
+    return head + ram.read(0x03000000, 0x8000) + ram.read(0x02000000, 0x40000)
+
+
+def png(state):
+    chunks = [(b"IHDR", bytes(13)), (b"IDAT", b"gbAs"), (b"gbAs", zlib.compress(state, 1))]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I4s", len(data), kind) + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in [*chunks, (b"IEND", b"")]
+    )
+
+
+@pytest.fixture
+def look(tmp_path):
+    def look(data):
+        (path := tmp_path / "game.ss1").write_bytes(data)
+        return peek(path)
+
+    return look
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample["situation"])
+def test_real_ram(sample, look):
+    ram, expected = Ram(), sample["expected"]
+    for address, data in sample["ram"].items():
+        ram.write(int(address, 16), bytes.fromhex(data))
+    state, seen = State(ram, REVISIONS[1]), look(png(raw(ram)))
+    flags = expected["flags_set"] + expected["flags_clear"]
+    found = seen | {
+        "lab": state.blocks.var(0x4055),
+        "mart": state.blocks.var(0x4057),
+        "flags_set": [flag for flag in flags if state.blocks.flag(int(flag, 16))],
+        "flags_clear": [flag for flag in flags if not state.blocks.flag(int(flag, 16))],
+        "key_items": [[hex(i), n] for i, n in seen["bag"] if i in range(259, 289) or i > 348],
+        "free_to_move": state.free_to_move() and seen["awaits_input"],
+        "first_species": next(iter(seen["party_species"]), None),
+        "party_count": len(seen["party_species"]),
+    }
+    assert {key: found[key] for key in expected} == expected
+    assert (seen["revision"], seen["screen"]) == ("FireRed 1.1", "overworld")
+    assert ("parcel_delivered" in seen["milestones"]) == (expected["lab"] == 6)
+    assert ("starter" in seen["milestones"]) == (expected["lab"] >= 3)
+    assert look(raw(ram, code=bytes(4))) == seen | {"revision": None}
+
+
+@pytest.mark.parametrize("revision", range(4))
+@pytest.mark.parametrize("wrap", [png, lambda state: state + b"extra data"])
+def test_each_revision_is_told_by_its_ram(revision, wrap, look):
+    memory = Memory(revision)
+    memory.finish_mission()
+    memory.set_bag({0x169: 1})
+    memory.outcome(4)
+    assert look(wrap(raw(memory.ram, REVISIONS[revision].code))) == {
+        "revision": REVISIONS[revision].name,
+        "trusted": True,
+        "awaits_input": True,
+        "screen": "overworld",
+        "map": [3, 0],
+        "x": 6,
+        "y": 8,
+        "facing": "up",
+        "bag": [[0x169, 1]],
+        "party_species": [1],
+        "money": 3000,
+        "last_battle": "ran",
+        "milestones": PARCEL_IDS,
+        "first_badge_milestones": PARCEL_IDS,
+    }
+
+
+def test_a_battle_has_a_place_but_no_milestones(look):
+    memory = Memory(3)
+    memory.finish_mission()
+    memory.point(0x030030F0, LOADING)
+    memory.callback(Function.BATTLE)
+    memory.point(0x03004FE0, Function.CHOOSE_ACTION)
+    seen = look(raw(memory.ram, b"BPGE"))
+    assert (seen["revision"], seen["screen"]) == ("LeafGreen 1.1", "battle")
+    assert (seen["map"], seen["party_species"], seen["awaits_input"]) == ([3, 0], [1], True)
+    assert (seen["trusted"], seen["milestones"]) == (False, [])
+
+
+@pytest.mark.parametrize(("crc", "revision"), [(0x84EE4776, "FireRed 1.1"), (1, None)])
+def test_while_loading_only_the_crc_tells(crc, revision, look):
+    seen = look(raw(Ram(), crc=crc))
+    assert seen.pop("revision") == revision and seen.pop("screen") == "unknown"
+    assert not any(seen.values())
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: b"", "not an mGBA save state"),
+        (lambda: bytes(0x20000), "a .sav file holds no RAM"),
+        (lambda: png(b"").replace(b"gbAs", b"tEXt"), "not an mGBA save state"),
+        (lambda: png(raw(Ram()))[:-30], "damaged"),
+        (lambda: png(raw(Ram()) + bytes(2**23)), "damaged"),  # stops at the limit
+        (lambda: bytes(2**22 + 1), "over the limit"),
+        (lambda: raw(Ram(), b"BPEE"), "another game, with code BPEE"),
+        (lambda: raw(Ram(), b"BPRF"), "French FireRed"),
+        (lambda: bytes(0x61000), "no GBA game code"),
+    ],
+)
+def test_other_files_are_refused(make, message, look):
+    with pytest.raises(BadInput, match=message):
+        look(make())
+
+
+RAW = raw(Memory().ram)
+WATCHED = [0x1C, 0x1C0F0, 0x1E008, 0x1E090, 0x45029, 0x58078]  # code, callbacks, pointers, ...
+
+
+@given(st.booleans(), st.sampled_from(WATCHED), st.integers(0, 0x900), st.binary(max_size=12))
+def test_any_damage_is_read_or_refused(look, packed, watched, offset, patch):
+    data, at = (png(RAW), offset) if packed else (RAW, watched + offset % 8)
+    try:
+        seen = look(data[:at] + patch + data[at + len(patch) :])
+    except BadInput:
+        return
+    assert json.loads(json.dumps(seen)) == seen
+    assert seen["trusted"] or not seen["milestones"]
+
+
+def test_it_loads_no_numeric_library():
+    script = "import sys, parcelrun.games.firered.peek; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
