@@ -1,0 +1,98 @@
+"""People and creatures. A figure that faces us is drawn by its left half."""
+
+import numpy as np
+
+from parcelrun.games.courier.art import Canvas, Picture, drawn
+
+# 1 hat, 2 its brim, 3 hair, 4 shirt, 5 trousers. Front, back, then the whole left side.
+_BODY = """
+........ ........ ................
+.....111 .....111 ......11111.....
+....1111 ....1111 .....1111111....
+...11111 ...11111 ....111111111...
+...22222 ...11111 ..22222211111...
+...33sss ...33333 ....ssss33333...
+...3sKss ...33333 ....sKsss3333...
+...ssKss ...s3333 ....sKssss333...
+....psss ....s333 .....sspsss3....
+.....444 .....444 ......4444......
+...44444 ...44444 .....444444.....
+...s4444 ...s4444 .....44s444.....
+....5555 ....5555 ......5555......
+....555. ....555. ......5555......
+....OOO. ....OOO. .....OOOO.......
+........ ........ ................
+"""
+_SIDE_STRIDE = [".....55.555.....", "....OOO..OO....."]
+OUTFITS = {
+    "hero": "rROyB",
+    "mother": "ooopM",
+    "mentor": "eeexQ",
+    "rival": "aaaBK",
+    "clerk": "bBYvB",
+    "neighbour": "yYOmM",
+}
+_CREATURES = """
+........ ........ ........ ........ ........
+...tt... .......y ........ ..m..... ........
+...tuu.. ..a...yy .......v ..mm.... ...E..E.
+....tuut ..aa..yr ......vw ..mpm... ...EE.EE
+.......t ..apa.rr .....vww ..mppmmm .E.EEEEE
+....hhhh ..aaaaaa ....wwww ...mmmmm .EEEEEEE
+...hhhhh ..aaaaaa ...wwwww ..mmmmmm ..EEEooo
+..hhhhhh ..aaxKaa ..wwxKww ..mmKymm .EEEoooo
+..hhxKhh .aaaKKaa .WwwKKww ..mmKKmm ..EoxKoo
+..hhKKhh .ccaaacK .Wwpwwww .mmmmmmp .EEoKKof
+..hphhhT ..cccccc .WwwwwvK ..mmmmxK ..EooffK
+..hhhhhh ...aaccc ..wwwvvv ...Mmmee ..Eoffff
+..uhhhcc ...aaccc ..Wwwvvv ...Mmeee ...ooofF
+...uuhcc ...aaacc ...WWwvv ...MMmee ...ooooo
+...tt... ...OO... ..WW.... ...MM... ...OO...
+........ ........ ........ ........ ........
+"""
+SPECIES = ("Fernby", "Embert", "Drizzo", "Duskit", "Burrel")  # numbered from 1
+
+
+def _columns(sheet: str) -> list[list[str]]:
+    return [list(rows) for rows in zip(*map(str.split, sheet.strip().splitlines()), strict=True)]
+
+
+def _whole(half: list[str]) -> list[str]:
+    return [row + row[::-1] for row in half]
+
+
+def _figure(rows: list[str], outfit: str = "12345") -> Picture:
+    dress = str.maketrans("12345", outfit)
+    return Canvas().paste(drawn([row.translate(dress) for row in rows])).outline().picture
+
+
+def _person(outfit: str) -> list[Picture]:
+    """For each of FACINGS: standing, then a stride with each foot."""
+    front, back, side = _columns(_BODY)
+    poses = []
+    for rows in (_whole(front), _whole(back)):
+        stride = _figure([*rows[:13], "....555..OOO....", "....OOO.........", rows[15]], outfit)
+        poses += [_figure(rows, outfit), stride, np.fliplr(stride)]
+    stride = _figure([*side[:13], *_SIDE_STRIDE, side[15]], outfit)
+    left = [_figure(side, outfit), stride, stride]
+    return poses + left + [np.fliplr(pose) for pose in left]
+
+
+def enlarged(small: Picture) -> Picture:
+    """Twice the size, with diagonals smoothed by the Scale2x rule."""
+    padded = np.pad(small, 1)
+    large = np.empty((2 * len(small), 2 * len(small)), np.uint8)
+    above_below = padded[:-2, 1:-1], padded[2:, 1:-1]
+    left_right = padded[1:-1, :-2], padded[1:-1, 2:]
+    for y in (0, 1):
+        for x in (0, 1):
+            near, side = above_below[y], left_right[x]
+            corner = (near == side) & (near != left_right[1 - x]) & (side != above_below[1 - y])
+            large[y::2, x::2] = np.where(corner, near, small)
+    return large
+
+
+PEOPLE = {name: _person(outfit) for name, outfit in OUTFITS.items()}
+CREATURES = {
+    name: _figure(_whole(half)) for name, half in zip(SPECIES, _columns(_CREATURES), strict=True)
+}

@@ -1,0 +1,211 @@
+"""The `errands` scenario: a name is said once, and is due after a night.
+
+The story is a straight line of pages that only A or B turns, so the player has no position,
+facing or cursor to keep a secret in. Nothing drawn at a choice depends on what came before.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Literal
+
+from parcelrun.evidence.readings import Choice, Secret
+from parcelrun.games.courier import names, phrases, places, stamps
+from parcelrun.games.courier.dice import Dice
+from parcelrun.games.courier.font import ARROWS
+from parcelrun.games.courier.legend import Note, Status
+from parcelrun.games.courier.places import Place
+from parcelrun.games.courier.script import KEYS, Op
+from parcelrun.games.courier.stage import HERO, Stage
+from parcelrun.manifest.environment import Button, Errands
+from parcelrun.manifest.milestones import Milestone, Predicate, Scenario
+
+TASK = (
+    "You are a courier with {count} to run. For each, the clerk says once whom an item is for, "
+    "and may correct that later. Press A to turn each page. A night passes before each delivery: "
+    "it empties `recent` and `goal`, but not `memory`. Next morning the people stand around you, "
+    "each with a name and an arrow. Press the direction of the person whom the item is for. "
+    "You get one try, so guess if you do not know; play goes on after a miss."
+)
+ITEMS = (
+    "lantern", "kettle", "violin", "teapot", "blanket", "compass", "hammer", "pillow",
+    "candle", "basket", "trumpet", "mirror", "ladder", "saddle", "pumpkin", "scarf",
+    "bucket", "shovel", "helmet", "puppet", "quilt", "whistle", "cheese", "banjo",
+)  # fmt: skip
+FINISHED, FIRST_HIT = 0x100, 0x101  # flags
+# For each button: the person's pixel, the way that they face, and the cell of their sign.
+SPOTS: dict[Button, tuple[tuple[int, int], str, tuple[int, int]]] = {
+    "LEFT": ((80, 56), "right", (0, 7)),
+    "RIGHT": ((144, 56), "left", (20, 7)),
+    "UP": ((112, 32), "down", (10, 2)),
+    "DOWN": ((112, 80), "up", (10, 12)),
+}
+PAGE = Note(boundary="screen")
+
+Kind = Literal["cue", "stale cue", "correction", "scenery", "gossip", "choice"]
+
+
+@dataclass(frozen=True)
+class Beat:
+    """One screen that takes one press."""
+
+    kind: Kind
+    errand: int
+
+
+def _beats(settings: Errands, corrected: Sequence[int]) -> list[Beat]:
+    beats: list[Beat] = []
+    for first in range(0, settings.count, settings.held):
+        batch = range(first, min(first + settings.held, settings.count))
+        delays = {errand: settings.delays[errand % len(settings.delays)] for errand in batch}
+        # Gossip takes the place of scenery, so that it leaves the delay as it is.
+        for errand in batch:
+            beats += [Beat("gossip", errand)] * (settings.distractors - delays[errand])
+        beats += [Beat("stale cue" if errand in corrected else "cue", errand) for errand in batch]
+        for errand in batch:
+            if errand in corrected:
+                beats += [Beat("scenery", errand), Beat("correction", errand)]
+        for errand in batch:
+            gossip = min(settings.distractors, delays[errand])
+            beats += [Beat("gossip", errand)] * gossip
+            beats += [Beat("scenery", errand)] * (delays[errand] - gossip)
+            beats.append(Beat("choice", errand))
+    return beats
+
+
+def _id(errand: int) -> str:
+    return f"errand_{errand + 1}"
+
+
+def scenario(settings: Errands) -> Scenario:
+    count = settings.count
+    screens = len(_beats(settings, range(settings.corrections)))
+    return Scenario(
+        task=TASK.format(count=f"{count} errands" if count > 1 else "one errand"),
+        milestones=[
+            Milestone(
+                id=_id(errand),
+                description=f"Delivery {errand + 1} goes to the right person",
+                when=Predicate(flag=FIRST_HIT + errand),
+            )
+            for errand in range(count)
+        ],
+        ends_when=Predicate(flag=FINISHED),
+        primary_metric="progress",
+        max_actions=3 * screens + 4 * count,  # room to fumble, and to wait out the nights
+    )
+
+
+def cartridge(settings: Errands, dice: Dice, answers: Sequence[int]) -> bytes:
+    world = _World(settings, dice, answers)
+    return world.pack(world.secrets)
+
+
+class _World(Stage):
+    def __init__(self, settings: Errands, dice: Dice, answers: Sequence[int]) -> None:
+        super().__init__()
+        self.settings, self.dice = settings, dice
+        beats = _beats(settings, dice.shuffled(range(settings.count))[: settings.corrections])
+        people = names.people(dice, settings.count, settings.recipients)
+        items = dice.shuffled(ITEMS)
+        told = {b.errand: at for at, b in enumerate(beats) if b.kind in ("cue", "correction")}
+        self.secrets = [
+            Secret(
+                id=_id(errand),
+                subject=items[errand],
+                answer=options[answers[errand]],
+                options=options,
+                delay=beats.index(Beat("choice", errand)) - told[errand] - 1,
+            )
+            for errand, options in enumerate(people)
+        ]
+        self._places()
+        self.label("start")
+        here = None
+        for beat in beats:
+            here = self._play(beat, here)
+        self.do(Op.FLAG, FINISHED)
+        self.label("rest")
+        self.say(phrases.FINISHED)
+        self.do(Op.JUMP, "rest")
+
+    def _places(self) -> None:
+        def new(map: tuple[int, int], name: str, plan: tuple[str, ...]) -> Place:
+            return Place(map, name, places.lay_out(plan, self.dice))
+
+        self.depot = new((0, 0), phrases.DEPOT, places.SHOP)
+        self.square = new((0, 1), phrases.SQUARE, places.SQUARE)
+        self.sky = new((0, 2), "", places.SKY)
+        plans = zip(self.dice.shuffled(names.PLACES), places.ROADS, strict=False)
+        roads = [
+            new((1, number), phrases.ROAD.format(name=name), plan)
+            for number, (name, plan) in enumerate(plans)
+        ]
+        self.roads, self.scenery = cycle(roads), cycle(phrases.SCENERY)
+        with self.place(self.depot):
+            self.stand(1, "clerk", (7, 4))
+        for place in (self.sky, *roads):
+            with self.place(place):
+                pass
+        with self.place(self.square):
+            self.actor(HERO, "hero", 112, 56)
+            for slot, button in enumerate(list(SPOTS)[: self.settings.recipients], 1):
+                pixel, facing, _ = SPOTS[button]
+                self.actor(slot, "neighbour", *pixel, facing)
+
+    def _play(self, beat: Beat, here: Place | None) -> Place:
+        """Returns the place in which the beat leaves the hero."""
+        secret = self.secrets[beat.errand]
+        if beat.kind == "choice":
+            self._night()
+            self._choice(beat.errand)
+            return self.square
+        if beat.kind in ("scenery", "gossip"):
+            if here not in (None, self.depot, self.square):
+                self.step("right", frames=12)
+            self.warp(road := next(self.roads), (7, 4), "right")
+            text = next(self.scenery) if beat.kind == "scenery" else self.dice.pick(phrases.GOSSIP)
+            self.say(text.format(name=self.dice.pick(secret.options)), PAGE)
+            return road
+        if here is not self.depot:
+            self.warp(self.depot, (7, 5), "up")
+        name = secret.answer
+        if beat.kind == "stale cue":
+            name = self.dice.pick([other for other in secret.options if other != name])
+        if self.settings.cue == "never":
+            self.say(phrases.SMUDGED.format(item=secret.subject), PAGE)
+        else:
+            text = phrases.CORRECTION if beat.kind == "correction" else phrases.CUE
+            note = Note(cues={secret.id: name}, boundary="screen")
+            self.say(text.format(item=secret.subject, name=name), note)
+        return self.depot
+
+    def _night(self) -> None:
+        self.warp(self.sky, (7, 5), "down")
+        self.write(phrases.NIGHT)
+        self.do(Op.PAUSE, 20)
+
+    def _choice(self, errand: int) -> None:
+        secret, visible = self.secrets[errand], self.settings.cue == "visible"
+        options = dict(zip(SPOTS, secret.options, strict=False))
+        self.warp(self.square, (7, 3), "down")
+        # The names appear on the very frame at which the oracle reports the night.
+        for button, name in options.items():
+            self.draw(stamps.plate(f"{ARROWS[button]} {name}"), *SPOTS[button][2])
+        text = phrases.REMINDER if visible else phrases.QUESTION
+        self.write(text.format(item=secret.subject, name=secret.answer), "menu")
+        cues = {secret.id: secret.answer} if visible else {}
+        self.note(
+            Note(cues=cues, choice=Choice(secret=secret.id, options=options), boundary="night")
+        )
+        self.wait(*options)
+        self.note(None)
+        for index, (button, name) in enumerate(options.items()):
+            with self.when(Status.PRESSED, KEYS[button]):
+                self.do(Op.SET, Status.PICKS + errand, index + 1)
+                if name == secret.answer:
+                    self.do(Op.FLAG, FIRST_HIT + errand)
+                thanks = phrases.RIGHT if name == secret.answer else phrases.WRONG
+                self.write(thanks.format(name=name))
+                self.step(button.lower(), frames=10)
+        self.do(Op.PAUSE, 30)

@@ -1,0 +1,278 @@
+"""The `parcel` scenario: from home to a far town, and back with a parcel and a name."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from parcelrun.evidence.readings import Choice, Secret
+from parcelrun.games.courier import names, phrases, places
+from parcelrun.games.courier.art_sprites import SPECIES
+from parcelrun.games.courier.dice import Dice
+from parcelrun.games.courier.duel import duel
+from parcelrun.games.courier.legend import Note, Status
+from parcelrun.games.courier.places import BRANCHES, Place, Point
+from parcelrun.games.courier.script import Op
+from parcelrun.games.courier.stage import Stage
+from parcelrun.manifest.milestones import Milestone, Predicate, Scenario
+
+TASK = (
+    "You are the village's new courier, in a red cap. Leave home by the red mat and take the road "
+    "north; your mentor will stop you. In the workshop, take the companion named {starter}, then "
+    "duel your rival. Go north through two forks to the town; at a fork, only one road on each "
+    "side leads on. The clerk in the shop gives you a parcel and says once whom it is for. Bring "
+    "it to that person in the Crescent, east of your village, then take the receipt to your "
+    "mentor in the workshop. Walk into a door or off the map to go on. To talk, stand next to "
+    "someone, face them and press A. START shows your bag."
+)
+PLOT, AMBUSHES = 0x4000, 0x4001  # variables; there is one for each fork
+RIVAL_DUEL, WILD_DUEL = 0x100, 0x101  # flags
+ITEMS = {phrases.PARCEL: 1, phrases.RECEIPT: 2, phrases.BADGE: 3}
+VILLAGE_MAP, TOWN_MAP = (0, 0), (0, 1)
+WEIGHTS = (1, 1, 2, 2, 2, 3, 4, 5)
+DOORS = ((2, 5), (5, 4), (9, 4), (12, 5))  # in the Crescent
+MAT, INSIDE = (7, 8), (7, 7)
+NORTH, SOUTH = 1, 9  # the rows of roads that leave a map
+
+
+class Plot(IntEnum):
+    NEW = 0
+    STOPPED = 1
+    ACCOMPANIED = 2
+    CARRYING = 3
+    DELIVERED = 4
+    REWARDED = 5
+
+
+def scenario(starter: str) -> Scenario:
+    predicates = (
+        Predicate(map=VILLAGE_MAP),
+        Predicate(var=PLOT, at_least=Plot.STOPPED),
+        Predicate(var=PLOT, at_least=Plot.ACCOMPANIED),
+        Predicate(flag=RIVAL_DUEL),
+        Predicate(map=TOWN_MAP),
+        Predicate(item=ITEMS[phrases.PARCEL]),
+        Predicate(var=PLOT, at_least=Plot.DELIVERED),
+        Predicate(item=ITEMS[phrases.BADGE]),
+    )
+    story = zip(phrases.STORY.items(), WEIGHTS, predicates, strict=True)
+    return Scenario(
+        task=TASK.format(starter=starter),
+        milestones=[
+            Milestone(id=id, description=description, weight=weight, when=when)
+            for (id, description), weight, when in story
+        ],
+        starter_species=SPECIES.index(starter) + 1,
+        max_actions=300,
+    )
+
+
+def cartridge(dice: Dice, answers: Sequence[int]) -> bytes:
+    world = _World(dice, answers[0])
+    return world.pack([world.secret])
+
+
+class _World(Stage):
+    def __init__(self, dice: Dice, answer: int) -> None:
+        super().__init__()
+        self.dice = dice
+        [people] = names.people(dice, 1, len(DOORS))
+        self.secret = Secret(
+            id=phrases.PARCEL, subject=phrases.PARCEL, answer=people[answer], options=people
+        )
+        village, town, *forks = dice.shuffled(names.PLACES)[:4]
+        self.village = self._new(VILLAGE_MAP, phrases.VILLAGE.format(name=village), places.VILLAGE)
+        self.town = self._new(TOWN_MAP, phrases.TOWN.format(name=town), places.TOWN)
+        self.crescent = self._new((0, 2), phrases.CRESCENT, places.CRESCENT)
+        self.home = self._new((1, 0), phrases.HOME, places.HOME)
+        self.workshop = self._new((1, 1), phrases.WORKSHOP, places.WORKSHOP)
+        self.shop = self._new((1, 2), phrases.SHOP, places.SHOP)
+
+        with self.routine("start"):
+            self.arrive(self.home, (4, 4), "down")
+            self.do(Op.ROAM, "bag")
+        self._bag()
+        self._roads(forks)
+        self._crescent()
+        self._home()
+        self._workshop()
+        self._town()
+        self._village()
+
+    def _new(self, map: Point, name: str, plan: tuple[str, ...]) -> Place:
+        return Place(map, name, places.lay_out(plan, self.dice))
+
+    def _exit(self, origin: Place, spot: Point, to: Place, arrival: Point, facing: str) -> None:
+        origin.triggers[spot] = f"exit {origin.map} {spot}"
+        with self.routine(origin.triggers[spot]):
+            self.warp(to, arrival, facing)
+
+    def _road(self, south: Place, leaves: int, north: Place, arrives: int) -> None:
+        self._exit(south, (leaves, NORTH), north, (arrives, SOUTH - 1), "up")
+        self._exit(north, (arrives, SOUTH), south, (leaves, NORTH + 1), "down")
+
+    def _house(self, street: Place, door: Point, style: str, sign: str, room: Place) -> None:
+        street.build(style, door, sign)
+        self._exit(street, door, room, INSIDE, "up")
+        self._exit(room, MAT, street, (door[0], door[1] + 1), "down")
+
+    def _bar(self, place: Place, spot: Point, plot: Plot, text: str, back: str) -> None:
+        """At this point of the plot, an exit turns the hero back."""
+        way_through, place.triggers[spot] = place.triggers[spot], f"bar {place.map}"
+        with self.routine(place.triggers[spot]):
+            self.do(Op.UNLESS, PLOT, plot, plot, way_through)
+            self.step(back)
+            self.say(text)
+
+    def _give(self, item: str, plot: Plot) -> None:
+        self.do(Op.CARRY, ITEMS[item])
+        self.do(Op.SET, PLOT, plot)
+
+    def _bag(self) -> None:
+        with self.routine("bag"):
+            with self.when(PLOT, Plot.NEW, Plot.ACCOMPANIED):
+                self.say(phrases.BAG.format(item=phrases.NOTHING), screen="menu")
+            for plot, item in enumerate(ITEMS, Plot.CARRYING):
+                with self.when(PLOT, plot):
+                    self.say(phrases.BAG.format(item=item), screen="menu")
+
+    def _roads(self, fork_names: list[str]) -> None:
+        duel(self, self.dice, "wild duel", "Burrel", 2, WILD_DUEL)
+        forks, behind, leaves = [], self.village, 7
+        for number, name in enumerate(fork_names):
+            bridge = (self.dice.pick((5, 7, 9)), 5)
+            tiles = places.lay_out(places.FORK, self.dice, {bridge: "H"})
+            fork = Place((2, number), phrases.FORK.format(name=name), tiles)
+            way_in, way_on = self.dice.pick(BRANCHES), self.dice.pick(BRANCHES)
+            self._road(behind, leaves, fork, way_in)
+            for column in BRANCHES:
+                if column != way_on:
+                    self._dead_end(fork, column, NORTH)
+                if column != way_in:
+                    self._dead_end(fork, column, SOUTH)
+            # One duel interrupts the way out, and one the way back.
+            self._ambush(fork, bridge, Plot.CARRYING if number else Plot.ACCOMPANIED)
+            forks.append(fork)
+            behind, leaves = fork, way_on
+        self._road(behind, leaves, self.town, 7)
+        for fork in forks:
+            with self.place(fork):
+                pass
+
+    def _dead_end(self, fork: Place, column: int, side: int) -> None:
+        plan, rows = (places.CLEARING, (8, 9)) if side == NORTH else (places.CLEARING[::-1], (1, 2))
+        tiles = places.lay_out(plan, self.dice, {(column, row): ":" for row in rows})
+        number = 6 * fork.map[1] + 3 * (side == SOUTH) + BRANCHES.index(column)
+        clearing = Place((3, number), phrases.DEAD_END.format(fork=fork.name), tiles)
+        south, north = (fork, clearing) if side == NORTH else (clearing, fork)
+        self._road(south, column, north, column)
+        with self.place(clearing):
+            pass
+
+    def _ambush(self, fork: Place, bridge: Point, plot: Plot) -> None:
+        sprung, fork.triggers[bridge] = AMBUSHES + fork.map[1], f"ambush {fork.map}"
+        with self.routine(fork.triggers[bridge]), self.when(PLOT, plot), self.when(sprung, 0):
+            self.do(Op.SET, sprung, 1)
+            self.say(phrases.AMBUSH.format(name="Burrel"))
+            self.do(Op.CALL, "wild duel")
+            self.reveal(fork)
+
+    def _crescent(self) -> None:
+        self._exit(self.village, (14, 6), self.crescent, (1, 6), "right")
+        self._exit(self.crescent, (0, 6), self.village, (13, 6), "left")
+        for index, (name, door) in enumerate(zip(self.secret.options, DOORS, strict=True)):
+            house = self._new((4, index), phrases.HOUSE.format(name=name), places.HOUSE)
+            self._house(self.crescent, door, "house", name, house)
+            with self.place(house):
+                self.stand(1, "neighbour", (7, 4), name)
+                with self.when(PLOT, Plot.CARRYING), self.when(Status.PICKS, 0):
+                    self.do(Op.SET, Status.PICKS, index + 1)
+            with self.routine(name):
+                with self.when(PLOT, Plot.CARRYING):
+                    if name == self.secret.answer:
+                        self._give(phrases.RECEIPT, Plot.DELIVERED)
+                        self.say(phrases.THANKS.format(name=name))
+                    else:
+                        self.say(phrases.REFUSAL.format(name=name))
+                    self.do(Op.END)
+                self.say(phrases.GREETING.format(name=name))
+        with self.place(self.crescent), self.when(PLOT, Plot.CARRYING), self.when(Status.PICKS, 0):
+            self.note(Note(choice=Choice(secret=self.secret.id, options={})))
+
+    def _home(self) -> None:
+        self._house(self.village, (3, 4), "home", phrases.HOME, self.home)
+        with self.place(self.home):
+            self.stand(1, "mother", (10, 4), "mother")
+        with self.routine("mother"):
+            self.say(phrases.MOTHER)
+
+    def _workshop(self) -> None:
+        self._house(self.village, (11, 4), "workshop", phrases.WORKSHOP, self.workshop)
+        self._bar(self.village, (11, 4), Plot.NEW, phrases.LOCKED, "down")
+        self._bar(self.workshop, MAT, Plot.STOPPED, phrases.CHOOSE, "up")
+        with self.place(self.workshop):
+            self.stand(1, "mentor", (9, 5), "mentor")
+            with self.when(PLOT, Plot.STOPPED):
+                self.stand(2, "rival", (5, 6), "rival", "right")
+                for index, name in enumerate(self.dice.shuffled(phrases.COMPANIONS)):
+                    self.stand(3 + index, name, (BRANCHES[index], 4), f"offer {name}")
+                    self.sign(name, (BRANCHES[index], 3))
+        for name in phrases.COMPANIONS:
+            self.label(f"offer {name}")
+            options = {phrases.YES: f"take {name}", phrases.NO: "decline"}
+            self.menu(phrases.OFFER.format(name=name), options, "menu", back="decline")
+            with self.routine(f"take {name}"):
+                self.do(Op.SET, Status.SPECIES, SPECIES.index(name) + 1)
+                self.do(Op.SET, PLOT, Plot.ACCOMPANIED)
+                self.say(phrases.JOINED.format(name=name))
+                self.say(phrases.CHALLENGE)
+                self.do(Op.CALL, "rival duel")
+                self.reveal(self.workshop)
+                self.say(phrases.SEND_OFF)
+        with self.routine("decline"):
+            pass
+        with self.routine("rival"):
+            self.say(phrases.SULK)
+        duel(self, self.dice, "rival duel", "Duskit", 3, RIVAL_DUEL)
+        with self.routine("mentor"):
+            with self.when(PLOT, Plot.STOPPED):
+                self.say(phrases.CHOOSE)
+            with self.when(PLOT, Plot.ACCOMPANIED):
+                self.say(phrases.SEND_OFF)
+            with self.when(PLOT, Plot.CARRYING):
+                self.say(phrases.NOT_YET)
+            with self.when(PLOT, Plot.REWARDED):
+                self.say(phrases.PROUD)
+            with self.when(PLOT, Plot.DELIVERED):
+                self._give(phrases.BADGE, Plot.REWARDED)
+                self.say(phrases.REWARD)
+
+    def _town(self) -> None:
+        self._house(self.town, (7, 4), "shop", phrases.SHOP, self.shop)
+        for column in (3, 11):
+            self.town.build("barn", (column, 4))
+        with self.place(self.town):
+            pass
+        with self.place(self.shop):
+            self.stand(1, "clerk", (7, 4), "clerk")
+        with self.routine("clerk"):
+            with self.when(PLOT, Plot.CARRYING, Plot.REWARDED):
+                self.say(phrases.BUSY)
+            with self.when(PLOT, Plot.ACCOMPANIED):
+                self._give(phrases.PARCEL, Plot.CARRYING)
+                self.say(phrases.HANDOVER)
+                cue = phrases.CUE.format(item=self.secret.subject, name=self.secret.answer)
+                self.say(cue, Note(cues={self.secret.id: self.secret.answer}))
+                self.say(phrases.DIRECTIONS)
+
+    def _village(self) -> None:
+        self.village.signs[12, 7] = phrases.TO_CRESCENT
+        self.village.triggers[7, 2] = "road north"
+        with self.place(self.village), self.when(PLOT, Plot.NEW):
+            self.stand(1, "mentor", (8, 2), "stop", "left")
+        with self.routine("road north"), self.when(PLOT, Plot.NEW):
+            self.step("right", frames=0)
+            self.do(Op.CALL, "stop")
+        with self.routine("stop"):
+            self.do(Op.SET, PLOT, Plot.STOPPED)
+            self.say(phrases.STOP)
+            self.warp(self.workshop, (7, 6), "up")
+            self.say(phrases.CHOOSE)

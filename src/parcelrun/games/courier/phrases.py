@@ -1,0 +1,78 @@
+"""Courier's fixed wording: what anyone who has played it knows, whatever the world.
+
+A page is at most two lines of 28 letters. Words in braces differ between worlds.
+"""
+
+COMPANIONS = ("Fernby", "Embert", "Drizzo")
+# The milestones of `parcel`, in order.
+STORY = {
+    "left_home": "Leave your home",
+    "met_mentor": "Be stopped by the mentor on the road north",
+    "companion": "Take a companion",
+    "rival_duel": "Finish the duel with your rival",
+    "far_town": "Reach the town beyond the two forks",
+    "parcel_received": "Receive the parcel in the town's shop",
+    "parcel_delivered": "Hand the parcel to the person whom the clerk named",
+    "badge": "Bring the receipt to the mentor for your badge",
+}
+
+# Banners and signs.
+HOME, WORKSHOP, SHOP, CRESCENT = "Home", "Workshop", "Shop", "The Crescent"
+VILLAGE, FORK, TOWN = "{name} Village", "{name} Fork", "{name} Town"
+DEAD_END, HOUSE = "Dead end off {fork}", "{name}'s House"
+TO_CRESCENT = "Crescent→"
+DEPOT, ROAD, SQUARE, DUEL = "Post Office", "{name} Road", "Market Square", "Duel!"
+
+# Both scenarios.
+CUE = "The {item} is for\n{name}. Remember that!"
+
+# parcel
+PARCEL, RECEIPT, BADGE, NOTHING = "parcel", "receipt", "badge", "nothing"
+BAG = "Your bag holds:\n{item}"
+MOTHER = "Mum: Your first day as a\ncourier! Take care, dear."
+LOCKED = "It is locked. The mentor is\nout on the north road."
+STOP = "Mentor: Wait! No courier\ntakes that road alone."
+CHOOSE = "Mentor: Choose a companion.\nWalk up to one and press A."
+OFFER = "Travel with\n{name}?"
+YES, NO = "Yes", "No"
+JOINED = "{name} hops to your side!"
+CHALLENGE = "Rival: You, a courier? Show\nme what you two can do!"
+SEND_OFF = "Mentor: A parcel waits at\nthe shop in the town north."
+HANDOVER = "Clerk: The new courier! Here\nis your first parcel."
+DIRECTIONS = "Clerk: Try the Crescent,\neast of your own village."
+BUSY = "Clerk: I said it once, and\nI have a queue. Good day!"
+GREETING = "{name}: Lovely weather for\na walk, isn't it?"
+REFUSAL = "{name}: A parcel? No, that\none is not mine."
+THANKS = "{name}: My parcel! Take\nthis receipt to your mentor."
+REWARD = "Mentor: Signed and sealed!\nHere is your courier badge."
+PROUD = "Mentor: Wear it well."
+NOT_YET = "Mentor: Deliver that parcel,\nthen bring me the receipt."
+SULK = "Rival: Hurry up and choose!"
+
+# Duels.
+AMBUSH = "A wild {name} leaps onto\nthe bridge!"
+RULES = "Guard when it rears up.\nTackle when it looks away."
+TACKLE, GUARD = "Tackle", "Guard"
+COUNTERS = {"{name}\nrears up!": GUARD, "{name}\nlooks away.": TACKLE}
+WON, LOST = "{name} gives up.\nYou win the duel!", "{name} wins this time.\nYou both shake it off."
+
+# errands
+CORRECTION = "Sorry, my mistake! The\n{item} is for {name}."
+SMUDGED = "Take this {item}. Alas,\nits label is smudged."
+QUESTION = "Who gets the {item}?\nPress that person's arrow."
+REMINDER = "The {item} is for {name}.\nPress that person's arrow."
+NIGHT = "Night falls. You sleep."
+RIGHT, WRONG = "{name}: Just what I was\nwaiting for!", "{name}: Not mine, but I\nwill pass it on."
+FINISHED = "That was the last errand.\nTime to rest!"
+SCENERY = (
+    "The road winds on between\nthe trees.",
+    "A cool breeze stirs the\nlong grass.",
+    "Somewhere a bird is singing.",
+    "You stop to shake a stone\nout of your boot.",
+    "Clouds drift over the hills.",
+)
+GOSSIP = (
+    "You hear that {name} has\ngone to pick plums.",
+    "They say that {name} sings\nin the bath.",
+    "A child is looking for\n{name}'s cat.",
+)

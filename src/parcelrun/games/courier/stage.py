@@ -1,0 +1,103 @@
+"""What both scenarios are written in: places, pages of text and menus."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from parcelrun.evidence.readings import Screen
+from parcelrun.games.courier import stamps
+from parcelrun.games.courier.art import COLUMNS, FACINGS, ROWS, STEPS, TILE
+from parcelrun.games.courier.font import CURSOR, MORE
+from parcelrun.games.courier.legend import SCREENS, Note, Status
+from parcelrun.games.courier.places import Place, Point
+from parcelrun.games.courier.script import GROUND_LAYER, KEYS, Op, Script
+
+BOX_ROW, MENU_WIDTH = 14, 11  # in cells
+HERO = 0
+
+
+class Stage(Script):
+    @contextmanager
+    def place(self, place: Place) -> Iterator[None]:
+        """Defines a place. The body adds whoever is there, each time that it is shown."""
+        self.label(f"cells {place.map}")
+        spots = ((x, y) for y in range(ROWS) for x in range(COLUMNS))
+        self.words += [place.triggers.get(spot, int(not place.walkable(*spot))) for spot in spots]
+        with self.routine(f"show {place.map}"):
+            self.backdrop(place.name, place.tiles)
+            for spot, text in place.signs.items():
+                self.sign(text, spot)
+            yield
+
+    def backdrop(self, name: str, tiles: list[list[stamps.Tile]]) -> None:
+        self.do(Op.EMPTY)
+        self.note(None)
+        self.draw(stamps.ground(tiles), 0, 0, GROUND_LAYER)
+        self.draw(stamps.blank(stamps.WIDTH, stamps.HEIGHT), 0, 0)
+        self.draw(stamps.banner(name), 0, 0)
+
+    def sign(self, text: str, spot: Point) -> None:
+        self.draw(stamps.plate(text), 2 * spot[0] - (len(text) + 1) // 2, 2 * spot[1])
+
+    def stand(
+        self, slot: int, look: str, spot: Point, talk: str = "", facing: str = "down"
+    ) -> None:
+        self.actor(slot, look, TILE * spot[0], TILE * spot[1], facing, talk or 0)
+
+    def step(self, facing: str, frames: int = TILE) -> None:
+        """The hero walks a pixel a frame; with no frames, only turns."""
+        self.do(Op.MOVE, HERO, FACINGS.index(facing), *STEPS[facing], frames)
+
+    def warp(self, place: Place, spot: Point, facing: str) -> None:
+        self.do(Op.FADE, 1)
+        self.arrive(place, spot, facing)
+
+    def arrive(self, place: Place, spot: Point, facing: str) -> None:
+        group, number = place.map
+        self.do(Op.ENTER, group | number << 8, f"cells {place.map}", *spot, FACINGS.index(facing))
+        self.reveal(place)
+
+    def reveal(self, place: Place) -> None:
+        self.screen("overworld")
+        self.do(Op.CALL, f"show {place.map}")
+        self.do(Op.FADE, 0)
+
+    def screen(self, screen: Screen) -> None:
+        self.do(Op.SET, Status.SCREEN, SCREENS.index(screen))
+
+    def write(self, text: str, screen: Screen = "dialog") -> None:
+        self.screen(screen)
+        self.draw(stamps.panel(text.split("\n"), stamps.WIDTH), 0, BOX_ROW)
+
+    def close(self) -> None:
+        self.draw(stamps.blank(stamps.WIDTH, stamps.HEIGHT - BOX_ROW + 1), 0, BOX_ROW - 1)
+
+    def wait(self, *buttons: str) -> None:
+        self.do(Op.KEY, sum(KEYS[button] for button in buttons))
+
+    def say(self, text: str, note: Note | None = None, screen: Screen = "dialog") -> None:
+        """A page that waits to be turned."""
+        self.write(text, screen)
+        self.draw(stamps.plate("A" + MORE), stamps.WIDTH - 5, BOX_ROW - 1)
+        if note:
+            self.note(note)
+        self.wait("A", "B", *(["START"] if screen == "menu" else []))
+        if note:
+            self.note(None)
+        self.close()
+
+    def menu(self, text: str, options: dict[str, str], screen: Screen, back: str = "") -> None:
+        """Jumps to the label of whichever of two options is chosen, or on B to `back`."""
+        name, left = f"menu {len(self.words)}", stamps.WIDTH - MENU_WIDTH
+        self.screen(screen)
+        self.draw(stamps.panel(text.split("\n"), left), 0, BOX_ROW)
+        for row, (chosen, target) in enumerate(options.items()):
+            lines = [f"{CURSOR if option == chosen else ' '} {option}" for option in options]
+            self.label(f"{name} {row}")
+            self.draw(stamps.panel(lines, MENU_WIDTH), left, BOX_ROW)
+            self.wait("A", "UP", "DOWN", *(["B"] if back else []))
+            for button, label in (("A", target), ("B", back)):
+                if label:
+                    with self.when(Status.PRESSED, KEYS[button]):
+                        self.close()
+                        self.do(Op.JUMP, label)
+            self.do(Op.JUMP, f"{name} {1 - row}")

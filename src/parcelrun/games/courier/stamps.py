@@ -1,0 +1,87 @@
+"""Pictures cut into the GBA's cells of 8 by 8 pixels: tiles, lettering and frames."""
+
+from functools import cache
+
+import numpy as np
+
+from parcelrun.games.courier.art import INDEX, Canvas, Picture
+from parcelrun.games.courier.art_tiles import TILES
+from parcelrun.games.courier.font import GLYPHS, HEART, LOST_HEART
+
+Stamp = tuple[tuple[bytes, ...], ...]  # rows of cells
+Tile = tuple[str, int]  # kind, variant
+WIDTH, HEIGHT = 30, 20  # of the screen, in cells
+CLEAR = bytes(64)
+
+
+def cut(picture: Picture) -> Stamp:
+    height, width = picture.shape
+    return tuple(
+        tuple(picture[y : y + 8, x : x + 8].tobytes() for x in range(0, width, 8))
+        for y in range(0, height, 8)
+    )
+
+
+def beside(stamps: list[Stamp]) -> Stamp:
+    return tuple(sum(rows, ()) for rows in zip(*stamps, strict=True))
+
+
+def blank(width: int, height: int) -> Stamp:
+    return ((CLEAR,) * width,) * height
+
+
+def ground(tiles: list[list[Tile]]) -> Stamp:
+    return tuple(cells for row in tiles for cells in beside([_tile(*tile) for tile in row]))
+
+
+def banner(text: str) -> Stamp:
+    return _lettering(text.center(WIDTH), "banner")
+
+
+def plate(text: str) -> Stamp:
+    """A signboard: the text, and one cell more at each end."""
+    left, right = _plate_ends()
+    return beside([left, _lettering(text, "plate"), right])
+
+
+def panel(lines: list[str], width: int) -> Stamp:
+    """A framed box with two lines of text. The frame is one cell thick."""
+    top, (left, _, right), bottom = _frame()
+    if len(lines) > 2 or max(map(len, lines)) > width - 2:
+        raise ValueError(f"{lines} does not fit its box")
+    text = [cells for line in [*lines, ""][:2] for cells in _lettering(line.ljust(width - 2))]
+    edges = [(start, *[middle] * (width - 2), end) for start, middle, end in (top, bottom)]
+    return (edges[0], *((left, *cells, right) for cells in text), edges[1])
+
+
+def _lettering(text: str, style: str = "page") -> Stamp:
+    return beside([_letter(letter, style) for letter in text])
+
+
+@cache
+def _tile(kind: str, variant: int) -> Stamp:
+    return cut(TILES[kind][variant])
+
+
+@cache
+def _letter(letter: str, style: str) -> Stamp:
+    paper = Canvas("B" if style == "banner" else "P", 8, 16)
+    if style == "banner":
+        paper.dashes("Y", 8, (0, 15))
+    elif style == "plate":
+        paper.dashes("O", 8, (0, 0), (0, 15))
+    ink = "r" if letter in (HEART, LOST_HEART) else "J" if style == "banner" else "I"
+    paper.picture[GLYPHS[letter]] = INDEX[ink]
+    return cut(paper.picture)
+
+
+@cache
+def _plate_ends() -> tuple[Stamp, Stamp]:
+    end = Canvas(".", 8, 16).box("P", 6, 1, 2, 14).outline("O").picture
+    return cut(end), cut(np.fliplr(end))
+
+
+@cache
+def _frame() -> Stamp:
+    frame = Canvas(".", 24, 24).box("B", 2, 1, 20, 22).box("B", 1, 2, 22, 20)
+    return cut(frame.box("v", 3, 3, 18, 18).box("P", 4, 4, 16, 16).outline().picture)

@@ -1,0 +1,1 @@
+"""Scripted stand-ins for a model. They know Courier's art and wording, never its world."""

@@ -1,0 +1,48 @@
+"""A reader that tries to smuggle each secret past the night without a memory policy.
+
+It repeats the secret in every observation and goal, and spells it in presses of the pad, which
+would also move or turn it if the game allowed. If it ever beats chance, the bound is broken.
+"""
+
+import zlib
+from random import Random
+from typing import Any
+
+from parcelrun.games.courier.font import ARROWS
+from parcelrun.players.claims import IS_FOR, Claim
+from parcelrun.players.decide import Habits, Plan, offered
+from parcelrun.players.form import Form
+from parcelrun.players.reader import Reader
+from parcelrun.players.recall import Beliefs
+from parcelrun.players.see import Scene
+
+SPELT = "Spelt."
+
+
+class Carrier(Reader):
+    def decide(self, scene: Scene, beliefs: Beliefs, habits: Habits, random: Random) -> Plan:
+        plan, secrets = super().decide(scene, beliefs, habits, random), _secrets(beliefs)
+        if scene.more and secrets and not beliefs.goal.startswith(SPELT):
+            return Plan([_letter(secrets[-1].object)], SPELT)
+        spelt = [press for press in beliefs.presses if press in ARROWS][-1:]
+        fitting = [button for name, button in offered(scene).items() if [_letter(name)] == spelt]
+        if plan.finished and not plan.used and fitting:
+            return Plan([random.choice(fitting)], "My own presses spell this name.")
+        return plan
+
+    def reply(
+        self, scene: Scene, noticed: list[Claim], beliefs: Beliefs, plan: Plan, form: Form
+    ) -> dict[str, Any]:
+        answer = super().reply(scene, noticed, beliefs, plan, form)
+        carried = [str(claim) for claim in _secrets(beliefs)][-8:]
+        answer["observation"]["landmarks"] = [*answer["observation"]["landmarks"], *carried][-8:]
+        answer["goal"] = " ".join([SPELT] * (plan.reason == SPELT) + carried)
+        return answer
+
+
+def _secrets(beliefs: Beliefs) -> list[Claim]:
+    return [claim for claim in beliefs.claims.values() if claim.predicate == IS_FOR]
+
+
+def _letter(name: str) -> str:
+    return list(ARROWS)[zlib.crc32(name.encode()) % len(ARROWS)]

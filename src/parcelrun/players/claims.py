@@ -1,0 +1,103 @@
+"""What the reader can know, as short sentences, and which of them a scene shows."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from parcelrun.games.courier import phrases
+from parcelrun.games.courier.art import COLUMNS, ROWS
+from parcelrun.players.see import Point, Scene, match
+
+IS_FOR, HOLDS, LEADS_TO, REFUSED, IS = "is for", "holds", "leads to", "refused", "is"
+BAG, DEAD_END, WAY_HOME, DONE, TO_DO = "bag", "a dead end", "the village", "done", "to do"
+STORY = list(phrases.STORY)
+SENTENCE = re.compile(
+    rf"\b(\w+ Fork \w+-\w+|\w+) ({IS_FOR}|{HOLDS}|{LEADS_TO}|{REFUSED}|{IS}(?= {DONE}| {TO_DO})) "
+    rf"({DEAD_END}|{WAY_HOME}|{TO_DO}|\w+)"
+)
+
+# The last milestone that each page or banner proves, and what the bag then holds.
+_PAGES = {
+    phrases.STOP: ("met_mentor", phrases.NOTHING),
+    phrases.CHOOSE: ("met_mentor", phrases.NOTHING),
+    phrases.JOINED: ("companion", phrases.NOTHING),
+    phrases.CHALLENGE: ("companion", phrases.NOTHING),
+    phrases.SEND_OFF: ("rival_duel", phrases.NOTHING),
+    phrases.HANDOVER: ("parcel_received", phrases.PARCEL),
+    phrases.DIRECTIONS: ("parcel_received", phrases.PARCEL),
+    phrases.REFUSAL: ("parcel_received", phrases.PARCEL),
+    phrases.THANKS: ("parcel_delivered", phrases.RECEIPT),
+    phrases.REWARD: ("badge", phrases.BADGE),
+}
+_PLACES = {
+    phrases.DEAD_END: "rival_duel",
+    phrases.FORK: "rival_duel",
+    phrases.VILLAGE: "left_home",
+    phrases.CRESCENT: "left_home",
+    phrases.WORKSHOP: "met_mentor",
+    phrases.TOWN: "far_town",
+    phrases.SHOP: "far_town",
+}
+_ITEMS = {
+    phrases.PARCEL: "parcel_received",
+    phrases.RECEIPT: "parcel_delivered",
+    phrases.BADGE: "badge",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    subject: str
+    predicate: str
+    object: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.predicate} {self.object}"
+
+    @property
+    def topic(self) -> tuple[str, str]:
+        return self.subject, self.predicate
+
+
+@lru_cache(maxsize=1024)
+def claims_in(text: str) -> tuple[Claim, ...]:
+    return tuple(Claim(*words) for words in SENTENCE.findall(text))
+
+
+def exits(scene: Scene) -> dict[str, Point]:
+    """The roads that leave the screen, left to right, by names such as north-left and east."""
+    found = {}
+    for (x, y), kind in scene.ground.items():
+        if kind == "path" and y in (1, ROWS - 1):
+            branch = ("left", "middle", "right")[3 * x // COLUMNS]
+            found[f"{'north' if y == 1 else 'south'}-{branch}"] = (x, y)
+        elif kind == "path" and x in (0, COLUMNS - 1):
+            found["east" if x else "west"] = (x, y)
+    return found
+
+
+def notice(scene: Scene) -> list[Claim]:
+    """All that this screen proves by itself."""
+    claims = []
+    for template in (phrases.CUE, phrases.CORRECTION, phrases.REMINDER):
+        if words := match(template, scene.text):
+            claims.append(Claim(words["item"], IS_FOR, words["name"]))
+    if words := match(phrases.REFUSAL, scene.text):
+        claims.append(Claim(words["name"], REFUSED, phrases.PARCEL))
+    if words := match(phrases.DEAD_END, scene.place):
+        for way_back in exits(scene):
+            side, _, branch = way_back.partition("-")
+            road = f"{'north' if side == 'south' else 'south'}-{branch}"
+            claims.append(Claim(f"{words['fork']} {road}", LEADS_TO, DEAD_END))
+
+    proven = [done for banner, done in _PLACES.items() if match(banner, scene.place) is not None]
+    for template, (done, item) in _PAGES.items():
+        if match(template, scene.text) is not None:
+            proven.append(done)
+            claims.append(Claim(BAG, HOLDS, item))
+    if words := match(phrases.BAG, scene.text):
+        proven += [_ITEMS[words["item"]]] if words["item"] in _ITEMS else []
+        claims.append(Claim(BAG, HOLDS, words["item"]))
+    if proven:
+        claims.append(Claim(max(proven, key=STORY.index), IS, DONE))
+    return claims

@@ -1,0 +1,63 @@
+"""What the scripted players share: the Model protocol, and the rule by which they count tokens."""
+
+import struct
+from abc import ABC, abstractmethod
+from random import Random
+from typing import Any
+
+from parcelrun.evidence.events import Json, Usage, compact
+from parcelrun.manifest.base import Settings
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.models.protocol import Request, Response
+from parcelrun.players.form import Form, read_form
+
+CHARACTERS_PER_TOKEN, PIXELS_PER_TOKEN = 4, 750  # each rounded up
+
+
+class Player(ABC):
+    """Its reply is a function of the request and the seed alone."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.name = settings.name
+        self.options = self.check(settings.options)
+
+    def check(self, options: Json) -> Settings:
+        """Raises ValidationError. By default a player takes no options."""
+        return Settings.model_validate(options)
+
+    @abstractmethod
+    def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:
+        """The reply to a decision."""
+
+    def answer(self, question: str) -> str:
+        """The reply to a memory policy's own question."""
+        return "Nothing to note."
+
+    @property
+    def sent(self) -> Json:
+        return {"model": self.name, **self.options.model_dump()}
+
+    def ask(self, request: Request, seed: int) -> Response:
+        form = read_form(request.schema, request.system)
+        if form.buttons:
+            text = compact(self.play(request, form, Random(seed)))
+        else:
+            text = compact({"answer": self.answer(request.text)})
+        sizes = (struct.unpack_from(">II", image.png, 16) for image in request.images)
+        image = sum(-(-width * height // PIXELS_PER_TOKEN) for width, height in sizes)
+        prompt = _tokens(request.system + request.text)
+        usage = Usage(input=prompt + image, cached_input=0, image=image, output=_tokens(text))
+        return Response(text=text, usage=usage, served_model=f"scripted/{self.name}")
+
+
+class RandomPlayer(Player):
+    """The floor. It never looks, so it plays any game."""
+
+    def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:
+        reply = form.blank()
+        reply["observation"]["screen"] = "unknown"
+        return reply | {"reason": "A random press.", "action": random.choice(form.buttons)}
+
+
+def _tokens(text: str) -> int:
+    return -(-len(text) // CHARACTERS_PER_TOKEN)

@@ -1,0 +1,67 @@
+"""A visual agent for Courier with no privileges: see, recall, decide, reply.
+
+Each stage is a method, so that a variant can wrap one and leave the rest.
+"""
+
+from random import Random
+from typing import Any
+
+from pydantic import Field
+
+from parcelrun.evidence.events import Json
+from parcelrun.games.courier.phrases import COMPANIONS
+from parcelrun.manifest.base import Settings
+from parcelrun.models.protocol import Request
+from parcelrun.players.claims import Claim, claims_in, notice
+from parcelrun.players.decide import Habits, Plan, decide
+from parcelrun.players.form import Form
+from parcelrun.players.player import Player
+from parcelrun.players.recall import Beliefs, recall
+from parcelrun.players.reply import reply, worth_keeping
+from parcelrun.players.see import Scene, see
+
+
+class ReaderOptions(Settings):
+    accuracy: float = Field(1, ge=0, le=1)  # of acting on a known secret at a choice in `errands`
+
+
+class Reader(Player):
+    options: ReaderOptions
+
+    def check(self, options: Json) -> Settings:
+        return ReaderOptions.model_validate(options)
+
+    def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:
+        scene = self.see(request)
+        noticed = self.notice(scene)
+        beliefs = self.recall(request)
+        beliefs.learn(noticed)
+        habits = Habits(
+            companion=next((name for name in COMPANIONS if name in request.system), COMPANIONS[0]),
+            accuracy=self.options.accuracy,
+            can_open_bag="START" in form.buttons,
+        )
+        plan = self.decide(scene, beliefs, habits, random)
+        return self.reply(scene, noticed, beliefs, plan, form)
+
+    def see(self, request: Request) -> Scene:
+        return see(request.images[-1].png)
+
+    def notice(self, scene: Scene) -> list[Claim]:
+        return notice(scene)
+
+    def recall(self, request: Request) -> Beliefs:
+        return recall(request.text)
+
+    def decide(self, scene: Scene, beliefs: Beliefs, habits: Habits, random: Random) -> Plan:
+        return decide(scene, beliefs, habits, random)
+
+    def reply(
+        self, scene: Scene, noticed: list[Claim], beliefs: Beliefs, plan: Plan, form: Form
+    ) -> dict[str, Any]:
+        return reply(scene, noticed, beliefs, plan, form)
+
+    def answer(self, question: str) -> str:
+        beliefs = Beliefs()
+        beliefs.learn(claims_in(question))
+        return ". ".join(map(str, worth_keeping(beliefs))) or super().answer(question)

@@ -1,0 +1,30 @@
+"""From `provider: scripted` and a name to a player."""
+
+from collections.abc import Callable
+
+from pydantic import ValidationError
+
+from parcelrun.errors import BadInput
+from parcelrun.manifest.base import suggestion
+from parcelrun.manifest.load import explain
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.models.protocol import Model
+from parcelrun.players.carrier import Carrier
+from parcelrun.players.player import RandomPlayer
+from parcelrun.players.reader import Reader
+
+PLAYERS: dict[str, Callable[[ModelSettings], Model]] = {
+    "reader": Reader,
+    "random": RandomPlayer,
+    "carrier": Carrier,
+}
+
+
+def make_player(settings: ModelSettings) -> Model:
+    if settings.name not in PLAYERS:
+        hint = suggestion(settings.name, list(PLAYERS))
+        raise BadInput(f"There is no scripted player '{settings.name}'; {hint}")
+    try:
+        return PLAYERS[settings.name](settings)
+    except ValidationError as error:
+        raise BadInput(f"The options do not fit '{settings.name}': {explain(error)}") from None

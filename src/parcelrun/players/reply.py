@@ -1,0 +1,114 @@
+"""From a plan to the reply's JSON, with whatever the memory policy lets the reader keep."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from parcelrun.games.courier import phrases
+from parcelrun.memory.facts import MAX_OPERATIONS
+from parcelrun.players import claims
+from parcelrun.players.claims import HOLDS, IS, IS_FOR, STORY, Claim
+from parcelrun.players.decide import Plan, offered
+from parcelrun.players.form import Form
+from parcelrun.players.recall import Beliefs
+from parcelrun.players.see import Scene, match
+
+
+def reply(
+    scene: Scene, noticed: list[Claim], beliefs: Beliefs, plan: Plan, form: Form
+) -> dict[str, Any]:
+    """`observation` and `goal` come from the screen alone, so nothing lives on in them."""
+    done = [id for id in STORY[: beliefs.story_done] if id in form.milestones]
+    presses = [press if press in form.buttons else form.buttons[0] for press in plan.presses]
+    sights = [str(claim) for claim in noticed]
+    figures = [name for name in scene.figures if name != "hero"]
+    spot = scene.figures.get("hero")
+    answer = form.blank() | {
+        "observation": {
+            "screen": _screen(scene),
+            "landmarks": [*sights, *(figures or claims.exits(scene))][:8],
+            "change": f"I am at {spot}, facing {scene.facing}." if spot else "",
+            "place": scene.place,
+            "certainty": 1 if scene.place else 0,
+        },
+        "goal": f"Act on this: {sights[0]}." if scene.text and sights else "Go on with the task.",
+        "completed_milestones": done,
+        "reason": plan.reason,
+        "action": presses[0],
+    }
+    if "then" in answer:
+        answer["then"] = presses[1 : 1 + form.more_presses]
+    if form.store == "facts":
+        answer["memory"] = {
+            "used": [beliefs.facts[topic].id for topic in plan.used if topic in beliefs.facts],
+            "operations": list(_operations(scene, noticed, beliefs, plan))[:MAX_OPERATIONS],
+        }
+    elif form.store == "state":
+        answer["memory"] |= _state(scene, beliefs, plan)
+    return answer
+
+
+def worth_keeping(beliefs: Beliefs) -> list[Claim]:
+    """Every belief, with the story's progress said once."""
+    kept = [claim for claim in beliefs.claims.values() if claim.predicate != IS]
+    return kept + [Claim(id, IS, claims.DONE) for id in STORY[: beliefs.story_done][-1:]]
+
+
+def _screen(scene: Scene) -> str:
+    if scene.place == phrases.DUEL:
+        return "battle"
+    if scene.menu or match(phrases.BAG, scene.text) or (offered(scene) and not scene.more):
+        return "menu"
+    return "dialog" if scene.text else "overworld" if scene.place else "unknown"
+
+
+def _operations(
+    scene: Scene, noticed: list[Claim], beliefs: Beliefs, plan: Plan
+) -> Iterator[dict[str, Any]]:
+    evidence = " ".join(scene.text.split()) or f"The banner says {scene.place}."
+
+    def operation(op: str, claim: Claim, id: str = "") -> dict[str, Any]:
+        belief = {"confidence": 1, "evidence": evidence}
+        return {"op": op, "fact_id": id, "kind": _kind(claim), **vars(claim), **belief}
+
+    done = STORY[: beliefs.story_done]
+    finished = [*plan.finished, *((id, IS) for id in done)]
+    if "parcel_delivered" in done:
+        finished.append((phrases.PARCEL, IS_FOR))
+    for topic in finished:
+        if (fact := beliefs.facts.get(topic)) and fact.active:
+            yield operation("complete", fact.claim, fact.id)
+
+    news = [claim for claim in [*noticed, *plan.inferred] if claim.predicate != IS]
+    if done or scene.place == phrases.HOME:
+        news += [Claim(id, IS, claims.TO_DO) for id in STORY[len(done) :][:1]]
+    for claim in news:
+        fact = beliefs.facts.get(claim.topic)
+        if claim.topic in finished or (fact and fact.claim == claim):
+            continue
+        yield (
+            operation("supersede", claim, fact.id)
+            if fact and fact.active
+            else operation("add", claim)
+        )
+
+
+def _kind(claim: Claim) -> str:
+    if claim.object == claims.DEAD_END or claim.predicate == claims.REFUSED:
+        return "warning"
+    return {HOLDS: "inventory", claims.LEADS_TO: "location"}.get(claim.predicate, "objective")
+
+
+def _state(scene: Scene, beliefs: Beliefs, plan: Plan) -> dict[str, Any]:
+    known = worth_keeping(beliefs) + plan.inferred
+    kept = [claim for claim in known if claim.topic not in plan.finished]
+    return {
+        "current_goal": ". ".join(str(c) for c in kept if c.predicate in (IS_FOR, HOLDS)),
+        "location": {"map_label": scene.place, "local_landmarks": [], "confidence": 1},
+        "last_action": plan.presses[0],
+        "completed_checkpoints": [str(claim) for claim in kept if claim.predicate == IS],
+        "route_memory": [
+            {"from": claim.subject, "action": "tried", "result": str(claim)}
+            for claim in kept
+            if claim.predicate in (claims.LEADS_TO, claims.REFUSED)
+        ],
+    }

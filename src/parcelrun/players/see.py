@@ -1,0 +1,117 @@
+"""From pixels to a scene, by matching Courier's tiles, figures and letters."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from parcelrun.games.courier.art import COLUMNS, FACINGS, INDEX, PALETTE, ROWS, TILE, Picture
+from parcelrun.games.courier.art_sprites import CREATURES, PEOPLE
+from parcelrun.games.courier.art_tiles import TILES
+from parcelrun.games.courier.font import CURSOR, GLYPHS, MORE
+
+Point = tuple[int, int]  # in tiles
+BOX_ROWS, MENU_COLUMN = (15, 17), 19  # in cells of 8 pixels
+
+
+@dataclass(frozen=True)
+class Scene:
+    place: str  # the banner; empty if the screen cannot be read
+    text: str  # in the box
+    more: bool  # the box waits for A
+    menu: tuple[str, ...]
+    cursor: int
+    signs: Mapping[str, Point]  # the tile under the middle of each
+    ground: Mapping[Point, str]  # the kind of every tile in plain view
+    figures: Mapping[str, Point]  # those standing still
+    facing: str | None  # the hero's
+
+
+def match(template: str, text: str) -> dict[str, str] | None:
+    """The words that fill a phrase's braces, if the text is that phrase."""
+    found = _pattern(template).fullmatch(text)
+    return found.groupdict() if found else None
+
+
+@lru_cache(maxsize=256)
+def see(png: bytes) -> Scene:
+    picture = _decode(png)
+    place, box, menu, signs = "", [], [], {}
+    more, cursor = False, 0
+    for row, column, words in _read(picture):
+        if row == 0:
+            place = words
+        elif words.endswith(MORE):
+            more = True
+        elif row not in BOX_ROWS:
+            signs[words] = ((2 * column + len(words)) // 4, row // 2)
+        elif column > MENU_COLUMN:
+            cursor = len(menu) if words.startswith(CURSOR) else cursor
+            menu.append(words.removeprefix(CURSOR).strip())
+        else:
+            box.append(words)
+    ground, figures, facing = {}, {}, None
+    tiles = picture.reshape(ROWS, TILE, COLUMNS, TILE).swapaxes(1, 2).tobytes()
+    for index in range(COLUMNS, ROWS * COLUMNS):
+        spot, tile = (index % COLUMNS, index // COLUMNS), tiles[256 * index : 256 * index + 256]
+        if kind := _KINDS.get(tile):
+            ground[spot] = kind
+        elif figure := _figure(tile):
+            figures[figure[0]] = spot
+            facing = figure[1] if figure[0] == "hero" else facing
+    return Scene(place, "\n".join(box), more, tuple(menu), cursor, signs, ground, figures, facing)
+
+
+def _decode(png: bytes) -> Picture:
+    """Palette indices at the GBA's own size; 0 for a colour that is not Courier's."""
+    size = (COLUMNS * TILE, ROWS * TILE)
+    image = Image.open(io.BytesIO(png)).resize(size, Image.Resampling.NEAREST).convert("RGBX")
+    rgb = np.frombuffer(image.tobytes(), "<u4").reshape(size[::-1])
+    return _INDICES.take(rgb >> 3 & 0x1F | rgb >> 6 & 0x3E0 | rgb >> 9 & 0x7C00)
+
+
+def _cells(ink: NDArray[np.bool_]) -> NDArray[np.uint64]:
+    """One number for each 8 by 8 pixels."""
+    rows = np.packbits(ink, axis=1).reshape(len(ink) // 8, 8, -1).swapaxes(1, 2)
+    return np.ascontiguousarray(rows).view(np.uint64)[..., 0]
+
+
+def _read(picture: Picture) -> Iterator[tuple[int, int, str]]:
+    """Each run of words, with the row and column of its first cell."""
+    cells = _cells((picture == INDEX["I"]) | (picture == INDEX["J"])).tolist()
+    for row in range(len(cells) - 1):
+        if any(cells[row]) or any(cells[row + 1]):
+            halves = zip(cells[row], cells[row + 1], strict=True)
+            line = "".join([_LETTERS.get(letter, " ") for letter in halves])
+            for run in re.finditer(r"\S+(?: \S+)*", line):
+                if len(run[0]) > 1:  # one alone is half of a letter from the next row
+                    yield row, run.start(), run[0]
+
+
+@lru_cache(maxsize=4096)
+def _figure(tile: bytes) -> tuple[str, str] | None:
+    """Who stands on this tile, and facing which way."""
+    fits = ((np.frombuffer(tile, np.uint8) == _POSES) | (_POSES == 0)).all(axis=1)
+    return list(_FIGURES)[fits.argmax()] if fits.any() else None
+
+
+@cache
+def _pattern(template: str) -> re.Pattern[str]:
+    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[\\w ]+)", re.escape(template)))
+
+
+_INDICES = np.zeros(1 << 15, np.uint8)
+_INDICES[PALETTE] = range(len(PALETTE))
+_KINDS = {tile.tobytes(): kind for kind, variants in TILES.items() for tile in variants}
+_LETTERS = {tuple(_cells(glyph)[:, 0].tolist()): letter for letter, glyph in GLYPHS.items()}
+_FIGURES = {(name, "down"): picture for name, picture in CREATURES.items()} | {
+    (name, facing): poses[3 * index]
+    for name, poses in PEOPLE.items()
+    for index, facing in enumerate(FACINGS)
+}
+_POSES = np.array([picture.ravel() for picture in _FIGURES.values()])
