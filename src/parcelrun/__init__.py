@@ -1,1 +1,32 @@
-"""Measure what memory does for a visual agent."""
+"""Measure what memory does for a visual agent. docs/python.md describes this interface."""
+
+from parcelrun.api import (
+    abort_trial,
+    animate_trial,
+    check_study,
+    export_study,
+    init_study,
+    report_study,
+    run_episode,
+    run_study,
+    verify_study,
+)
+from parcelrun.errors import BadInput, CheckFailed, Halted, ParcelrunError
+from parcelrun.version import VERSION as __version__
+
+__all__ = [
+    "BadInput",
+    "CheckFailed",
+    "Halted",
+    "ParcelrunError",
+    "__version__",
+    "abort_trial",
+    "animate_trial",
+    "check_study",
+    "export_study",
+    "init_study",
+    "report_study",
+    "run_episode",
+    "run_study",
+    "verify_study",
+]

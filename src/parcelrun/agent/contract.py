@@ -1,7 +1,7 @@
 """The one JSON object that a model must return, and its local validation."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, create_model
 
@@ -14,8 +14,9 @@ from parcelrun.memory.protocol import Part
 MAX_LANDMARKS, MAX_NAME, MAX_SENTENCE = 8, 80, 400
 # The keywords that every provider accepts. Lengths and ranges are checked here instead.
 SHARED_KEYWORDS = ("type", "enum", "description")
-FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL | re.IGNORECASE)
+FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
+Shape = TypeVar("Shape", bound=Part)
 Name = Annotated[str, Field(max_length=MAX_NAME)]
 Sentence = Annotated[str, Field(max_length=MAX_SENTENCE)]
 
@@ -66,11 +67,14 @@ class Contract:
         return Reply.model_validate(parse(text, self._shape).model_dump(mode="json", by_alias=True))
 
 
-def parse(text: str, shape: type[Part]) -> Part:
-    # A server that cannot enforce a schema often wraps sound JSON in a code fence.
-    fenced = FENCED.fullmatch(text)
+def unfenced(text: str) -> str:
+    """A server that cannot enforce a schema often wraps sound JSON in a code fence."""
+    return fenced[1] if (fenced := FENCED.fullmatch(text.strip())) else text
+
+
+def parse(text: str, shape: type[Shape]) -> Shape:
     try:
-        return shape.model_validate_json(fenced[1] if fenced else text)
+        return shape.model_validate_json(unfenced(text))
     except ValidationError as error:
         raise InvalidReply(explain(error)[:1000]) from None
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from parcelrun.agent.contract import Answer, portable_schema
-from parcelrun.evidence.events import Entry, MemoryChange, Reply, compact
+from parcelrun.evidence.events import Decision, Entry, MemoryChange, Reply, compact
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import apply, recap
 from parcelrun.models.protocol import Request, Screenshot
@@ -44,6 +44,10 @@ class Mind:
             self.frames.clear()
             self._goal = ""
         self.frames.append(frame)
+
+    def follow(self, decision: Decision) -> None:
+        frame = decision.actions[-1].frame
+        self.absorb(decision.reply, decision.changes, frame, decision.ends_in_night)
 
 
 def repair(request: Request, reply: str | None, problem: str) -> Request:

@@ -5,6 +5,8 @@ import importlib.util
 import os
 import shutil
 import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from parcelrun.errors import BadInput
@@ -42,9 +44,23 @@ def find_core() -> Path:
     raise BadInput(f"No mGBA core was found. {FIX}")
 
 
-def load_core() -> tuple[ctypes.CDLL, str]:
-    """The library and its version. Two users of one file would share one machine."""
+@cache
+def idle_copies(core: Path) -> list[tuple[ctypes.CDLL, str]]:
+    """A loaded library cannot be unloaded safely, so a closed emulator leaves its copy here."""
+    return []
+
+
+def core_version() -> str:
     core = find_core()
+    library, version = load_core(core)
+    idle_copies(core).append((library, version))
+    return version
+
+
+def load_core(core: Path) -> tuple[ctypes.CDLL, str]:
+    """The library and its version. Two users of one file would share one machine."""
+    with suppress(IndexError):
+        return idle_copies(core).pop()
     info = SystemInfo()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:

@@ -2,12 +2,12 @@
 
 import ctypes as c
 import hashlib
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from parcelrun.emulator.frame import HEIGHT, WIDTH, Frame
-from parcelrun.emulator.library import load_core
+from parcelrun.emulator.library import find_core, idle_copies, load_core
 from parcelrun.emulator.ram import EWRAM, EWRAM_SIZE, IWRAM, IWRAM_SIZE, Ram
 from parcelrun.emulator.snapshot import FLASH_SIZE, Snapshot
 from parcelrun.errors import BadInput
@@ -60,16 +60,18 @@ def _view(address: int, size: int) -> memoryview:
 class Emulator:
     """One powered-on cartridge. Close it, or use it in a `with`; its `ram` ends with it."""
 
+    busy: ClassVar["Emulator | None"] = None  # the one now inside its core, for a watchdog
+
     def __init__(self, rom: bytes, save: bytes | None = None) -> None:
         self.rom_sha256 = hashlib.sha256(rom).hexdigest()
         self.frames = 0  # emulated so far
-        self.running = False  # inside the core; a watchdog reads both
         self._rom = rom  # the core keeps the pointer
         self._key = -1
         self._regions: dict[int, int] = {}
         self._video = (0, 0)
         self._frame: Frame | None = Frame(np.zeros((HEIGHT, WIDTH), np.uint16))
-        self._core, self.version = load_core()
+        self._path = find_core()
+        self._core, self.version = load_core(self._path)
         self._callbacks = self._connect()
         self._core.retro_init()
         self._core.retro_load_game.restype = c.c_bool
@@ -85,13 +87,12 @@ class Emulator:
         )
 
     def hold(self, button: Button, frames: int) -> None:
-        self._key = KEYS.get(button, -1)
-        run = self._core.retro_run
-        self.running = True
+        self._key, run = KEYS.get(button, -1), self._core.retro_run
+        Emulator.busy = self
         for _ in range(frames):
             run()
             self.frames += 1
-        self.running = False
+        Emulator.busy = None
         if frames:
             self._frame = None
 
@@ -128,6 +129,9 @@ class Emulator:
             self._core.retro_unload_game()
             self._core.retro_deinit()
             self._callbacks = []
+            idle_copies(self._path).append((self._core, self.version))
+            del self._core  # later use must raise, not crash
+            self.ram.release()
 
     def __enter__(self) -> Self:
         return self

@@ -20,6 +20,10 @@ class Ram:
             IWRAM >> 24: iwram or memoryview(bytearray(IWRAM_SIZE)),
         }
 
+    def release(self) -> None:
+        for bank in self._banks.values():
+            bank.release()
+
     def holds(self, address: int, size: int = 1) -> bool:
         return (address & 0xFFFFFF) + size <= len(self._banks.get(address >> 24, b""))
 

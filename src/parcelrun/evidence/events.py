@@ -53,6 +53,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def dollars(amount: float) -> float:
+    """Drops binary rounding noise, so that a sum of prices equals the sum by hand."""
+    return round(amount, 12)
+
+
 class Usage(Record):
     """Tokens. The totals include their parts; null means not reported."""
 
@@ -195,6 +200,10 @@ class Decision(Event):
     actions: list[Action] = Field(min_length=1)  # a stop or boundary may cut the reply's short
     elapsed: float
 
+    @property
+    def ends_in_night(self) -> bool:
+        return self.actions[-1].reading.boundary == "night"
+
 
 class Resumed(Event):
     event: Literal["resumed"] = "resumed"
@@ -205,7 +214,7 @@ class Resumed(Event):
 class Stop(Event):
     event: Literal["stop"] = "stop"
     reason: StopReason
-    detail: str = ""
+    detail: str = Field("", max_length=2000)
     elapsed: float
 
 

@@ -50,6 +50,7 @@ class ModelSettings(Settings):
     reasoning_effort: str | None = None
     image_detail: Literal["low", "medium", "high"] | None = None
     upstream: str | None = None  # OpenRouter's one allowed provider
+    hardware: str | None = None  # of a local server, for the record
     enforce_schema: bool = True  # false: the schema is only in the prompt
     options: dict[str, JsonValue] = {}  # more body fields, or a scripted player's or plug-in's own
 

@@ -1,0 +1,3 @@
+from parcelrun.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Metrics, repeated routes, memory errors and statistics."""

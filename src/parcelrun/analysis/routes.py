@@ -1,0 +1,118 @@
+"""Repeated routes: a run of transitions that recurs with no progress in between.
+
+It works one action at a time, in constant time each, so the live loop stop uses it too.
+"""
+
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from parcelrun.evidence.events import Action
+from parcelrun.evidence.readings import Reading
+from parcelrun.evidence.trial import Trial
+from parcelrun.manifest.environment import Button
+
+DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
+LOOP_COUNT = 3
+
+
+@dataclass
+class Repeat:
+    start: int  # the first and last repeated action, counted from 0
+    end: int
+    length: int  # transitions in the segment that recurs
+    count: int  # times it was walked, the first included
+    certain: bool  # false if found by equal frames, with no coordinates
+    exit_action: Button | None = None  # the next press; null if the trial ended here
+
+
+@dataclass(slots=True)
+class _Segment:
+    last: int  # position of the last transition of its latest walk
+    count: int = 1
+
+
+class RouteWatcher:
+    def __init__(self, threshold: int, reading: Reading, frame: str) -> None:
+        self.repeats: list[Repeat] = []
+        self.repeated: set[int] = set()  # actions
+        self.looping = False  # one segment was walked three times
+        self._threshold = threshold
+        self._reading, self._frame = reading, frame
+        self._bag = reading.bag
+        self._actions = self._position = 0
+        self._run = 0  # transitions in the latest repeat
+        self._tail: deque[tuple[int, Hashable]] = deque(maxlen=threshold)
+        self._segments: dict[tuple[Hashable, ...], _Segment] = {}
+
+    def feed(self, action: Action) -> None:
+        index, after = self._actions, action.reading
+        if self._progressed(action):
+            self._tail.clear()
+            self._segments.clear()
+        elif (transition := self._transition(action)) is not None:
+            self._tail.append((index, transition))
+            self._position += 1
+            if len(self._tail) == self._threshold:
+                self._match(certain=after.map is not None)
+        if self.repeats and self.repeats[-1].end == index - 1:
+            self.repeats[-1].exit_action = action.button
+        self._actions, self._reading, self._frame = index + 1, after, action.frame
+        self._bag = self._bag if after.bag is None else after.bag
+
+    def _progressed(self, action: Action) -> bool:
+        before, after = self._reading, action.reading
+        return bool(
+            action.reached
+            or (after.bag is not None and after.bag != self._bag)
+            or after.battles != before.battles
+            or after.boundary == "night"  # the game sets the same walk again
+        )
+
+    def _transition(self, action: Action) -> Hashable | None:
+        """None for dialog, menus, battles and scenes, which neither extend nor break a route."""
+        before, after = self._reading, action.reading
+        if before.awaits_input is None:
+            return self._frame, action.button, action.frame
+        if before.screen != "overworld" or not before.awaits_input or after.map is None:
+            return None
+        origin, target = (before.map, before.x, before.y), (after.map, after.x, after.y)
+        if origin == target and after.screen != "overworld":
+            return None
+        return (
+            origin,
+            action.button if action.button in DIRECTIONS else (action.button, before.facing),
+            target,
+        )
+
+    def _match(self, certain: bool) -> None:
+        key = tuple(transition for _, transition in self._tail)
+        segment = self._segments.get(key)
+        if segment is None:
+            self._segments[key] = _Segment(self._position)
+            return
+        gap = self._position - segment.last
+        if gap >= self._threshold:  # a walk that overlaps the last is not another one
+            segment.last, segment.count = self._position, segment.count + 1
+        if segment.count == 1:
+            return
+        self.looping |= segment.count >= LOOP_COUNT
+        indices = [index for index, _ in self._tail]
+        fresh = [index for index in indices if index not in self.repeated]
+        if len(fresh) == len(indices):
+            self.repeats.append(Repeat(fresh[0], fresh[-1], len(fresh), segment.count, certain))
+            self._run = 0
+        self._run += len(fresh)
+        self.repeated.update(fresh)
+        repeat = self.repeats[-1]
+        repeat.end, repeat.exit_action = fresh[-1], None
+        repeat.count = max(repeat.count, segment.count)
+        repeat.length = max(repeat.length, min(self._run, gap))
+
+
+def watch_routes(trial: Trial, threshold: int) -> RouteWatcher:
+    start = trial.started
+    watcher = RouteWatcher(threshold, *((start.reading, start.frame) if start else (Reading(), "")))
+    for _, _, action in trial.actions():
+        watcher.feed(action)
+    return watcher

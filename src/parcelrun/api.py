@@ -1,0 +1,144 @@
+"""The commands as functions. Each imports what it needs when called, so that all start quickly."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from parcelrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from parcelrun.audit.verify import Verified
+    from parcelrun.evidence.plan import Check
+    from parcelrun.report.page import Report
+    from parcelrun.study.runner import Observer
+
+Where = str | os.PathLike[str]
+
+
+def _path(where: Where | None) -> Path | None:
+    return None if where is None else Path(where)
+
+
+def init_study(
+    folder: Where,
+    *,
+    game: str = "courier",
+    scenario: str = "parcel",
+    design: str | None = None,
+    models: Sequence[str] = (),
+    base_url: str | None = None,
+    pairs: int = 12,
+    rom: Where | None = None,
+    save: Where | None = None,
+    source: Where | None = None,
+) -> Path:
+    """Write a new study. `source` is a manifest, study or bundle to copy the settings of."""
+    from parcelrun.study import create
+
+    root = Path(folder)
+    if source is not None:
+        if models or design:
+            raise BadInput("--from copies the models and design. Edit the new manifest instead.")
+        create.create_from(root, Path(source), _path(rom), _path(save))
+    else:
+        chosen = [create.parse_model(model, base_url) for model in models]
+        text = create.manifest_text(root.resolve().name, game, scenario, design, chosen, pairs)
+        create.create(root, text.encode(), _path(rom), _path(save))
+    return root
+
+
+def check_study(folder: Where, *, observer: Observer | None = None) -> list[Check]:
+    """Run the preflight checks, which spend nothing. Raises at the first that fails."""
+    from parcelrun.study import runner
+
+    return runner.check(Path(folder), observer or runner.Observer())
+
+
+def run_study(
+    folder: Where,
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    dry_run: bool = True,
+    observer: Observer | None = None,
+) -> None:
+    """Freeze and run, or resume. Raises Halted if it stops early, with nothing lost."""
+    from parcelrun.study import runner
+
+    runner.run(Path(folder), jobs, ray, dry_run, observer or runner.Observer())
+
+
+def run_episode(
+    manifest: Where,
+    model_config: Where,
+    output: Where,
+    *,
+    memory: str | None = None,
+    rom: Where | None = None,
+    save: Where | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    """Play one episode, stored as a study of one trial. The same call resumes it."""
+    from parcelrun.evidence.study import MANIFEST
+    from parcelrun.study import create
+
+    root, text = (
+        Path(output),
+        create.episode_text(Path(manifest), Path(model_config), memory).encode(),
+    )
+    if not ((root / MANIFEST).exists() and (root / MANIFEST).read_bytes() == text):
+        create.create(root, text, _path(rom), _path(save), Path(manifest).parent)
+    run_study(root, observer=observer)
+    return report_study(root)
+
+
+def abort_trial(folder: Where, trial: str, reason: str) -> None:
+    """Give up an unfinished trial. Its pair is played again by the next run."""
+    from parcelrun.study import runner
+
+    runner.abort(Path(folder), trial, reason)
+
+
+def verify_study(study: Where, *, trial: str | None = None, rom: Where | None = None) -> Verified:
+    """Check a study or bundle, with a replay if the ROM is at hand. Raises CheckFailed."""
+    from parcelrun.audit.bundle import opened
+    from parcelrun.audit.verify import verify
+    from parcelrun.evidence.study import Study
+
+    with opened(Path(study)) as root:
+        return verify(Study(root), trial, _path(rom))
+
+
+def report_study(study: Where, *, output: Where | None = None) -> Report:
+    """Write the report: in the study's report/, or beside a bundle."""
+    from parcelrun.audit.bundle import opened
+    from parcelrun.study.publish import report
+
+    path = Path(study)
+    default = path.with_name(f"{path.stem}-report") if path.is_file() else path / "report"
+    with opened(path) as root:
+        return report(root, _path(output) or default)
+
+
+def export_study(folder: Where, *, output: Where | None = None) -> Path:
+    """Write the publication bundle, a zip file."""
+    from parcelrun.study.publish import export
+
+    target = _path(output) or Path(folder) / "bundle.zip"
+    export(Path(folder), target)
+    return target
+
+
+def animate_trial(folder: Where, trial: str, *, output: Where | None = None) -> Path:
+    """Write one trial as an animated GIF."""
+    from parcelrun.evidence.study import Study
+    from parcelrun.report.animation import animate
+
+    study = Study(Path(folder))
+    recorded = study.trial(study.find(trial))
+    target = _path(output) or study.root / "report" / f"{trial}.gif"
+    animate(recorded, target)
+    return target

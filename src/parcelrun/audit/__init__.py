@@ -1,0 +1,1 @@
+"""Verification, replay and the publication bundle."""

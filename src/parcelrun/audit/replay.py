@@ -1,0 +1,86 @@
+"""Does the game do what the trace says, and do the pictures show it?"""
+
+from collections.abc import Iterator
+
+from parcelrun.audit.records import Problem
+from parcelrun.emulator.frame import Frame
+from parcelrun.evidence.events import Action, TrialStarted
+from parcelrun.evidence.trial import Trial
+from parcelrun.games.console import Console
+
+DIFFERENCES = {
+    "reached": "milestones",
+    "frame": "picture",
+    "reading": "oracle reading",
+    "frames": "timing",
+}
+
+
+class Pictures:
+    """Checks each of a trial's PNG files once."""
+
+    def __init__(self, trial: Trial, scale: int, optional: bool) -> None:
+        """`optional`: a bundle of a commercial game has none, and a replay redraws them."""
+        self._trial, self._scale, self._optional = trial, scale, optional
+        self._seen: set[str] = set()
+
+    def check(self, step: int, name: str, replayed: Frame | None = None) -> Iterator[Problem]:
+        if name in self._seen:
+            return
+        self._seen.add(name)
+        path = self._trial.frame_path(name)
+        try:
+            png = path.read_bytes()
+        except FileNotFoundError:
+            if not self._optional:
+                yield step, f"frames/{path.name} is missing"
+            elif replayed:
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(replayed.png(self._scale))
+            return
+        # Encoding is much quicker than decoding, and settles it unless the encoder has changed.
+        if not (replayed and replayed.png(self._scale) == png) and self._shows(png) != name:
+            yield step, f"frames/{path.name} is not the picture that its name stands for"
+
+    def _shows(self, png: bytes) -> str | None:
+        try:
+            return Frame.from_png(png, self._scale).sha256
+        except ValueError:
+            return None
+
+
+def unreplayed(trial: Trial, started: TrialStarted, pictures: Pictures) -> Iterator[Problem]:
+    yield from pictures.check(0, started.frame)
+    for step, _, action in trial.actions():
+        yield from pictures.check(step, action.frame)
+
+
+def replay(
+    trial: Trial, started: TrialStarted, pictures: Pictures, console: Console
+) -> Iterator[Problem]:
+    """`console` is at the pair's first frame. Stops where the game and the trace part."""
+    machine, oracle = console.machine, console.oracle
+    if (machine.frame().sha256, oracle.read(), oracle.secrets) != (
+        started.frame,
+        started.reading,
+        started.secrets,
+    ):
+        yield 0, "the replay starts differently"
+        return
+    yield from pictures.check(0, started.frame, machine.frame())
+    for step, _, recorded in trial.actions():
+        if console.ended:
+            yield step, "play went on after the mission ended"
+            return
+        if (action := console.press(recorded.button)) != recorded:
+            yield step, f"the replay differs in its {_difference(action, recorded)}"
+            return
+        yield from pictures.check(step, action.frame, machine.frame())
+    if trial.stop and trial.stop.reason == "MISSION_ENDED" and not console.ended:
+        yield trial.stop.step, "the mission had not ended"
+
+
+def _difference(action: Action, recorded: Action) -> str:
+    return " and ".join(
+        w for name, w in DIFFERENCES.items() if getattr(action, name) != getattr(recorded, name)
+    )

@@ -1,0 +1,45 @@
+"""The `parcelrun` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from parcelrun.cli import evidence, studies
+from parcelrun.errors import ParcelrunError
+from parcelrun.version import VERSION
+
+app = typer.Typer(
+    help="Measure what memory does for a visual agent. Start with: parcelrun demo",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # plain help appears three times sooner
+    pretty_exceptions_enable=False,  # its tracebacks could print a key
+)
+for commands in (studies.app, evidence.app):
+    app.add_typer(commands)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"parcelrun {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (ParcelrunError, OSError) as error:
+        # A message may quote a server or a file; neither may steer the terminal.
+        message = "".join(c if c.isprintable() or c == "\n" else "?" for c in str(error))
+        print(f"parcelrun: {message}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))

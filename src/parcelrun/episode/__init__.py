@@ -1,0 +1,1 @@
+"""The loop, budgets, stop reasons and resume."""

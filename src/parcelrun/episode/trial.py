@@ -1,0 +1,60 @@
+"""Begins a trial, or resumes it from its trace."""
+
+import os
+import platform
+from contextlib import closing
+from urllib.parse import urlsplit
+
+from parcelrun.episode.journal import Journal
+from parcelrun.episode.loop import Episode
+from parcelrun.episode.signals import Signals
+from parcelrun.errors import Halted
+from parcelrun.evidence.events import Resumed, Stop, TrialStarted, now
+from parcelrun.evidence.plan import Plan, Slot
+from parcelrun.evidence.trial import Trial
+from parcelrun.games.console import Console
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.memory.registry import make_policy
+from parcelrun.models.protocol import Model
+from parcelrun.version import VERSION
+
+
+def play_trial(
+    plan: Plan,
+    study_sha256: str,
+    slot: Slot,
+    past: Trial,
+    console: Console,
+    model: Model,
+    signals: Signals,
+) -> Stop:
+    """`console` is at the pair's first frame, and `past` has no stop yet."""
+    policy = make_policy(slot.condition, plan.manifest.agent)
+    frame = console.machine.frame()
+    if frame.sha256 != slot.pair.first_frame:
+        raise Halted(f"Pair {slot.pair.number} no longer starts on its frozen first frame.")
+    started = past.started or TrialStarted(
+        step=0,
+        trial=slot.id,
+        study_sha256=study_sha256,
+        frame=frame.sha256,
+        reading=console.oracle.read(),
+        secrets=console.oracle.secrets,
+        version=VERSION,
+        hardware=_hardware(slot.condition.model),
+    )
+    with closing(Journal(past, plan.manifest.environment.scale)) as journal:
+        journal.save_frame(frame)
+        if past.last is None:
+            journal.append(started)
+        else:
+            away = (now() - past.last.time).total_seconds()
+            step, torn = len(past.decisions), past.trace.torn_bytes
+            journal.append(Resumed(step=step, stopped_seconds=away, torn_bytes=torn))
+        return Episode(plan, slot, started, console, model, policy, journal, signals).play()
+
+
+def _hardware(model: ModelSettings) -> str | None:
+    if urlsplit(model.base_url or "").hostname not in ("localhost", "127.0.0.1", "::1"):
+        return model.hardware
+    return model.hardware or f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"

@@ -1,0 +1,17 @@
+"""From the manifest's environment to a game and its scenario."""
+
+from parcelrun.games.courier.game import Courier
+from parcelrun.games.firered.game import FireRed
+from parcelrun.games.protocol import Game
+from parcelrun.games.rom import AnyRom
+from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.milestones import Scenario
+
+GAMES: dict[str, Game] = {"courier": Courier(), "firered": FireRed(), "rom": AnyRom()}
+
+
+def resolve_scenario(environment: Environment) -> Scenario:
+    """The game's scenario, with the manifest's own task and milestones in place."""
+    scenario = GAMES[environment.game].scenario(environment)
+    own = {"task": environment.task, "milestones": environment.milestones}
+    return scenario.model_copy(update={k: v for k, v in own.items() if v is not None})

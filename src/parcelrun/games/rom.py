@@ -1,0 +1,64 @@
+"""Any other GBA cartridge. Nothing is known of it but the addresses that the user gives."""
+
+from parcelrun.emulator.machine import Machine
+from parcelrun.emulator.ram import Ram
+from parcelrun.emulator.snapshot import FLASH_SIZE
+from parcelrun.errors import BadInput
+from parcelrun.evidence.readings import Reading, Secret
+from parcelrun.games.console import Console
+from parcelrun.manifest.environment import Environment, Timing
+from parcelrun.manifest.milestones import Scenario
+
+BOOT_FRAMES = 60
+SAVE_SIZES = (0x200, 0x2000, 0x8000, 0x10000, FLASH_SIZE)  # EEPROM, SRAM and flash
+
+
+class NoOracle:
+    secrets: list[Secret] = []
+
+    def sample(self) -> bool:
+        return True
+
+    def awaits_input(self) -> bool:
+        return False
+
+    def read(self) -> Reading:
+        return Reading()
+
+
+class AnyRom:
+    built_in = False
+    timing = Timing(hold_frames=12, release_frames=36, settle="fixed", settle_cap=600)
+
+    def scenario(self, environment: Environment) -> Scenario:
+        if not environment.task:
+            raise BadInput("game: rom needs environment.task, the text that the agent is given.")
+        if environment.settle == "ready":
+            raise BadInput("settle: ready needs an oracle. With game: rom, use fixed or still.")
+        for milestone in environment.milestones or []:
+            if milestone.when and any(leaf.address is None for leaf in milestone.when.leaves()):
+                raise BadInput(
+                    f"Milestone '{milestone.id}': with game: rom, test raw addresses. "
+                    "map, flag, var and item need FireRed's layout."
+                )
+        return Scenario(task=environment.task, milestones=[])
+
+    def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
+        if rom is None or len(rom) < 0xC0 or rom[0xB2] != 0x96:
+            raise BadInput("The ROM is not a GBA cartridge: it has no GBA header.")
+        return rom
+
+    def check_save(self, save: bytes) -> bytes:
+        size = len(save) - len(save) % SAVE_SIZES[0]  # emulators append a few bytes of clock
+        if size not in SAVE_SIZES:
+            raise BadInput(f"The save has {len(save):,} bytes, which no GBA cartridge holds.")
+        return save[:size]
+
+    def boot(self, machine: Machine, rom: bytes, from_save: bool) -> None:
+        machine.hold("WAIT", BOOT_FRAMES)
+
+    def oracle(self, ram: Ram, rom: bytes) -> NoOracle:
+        return NoOracle()
+
+    def walk(self, console: Console, environment: Environment) -> bool:
+        return False

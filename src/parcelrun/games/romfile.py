@@ -1,0 +1,53 @@
+"""Reads a user's ROM, bare or zipped, and finds it again from a study."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path
+
+from parcelrun import limits
+from parcelrun.errors import BadInput
+from parcelrun.evidence.study import LOCAL
+from parcelrun.manifest.base import Settings
+from parcelrun.manifest.load import load
+
+
+class Local(Settings):
+    """local.yaml: paths on this machine. It is neither hashed nor exported."""
+
+    rom: str | None = None
+
+
+def local_rom_path(root: Path) -> Path | None:
+    rom = load(root / LOCAL, Local, "settings file").rom if (root / LOCAL).exists() else None
+    return root / Path(rom).expanduser() if rom else None
+
+
+def local_rom(root: Path) -> bytes:
+    if (path := local_rom_path(root)) is None:
+        raise BadInput(f"This study needs your ROM. Write 'rom: PATH' in {root / LOCAL}.")
+    return read_rom(path)
+
+
+def read_rom(path: Path) -> bytes:
+    data = limits.read_limited(path, limits.ROM_BYTES, "ROM")
+    if not data.startswith(b"PK"):
+        return data
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            roms = [
+                member
+                for member in archive.infolist()
+                if member.filename.lower().endswith(".gba")
+                and not Path(member.filename).name.startswith("._")  # macOS's metadata
+            ]
+            if len(roms) != 1:
+                raise BadInput(f"{path} holds {len(roms)} .gba files. Give one ROM.")
+            if roms[0].file_size > limits.ROM_BYTES:
+                raise BadInput(
+                    f"The ROM in {path} is over the limit of {limits.ROM_BYTES:,} bytes."
+                )
+            with archive.open(roms[0]) as member:
+                return member.read(limits.ROM_BYTES)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        raise BadInput(f"Cannot unpack {path}: {error}") from error

@@ -1,0 +1,87 @@
+"""Google's Gemini API."""
+
+from typing import Any
+
+from google import genai
+from google.genai import types
+
+from parcelrun.evidence.events import Outcome, Usage
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.models.http import HttpModel, count, dig, given, items, string
+from parcelrun.models.protocol import Request, Response
+
+# Any other finish reason is one of many ways to refuse.
+ENDINGS: dict[str | None, Outcome] = {
+    None: "answered",
+    "STOP": "answered",
+    "MAX_TOKENS": "truncated",
+    "CONTINUATION": "truncated",
+}
+
+
+class Gemini(HttpModel):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        options = types.HttpOptions(
+            base_url=settings.base_url or "https://generativelanguage.googleapis.com",
+            httpx_client=self.http,
+            timeout=round(settings.timeout_seconds * 1000),
+            retry_options=types.HttpRetryOptions(attempts=1),
+            extra_body={k: v for k, v in self.parameters().items() if k != "model"},
+        )
+        self._client = genai.Client(vertexai=False, api_key=self.key, http_options=options)
+
+    def parameters(self) -> dict[str, Any]:
+        settings = self.settings
+        effort, detail = settings.reasoning_effort, settings.image_detail
+        config = given(
+            maxOutputTokens=settings.max_output_tokens,
+            temperature=settings.temperature,
+            topP=settings.top_p,
+            seed=settings.seed,
+            thinkingConfig=effort and {"thinkingLevel": effort.upper()},
+            mediaResolution=detail and f"MEDIA_RESOLUTION_{detail.upper()}",
+        )
+        config |= dig(settings.options, "generationConfig") or {}
+        return {"model": settings.name, **settings.options, "generationConfig": config}
+
+    def send(self, request: Request) -> None:
+        parts = [types.Part(text=request.text)]
+        parts += [types.Part.from_bytes(data=i.png, mime_type="image/png") for i in request.images]
+        config = types.GenerateContentConfig(
+            system_instruction=request.system,
+            response_mime_type="application/json" if self.enforce_schema else None,
+            response_json_schema=request.parsed_schema if self.enforce_schema else None,
+            # Either would let the SDK make more billed requests by itself.
+            automatic_continuation=False,
+            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+            should_return_http_response=True,
+        )
+        contents = types.Content(role="user", parts=parts)
+        self._client.models.generate_content(
+            model=self.settings.name, contents=contents, config=config
+        )
+
+    def interpret(self, body: Any) -> Response:
+        candidate, usage = dig(body, "candidates", 0), dig(body, "usageMetadata")
+        parts = [part for part in items(candidate, "content", "parts") if not dig(part, "thought")]
+        outcome = ENDINGS.get(string(candidate, "finishReason"), "refused")
+        if candidate is None:
+            outcome = "refused" if dig(body, "promptFeedback", "blockReason") else "lost"
+        prompt, thoughts = count(usage, "promptTokenCount"), count(usage, "thoughtsTokenCount")
+        # Gemini leaves out counts that are zero, and keeps thoughts out of the candidates' count.
+        output = (count(usage, "candidatesTokenCount") or 0) + (thoughts or 0)
+        images = [d for d in items(usage, "promptTokensDetails") if dig(d, "modality") == "IMAGE"]
+        return Response(
+            text="".join(string(part, "text") or "" for part in parts),
+            outcome=outcome,
+            usage=Usage(
+                input=prompt,
+                cached_input=count(usage, "cachedContentTokenCount"),
+                image=count(images, 0, "tokenCount"),
+                output=None if prompt is None else output,
+                reasoning=thoughts,
+            ),
+            served_model=string(body, "modelVersion"),
+            response_id=string(body, "responseId"),
+        )

@@ -1,0 +1,173 @@
+"""What all HTTP providers share: one request a call, read from the raw body.
+
+An SDK builds and sends the request. Its parsed result is not used, since the SDKs hide error
+bodies and turn missing counts into zeros.
+"""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import httpx2
+
+from parcelrun import limits
+from parcelrun.errors import BadInput
+from parcelrun.evidence.events import Json, Outcome
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.models.faults import classify, requested_wait
+from parcelrun.models.keys import read_key, redact
+from parcelrun.models.protocol import Request, Response
+
+# These would change the question, or make the reply unreadable or its price wrong.
+RESERVED = frozenset(
+    {"model", "messages", "contents", "system", "systemInstruction", "response_format", "provider"}
+    | {"max_tokens", "max_completion_tokens", "maxOutputTokens"}
+    | {"stream", "n", "candidateCount", "tools", "models"}
+)
+
+
+class HttpModel(ABC):
+    unsupported: tuple[str, ...] = ()  # settings that this provider cannot take
+
+    def __init__(self, settings: ModelSettings) -> None:
+        for name in self.unsupported:
+            if getattr(settings, name) is not None:
+                raise BadInput(f"{settings.provider} has no setting '{name}'. Remove it.")
+        nested = [
+            key for value in settings.options.values() if isinstance(value, dict) for key in value
+        ]
+        if reserved := RESERVED.intersection([*settings.options, *nested]):
+            raise BadInput(f"Parcelrun sets '{min(reserved)}' itself. Remove it from options.")
+        self.settings = settings
+        self.key = read_key(settings)
+        self.enforce_schema = settings.enforce_schema
+        self.timeout = httpx2.Timeout(settings.timeout_seconds, connect=10)
+        self.http = httpx2.Client(
+            timeout=self.timeout,
+            headers={"Accept-Encoding": "identity"},  # so that the size limit means something
+            event_hooks={"response": [self._capture]},
+        )
+        self._deadline = 0.0
+        self._reply: httpx2.Response | None = None
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Any]:
+        """The request's fields other than the prompt and the schema."""
+
+    @abstractmethod
+    def send(self, request: Request) -> None:
+        """Send once, through `self.http`."""
+
+    @abstractmethod
+    def interpret(self, body: Any) -> Response:
+        """Read any JSON value. `outcome` is "lost" if it is not this provider's reply."""
+
+    @property
+    def sent(self) -> Json:
+        return self.parameters() | {"enforce_schema": self.enforce_schema}
+
+    def ask(self, request: Request, seed: int) -> Response:
+        self._reply = None
+        self._deadline = time.monotonic() + self.settings.timeout_seconds
+        try:
+            self.send(request)
+        except Exception as error:  # each SDK has its own classes; the wire has the facts
+            if self._reply is None:
+                return self._unanswered(error)
+        assert self._reply is not None
+        return self._read(self._reply)
+
+    def _capture(self, response: httpx2.Response) -> None:
+        response.stream = _Bounded(response.stream, self._deadline)
+        response.read()
+        self._reply = response
+
+    def _unanswered(self, error: Exception) -> Response:
+        cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
+        outcome: Outcome = "lost"
+        if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+            outcome = "unreachable"
+        elif isinstance(cause, TypeError | ValueError):
+            outcome = "denied"  # the SDK would not build the request
+        return Response(outcome=outcome, error=redact(f"{type(cause).__name__}: {cause}", self.key))
+
+    def _read(self, reply: httpx2.Response) -> Response:
+        raw = redact(reply.content.decode(errors="replace"), self.key)
+        try:
+            body = json.loads(raw)
+        except (ValueError, RecursionError):
+            body = None
+        response = replace(self.interpret(body), status=reply.status_code, raw=raw)
+        error = dig(body, "error") or dig(body, "choices", 0, "error")
+        if reply.is_success and not error:
+            unreadable = f"not a reply from {self.settings.provider}: {raw[:200]}"
+            return replace(response, error=unreadable) if response.outcome == "lost" else response
+        code = (count(error, "code") or 500) if reply.is_success else reply.status_code
+        wait = requested_wait(reply.headers, raw)
+        outcome = classify(code, raw, wait, self.enforce_schema)
+        if outcome == "schema_unsupported":
+            self.enforce_schema = False
+        message = redact(string(error, "message") or raw, self.key)[:500]
+        return replace(
+            response, text=None, outcome=outcome, error=f"HTTP {code}: {message}", retry_after=wait
+        )
+
+
+class _Bounded(httpx2.SyncByteStream):
+    """A body that may neither grow nor trickle without end."""
+
+    def __init__(self, stream: Any, deadline: float) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        size = 0
+        for chunk in self._stream:
+            size += len(chunk)
+            if size > limits.RESPONSE_BYTES:
+                raise httpx2.ReadError(f"over the limit of {limits.RESPONSE_BYTES:,} bytes")
+            if time.monotonic() > self._deadline:
+                raise httpx2.ReadTimeout("timed out")
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at this path, or None."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def items(value: Any, *path: str | int) -> list[Any]:
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def amount(value: Any, *path: str | int) -> float | None:
+    found = dig(value, *path)
+    return found if type(found) in (int, float) and 0 <= found < 1e12 else None
+
+
+def count(value: Any, *path: str | int) -> int | None:
+    found = amount(value, *path)
+    return None if found is None else int(found)
+
+
+def string(value: Any, *path: str | int) -> str | None:
+    found = dig(value, *path)
+    # JSON can carry half a surrogate pair, which cannot be written to a file.
+    return found.encode(errors="replace").decode() if isinstance(found, str) else None
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,65 @@
+"""What a call cost, and the most that the next one should."""
+
+import math
+
+from parcelrun.evidence.events import Cost, Usage, dollars
+from parcelrun.manifest.model import ModelSettings, Price, Rates
+from parcelrun.models.protocol import Request, Response
+
+MILLION = 1_000_000
+# For one 480×320 picture: Gemini's default is the dearest, but for one older OpenAI model.
+IMAGE_TOKENS, GPT_4O_MINI_IMAGE_TOKENS = 1_200, 8_500
+FRAMING_TOKENS = 200  # roles, separators and a provider's own preamble
+
+
+def rates_for(price: Price, input_tokens: int) -> Rates:
+    passed = [tier for tier in price.tiers if input_tokens > tier.above_input_tokens]
+    return max(passed, key=lambda tier: tier.above_input_tokens, default=None) or price
+
+
+def derive(usage: Usage, price: Price | None) -> Cost:
+    if price is None or usage.input is None or usage.output is None:
+        return Cost(source="unknown")
+    rates = rates_for(price, usage.input)
+    cached, written = usage.cached_input or 0, usage.cache_write or 0
+    fresh = usage.input - cached - written
+    if fresh < 0:
+        return Cost(source="unknown")
+    prompt = (
+        fresh * rates.input
+        + cached * (rates.input if rates.cached_input is None else rates.cached_input)
+        + written * (rates.input if rates.cache_write is None else rates.cache_write)
+    )
+    reply = usage.output * rates.output
+    return Cost(
+        source="derived",
+        total=dollars((prompt + reply) / MILLION),
+        input=dollars(prompt / MILLION),
+        image=None if usage.image is None else dollars(usage.image * rates.input / MILLION),
+        output=dollars(reply / MILLION),
+        uncached=dollars((usage.input * rates.input + reply) / MILLION),
+    )
+
+
+def cost_of(response: Response, price: Price | None) -> Cost:
+    derived = derive(response.usage, price)
+    if response.cost is not None:
+        return derived.model_copy(update={"source": "reported", "total": dollars(response.cost)})
+    refused = (response.status or 0) >= 300
+    never_sent = response.status is None and response.outcome in ("unreachable", "denied")
+    if response.usage.input is None and (refused or never_sent):
+        return Cost(source="free", total=0, input=0, output=0, uncached=0)
+    return derived
+
+
+def input_bound(request: Request, settings: ModelSettings, scale: int) -> int:
+    """Tokens. No tokenizer makes more than one of a byte."""
+    text = sum(len(part.encode()) for part in (request.system, request.text, request.schema))
+    image = GPT_4O_MINI_IMAGE_TOKENS if "gpt-4o-mini" in settings.name else IMAGE_TOKENS
+    return FRAMING_TOKENS + text + len(request.images) * image * math.ceil(scale / 2) ** 2
+
+
+def cost_bound(input_tokens: int, output_tokens: int, price: Price) -> float:
+    rates = rates_for(price, input_tokens)
+    dearest = max(rates.input, rates.cache_write or 0)
+    return dollars((input_tokens * dearest + output_tokens * rates.output) / MILLION)

@@ -1,0 +1,30 @@
+"""The parts that a report is made of."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from parcelrun.report.tables import Table
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its files
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Frames in a grid: a row of PNGs, or gaps, under each heading."""
+
+    columns: list[str]
+    rows: dict[str, list[tuple[bytes | None, str]]]  # picture and caption
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[str | list[str] | Table | Plot | Gallery]  # a paragraph, or a list of points
+    data: dict[str, Any] = field(default_factory=dict)  # added to summary.json

@@ -1,0 +1,1 @@
+"""Creating, freezing, checking and running a study."""

@@ -1,0 +1,60 @@
+"""Pairs as tasks on a Ray cluster. The study must be on a file system that all nodes share."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from parcelrun.errors import BadInput, CheckFailed, Halted, ParcelrunError
+from parcelrun.evidence.study import Study
+from parcelrun.plugins import look_in
+from parcelrun.study.pairs import KILLS, play_pair
+from parcelrun.study.planning import refuse_changes
+from parcelrun.study.readiness import check_models
+
+
+@contextmanager
+def on_ray(address: str) -> Iterator[Callable[[Path, int], None]]:
+    try:
+        import ray
+    except ImportError as error:
+        raise BadInput("--ray needs Ray. In the checkout, run: pip install '.[ray]'") from error
+    if address == "local":
+        raise BadInput("--ray joins a cluster that is running. To run here, leave it out.")
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise CheckFailed(f"No Ray cluster answers at {address}: {error}") from error
+    # Ray must not repeat a task by itself. Ours is sent again below, and resumes from its trace.
+    task = ray.remote(max_retries=0, num_cpus=1)(_task)
+
+    def play(root: Path, number: int) -> None:
+        for _ in range(KILLS):
+            try:
+                problem = ray.get(task.remote(root, number))
+            except ray.exceptions.RayTaskError:
+                raise
+            except ray.exceptions.RayError:  # a lost worker or node
+                continue
+            if problem:
+                raise Halted(problem)
+            return
+        raise Halted(f"Ray lost the worker of pair {number} {KILLS} times.")
+
+    try:
+        yield play
+    finally:
+        ray.shutdown()
+
+
+def _task(root: Path, number: int) -> str | None:
+    """The node has its own core, keys and view of the study, so each is checked there."""
+    try:
+        study = Study(root)
+        refuse_changes(study)
+        look_in(root)
+        check_models(study.plan)
+        play_pair(root, number)
+    except (ParcelrunError, OSError) as error:
+        return f"On a Ray worker: {error}"
+    return None

@@ -1,0 +1,79 @@
+"""Plays one pair to its end. Local threads and Ray tasks both run this."""
+
+import os
+import signal
+from contextlib import closing
+from pathlib import Path
+
+from parcelrun import processes
+from parcelrun.episode.calls import close_interrupted
+from parcelrun.episode.journal import Journal
+from parcelrun.episode.signals import Signals
+from parcelrun.errors import Halted
+from parcelrun.evidence.checksums import add_sums, files_under
+from parcelrun.evidence.events import TECHNICAL_STOPS, Stop, StopReason
+from parcelrun.evidence.plan import Plan, Slot
+from parcelrun.evidence.study import Study
+from parcelrun.evidence.trial import read_stop
+from parcelrun.models.registry import PROVIDERS
+from parcelrun.study import worker
+
+KILLS = 3  # of one trial's process, before the study halts
+CRASHES = {
+    -getattr(signal, f"SIG{name}", 0): name for name in ("SEGV", "BUS", "ABRT", "ILL", "FPE")
+}
+
+
+def warm_up(plan: Plan) -> None:
+    providers = {condition.model.provider for condition in plan.manifest.conditions}
+    modules = [PROVIDERS[name].partition(":")[0] for name in providers if name in PROVIDERS]
+    processes.warm_up([worker.__name__, *modules])
+
+
+def play_pair(root: Path, number: int) -> None:
+    """Raises Halted if it cannot go on now."""
+    study, signals = Study(root), Signals(root)
+    plan = study.plan
+    warm_up(plan)
+    for rerun in range(plan.manifest.trials.max_reruns + 1):
+        for slot in plan.slots(plan.schedule[number - 1], rerun):
+            earlier = read_stop(study.folder(slot))
+            stop = earlier or _play_trial(study, slot, signals)
+            if not earlier:
+                add_sums(root, files_under(study.folder(slot)))
+            if stop.reason in TECHNICAL_STOPS:
+                break
+        else:
+            return
+    if stop.reason == "MODEL_API_FAILURE" and not earlier:
+        # Going on would spend every other pair's reruns on the same outage.
+        raise Halted(f"Pair {number} failed on every rerun. The last error: {stop.detail}")
+
+
+def end_trial(study: Study, slot: Slot, reason: StopReason, detail: str) -> None:
+    """Stop a trial from outside its process."""
+    with worker.trial_lock(study.root, slot):
+        past = study.trial(slot)
+        with closing(Journal(past, study.plan.manifest.environment.scale)) as journal:
+            close_interrupted(journal)
+            step = len(past.decisions)
+            journal.finish(Stop(step=step, reason=reason, detail=detail, elapsed=past.elapsed))
+
+
+def _play_trial(study: Study, slot: Slot, signals: Signals) -> Stop:
+    for _ in range(KILLS):
+        signals.check()
+        problems, sender = processes.CONTEXT.Pipe(duplex=False)
+        with problems, sender:
+            process = processes.start(worker.work, study.root, slot, dict(os.environ), sender)
+            process.join()
+            if problems.poll():
+                raise Halted(problems.recv())
+        status = process.exitcode
+        if status and (status == worker.HUNG or status in CRASHES):
+            fault = "hung" if status == worker.HUNG else f"crashed (SIG{CRASHES[status]})"
+            if not read_stop(study.folder(slot)):
+                end_trial(study, slot, "EMULATOR_FAILURE", f"the core {fault}")
+        if stop := read_stop(study.folder(slot)):
+            return stop
+    raise Halted(f"A trial's process was killed {KILLS} times. Is memory short? Try fewer --jobs.")

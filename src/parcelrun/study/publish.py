@@ -1,0 +1,34 @@
+"""Reports and bundles, made only of evidence that passes its integrity checks."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from parcelrun.audit import bundle
+from parcelrun.audit.integrity import require_integrity
+from parcelrun.errors import BadInput
+from parcelrun.evidence.study import Study, is_frozen
+from parcelrun.report import page
+from parcelrun.report.results import Results, gather
+from parcelrun.study.planning import outline
+
+
+def report(root: Path, folder: Path) -> page.Report:
+    if not is_frozen(root):
+        plan = outline(root)
+        return page.write(folder, Results(plan, {c.id: c.id for c in plan.manifest.conditions}, []))
+    study = Study(root)
+    require_integrity(study)
+    return page.write(folder, gather(study))
+
+
+def export(root: Path, target: Path) -> None:
+    study = Study(root)
+    require_integrity(study)
+    if study.blind:
+        raise BadInput(
+            "A bundle names the arms. Finish labelling and run `parcelrun unblind` first."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        page.write(Path(folder), replace(gather(study), public=True))
+        bundle.export(study, Path(folder), target)
