@@ -9,8 +9,9 @@ typedef uint32_t u32;
 #define IO(offset) (*(volatile u16 *)(0x04000000 + (offset)))
 #define DISPLAY IO(0x000)
 #define DISPLAY_STATUS IO(0x004)
-#define TEXT_LAYER IO(0x008)
-#define GROUND_LAYER IO(0x00A)
+#define BOX_LAYER IO(0x008)
+#define SIGN_LAYER IO(0x00A)
+#define GROUND_LAYER IO(0x00C)
 #define BLEND IO(0x050)
 #define DARKNESS IO(0x054)
 #define KEYS_UP IO(0x130)
@@ -236,12 +237,13 @@ void main(void) {
     WAIT_STATES = 0x4317;
     BLEND = 0xFF;  // darken every layer
     DARKNESS = BLACK;
-    TEXT_LAYER = 0x80 | 30 << 8;  // 256 colours; its map is the 30th block of video memory
+    BOX_LAYER = 0x80 | 29 << 8;  // 256 colours; its map is in block 29 of video memory
+    SIGN_LAYER = 0x80 | 30 << 8;
     GROUND_LAYER = 0x80 | 31 << 8 | 2;
     for (int slot = 0; slot < 128; slot++) OAM[4 * slot] = 0x200;
     OAM[3] = OAM[15] = 0x80;
     OAM[7] = OAM[11] = 0;
-    DISPLAY = 0x1340;  // both layers, and sprites whose tiles lie in a row
+    DISPLAY = 0x1740;  // those layers, and sprites whose tiles lie in a row
     DISPLAY_STATUS = 8;
     INTERRUPTS = INTERRUPTS_ON = 1;
     SAVE = (Save *)EWRAM;

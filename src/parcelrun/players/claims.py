@@ -9,11 +9,12 @@ from parcelrun.games.courier.art import COLUMNS, ROWS
 from parcelrun.players.see import Point, Scene, match
 
 IS_FOR, HOLDS, LEADS_TO, REFUSED, IS = "is for", "holds", "leads to", "refused", "is"
-BAG, DEAD_END, WAY_HOME, DONE, TO_DO = "bag", "a dead end", "the village", "done", "to do"
+BAG, DONE, TO_DO = "bag", "done", "to do"
+DEAD_END, WAY_HOME, WAY_ON = "a dead end", "the village", "the town"
 STORY = list(phrases.STORY)
 SENTENCE = re.compile(
     rf"\b(\w+ Fork \w+-\w+|\w+) ({IS_FOR}|{HOLDS}|{LEADS_TO}|{REFUSED}|{IS}(?= {DONE}| {TO_DO})) "
-    rf"({DEAD_END}|{WAY_HOME}|{TO_DO}|\w+)"
+    rf"({DEAD_END}|{WAY_HOME}|{WAY_ON}|{TO_DO}|\w+)"
 )
 
 # The last milestone that each page or banner proves, and what the bag then holds.
@@ -23,6 +24,7 @@ _PAGES = {
     phrases.JOINED: ("companion", phrases.NOTHING),
     phrases.CHALLENGE: ("companion", phrases.NOTHING),
     phrases.SEND_OFF: ("rival_duel", phrases.NOTHING),
+    phrases.ADVICE: ("rival_duel", phrases.NOTHING),
     phrases.HANDOVER: ("parcel_received", phrases.PARCEL),
     phrases.DIRECTIONS: ("parcel_received", phrases.PARCEL),
     phrases.REFUSAL: ("parcel_received", phrases.PARCEL),
@@ -65,15 +67,13 @@ def claims_in(text: str) -> tuple[Claim, ...]:
 
 
 def exits(scene: Scene) -> dict[str, Point]:
-    """The roads that leave the screen, left to right, by names such as north-left and east."""
-    found = {}
-    for (x, y), kind in scene.ground.items():
-        if kind == "path" and y in (1, ROWS - 1):
-            branch = ("left", "middle", "right")[3 * x // COLUMNS]
-            found[f"{'north' if y == 1 else 'south'}-{branch}"] = (x, y)
-        elif kind == "path" and x in (0, COLUMNS - 1):
-            found["east" if x else "west"] = (x, y)
-    return found
+    """The roads that leave the screen, left to right, by names such as north-left."""
+    return {
+        f"{side}-{phrases.BRANCHES[3 * x // COLUMNS]}": (x, y)
+        for side, y in (("north", 1), ("south", ROWS - 1))
+        for x in range(COLUMNS)
+        if scene.ground.get((x, y)) == "path"
+    }
 
 
 def notice(scene: Scene) -> list[Claim]:
@@ -84,6 +84,8 @@ def notice(scene: Scene) -> list[Claim]:
             claims.append(Claim(words["item"], IS_FOR, words["name"]))
     if words := match(phrases.REFUSAL, scene.text):
         claims.append(Claim(words["name"], REFUSED, phrases.PARCEL))
+    if words := match(phrases.ADVICE, scene.text):
+        claims.append(Claim(f"{words['fork']} north-{words['branch']}", LEADS_TO, WAY_ON))
     if words := match(phrases.DEAD_END, scene.place):
         for way_back in exits(scene):
             side, _, branch = way_back.partition("-")

@@ -1,7 +1,7 @@
 """From a scene and beliefs to presses. Nothing here asks which memory policy is in use."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from parcelrun.games.courier import phrases
@@ -12,6 +12,9 @@ from parcelrun.players import claims
 from parcelrun.players.claims import BAG, HOLDS, IS_FOR, LEADS_TO, Claim
 from parcelrun.players.recall import Beliefs, Topic
 from parcelrun.players.see import Point, Scene, match
+
+_OPEN = WALKABLE - {"door", "mat"}
+_BACK = {"up": "DOWN", "down": "UP", "left": "RIGHT", "right": "LEFT"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ def decide(scene: Scene, beliefs: Beliefs, habits: Habits, random: Random) -> Pl
 def offered(scene: Scene) -> dict[str, str]:
     """At a choice, the button for each name."""
     buttons = {arrow: button for button, arrow in ARROWS.items()}
-    return {sign[2:]: buttons[sign[0]] for sign in scene.signs if sign[0] in buttons}
+    signs = scene.signs if scene.place == phrases.SQUARE else {}
+    return {sign[2:]: buttons[sign[0]] for sign in signs if sign[0] in buttons}
 
 
 def _deliver(item: str, scene: Scene, beliefs: Beliefs, habits: Habits, random: Random) -> Plan:
@@ -111,14 +115,14 @@ def _travel(scene: Scene, beliefs: Beliefs, habits: Habits) -> Plan | None:
     if at(phrases.VILLAGE) and signed:
         return _go(scene, _door(scene, phrases.WORKSHOP), "Take the receipt inside.", used)
     if at(phrases.VILLAGE):
-        road = "east" if carrying else "north-middle"
+        road = "south-middle" if carrying else "north-middle"
         return _go(scene, roads.get(road), f"Take the {road} road.", used)
     return _go(scene, mat or next(iter(roads.values()), None), "My work is elsewhere.", used)
 
 
-def _sweep(options: list[str], failed: list[str]) -> str:
-    """Left to right, so that the last failure alone says what to try next."""
-    return options[(options.index(failed[-1]) + 1) % len(options)] if failed else options[0]
+def _after(options: list[str], failed: list[str]) -> str | None:
+    """Options are tried in reading order, so that the last failure alone says what is next."""
+    return options[(options.index(failed[-1]) + 1) % len(options)] if failed else None
 
 
 def _fork(scene: Scene, beliefs: Beliefs, side: str) -> Plan | None:
@@ -126,9 +130,9 @@ def _fork(scene: Scene, beliefs: Beliefs, side: str) -> Plan | None:
     ahead = [road for road in roads if f" {side}-" in road]
     if not ahead:
         return None
-    ends = {road: beliefs.about(road, LEADS_TO) for road in ahead}
-    dead = [road for road in ahead if ends[road] == claims.DEAD_END]
-    road = next((road for road in ahead if ends[road] == claims.WAY_HOME), _sweep(ahead, dead))
+    ends = {road: end for road in ahead if (end := beliefs.about(road, LEADS_TO))}
+    through = [road for road, end in ends.items() if end != claims.DEAD_END]
+    road = through[0] if through else _after(ahead, list(ends)) or ahead[0]
     # On the way out, the road at our back is the one to take home.
     x, y = scene.figures["hero"]
     inferred = [
@@ -136,21 +140,26 @@ def _fork(scene: Scene, beliefs: Beliefs, side: str) -> Plan | None:
         for behind, spot in roads.items()
         if side == "north" and spot == (x, y + 1) and not beliefs.about(behind, LEADS_TO)
     ]
-    used = [(BAG, HOLDS), *((known, LEADS_TO) for known in ahead if ends[known])]
+    used = [(BAG, HOLDS), *((known, LEADS_TO) for known in ends)]
     plan = _go(scene, roads[road], f"Take the {road} road.", used)
-    return plan and Plan(plan.presses, plan.reason, used, inferred)
+    return plan and replace(plan, inferred=inferred)
 
 
 def _knock(scene: Scene, beliefs: Beliefs) -> Plan | None:
-    names = sorted(scene.signs, key=lambda name: scene.signs[name])
+    names = list(scene.signs)
     refused = [name for name in names if beliefs.about(name, claims.REFUSED)]
     name = beliefs.about(phrases.PARCEL, IS_FOR)
     if name in names and name not in refused:
         used = [(BAG, HOLDS), (phrases.PARCEL, IS_FOR)]
         return _go(scene, _door(scene, name), f"Bring the parcel to {name}.", used)
+    reason = "I do not know whose parcel this is, so I try each door."
     used = [(BAG, HOLDS), *((name, claims.REFUSED) for name in refused)]
-    door = _door(scene, _sweep(names, refused)) if names else None
-    return _go(scene, door, "I do not know whose parcel this is, so I try each door.", used)
+    following = _after(names, refused)
+    doors = [_door(scene, name) for name in ([following] if following else names)]
+    walks = [plan for door in doors if (plan := _go(scene, door, reason, used))]
+    # With nothing to go on, the nearest door that needs no turning back.
+    back = _BACK[str(scene.facing)]
+    return min(walks, key=lambda plan: (plan.presses[0] == back, len(plan.presses)), default=None)
 
 
 def _door(scene: Scene, sign: str) -> Point | None:
@@ -177,6 +186,3 @@ def _go(
                 seen.add(spot)
                 queue.append((spot, [*walk, facing]))
     return None
-
-
-_OPEN = WALKABLE - {"door", "mat"}

@@ -5,8 +5,12 @@ from abc import ABC, abstractmethod
 from random import Random
 from typing import Any
 
+from pydantic import ValidationError
+
+from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Json, Usage, compact
 from parcelrun.manifest.base import Settings
+from parcelrun.manifest.load import explain
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import Request, Response
 from parcelrun.players.form import Form, read_form
@@ -17,13 +21,16 @@ CHARACTERS_PER_TOKEN, PIXELS_PER_TOKEN = 4, 750  # each rounded up
 class Player(ABC):
     """Its reply is a function of the request and the seed alone."""
 
+    Options: type[Settings] = Settings
+
     def __init__(self, settings: ModelSettings) -> None:
         self.name = settings.name
-        self.options = self.check(settings.options)
-
-    def check(self, options: Json) -> Settings:
-        """Raises ValidationError. By default a player takes no options."""
-        return Settings.model_validate(options)
+        if settings.options and not self.Options.model_fields:
+            raise BadInput(f"The scripted player '{self.name}' takes no options; remove them.")
+        try:
+            self.options = self.Options.model_validate(settings.options)
+        except ValidationError as error:
+            raise BadInput(f"The options do not fit '{self.name}': {explain(error)}") from None
 
     @abstractmethod
     def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:

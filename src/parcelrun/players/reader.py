@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import Field
 
-from parcelrun.evidence.events import Json
 from parcelrun.games.courier.phrases import COMPANIONS
 from parcelrun.manifest.base import Settings
 from parcelrun.models.protocol import Request
@@ -26,10 +25,8 @@ class ReaderOptions(Settings):
 
 
 class Reader(Player):
+    Options = ReaderOptions
     options: ReaderOptions
-
-    def check(self, options: Json) -> Settings:
-        return ReaderOptions.model_validate(options)
 
     def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:
         scene = self.see(request)

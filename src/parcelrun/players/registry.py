@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 
-from pydantic import ValidationError
-
 from parcelrun.errors import BadInput
 from parcelrun.manifest.base import suggestion
-from parcelrun.manifest.load import explain
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import Model
 from parcelrun.players.carrier import Carrier
@@ -24,7 +21,4 @@ def make_player(settings: ModelSettings) -> Model:
     if settings.name not in PLAYERS:
         hint = suggestion(settings.name, list(PLAYERS))
         raise BadInput(f"There is no scripted player '{settings.name}'; {hint}")
-    try:
-        return PLAYERS[settings.name](settings)
-    except ValidationError as error:
-        raise BadInput(f"The options do not fit '{settings.name}': {explain(error)}") from None
+    return PLAYERS[settings.name](settings)

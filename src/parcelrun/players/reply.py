@@ -22,7 +22,7 @@ def reply(
     sights = [str(claim) for claim in noticed]
     figures = [name for name in scene.figures if name != "hero"]
     spot = scene.figures.get("hero")
-    answer = form.blank() | {
+    answer: dict[str, Any] = form.blank() | {
         "observation": {
             "screen": _screen(scene),
             "landmarks": [*sights, *(figures or claims.exits(scene))][:8],
@@ -56,7 +56,7 @@ def worth_keeping(beliefs: Beliefs) -> list[Claim]:
 def _screen(scene: Scene) -> str:
     if scene.place == phrases.DUEL:
         return "battle"
-    if scene.menu or match(phrases.BAG, scene.text) or (offered(scene) and not scene.more):
+    if scene.menu or match(phrases.BAG, scene.text) or offered(scene):
         return "menu"
     return "dialog" if scene.text else "overworld" if scene.place else "unknown"
 

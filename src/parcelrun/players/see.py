@@ -13,7 +13,8 @@ from PIL import Image
 from parcelrun.games.courier.art import COLUMNS, FACINGS, INDEX, PALETTE, ROWS, TILE, Picture
 from parcelrun.games.courier.art_sprites import CREATURES, PEOPLE
 from parcelrun.games.courier.art_tiles import TILES
-from parcelrun.games.courier.font import CURSOR, GLYPHS, MORE
+from parcelrun.games.courier.font import CURSOR, GLYPHS
+from parcelrun.games.courier.phrases import MORE
 
 Point = tuple[int, int]  # in tiles
 BOX_ROWS, MENU_COLUMN = (15, 17), 19  # in cells of 8 pixels
@@ -41,12 +42,12 @@ def match(template: str, text: str) -> dict[str, str] | None:
 @lru_cache(maxsize=256)
 def see(png: bytes) -> Scene:
     picture = _decode(png)
-    place, box, menu, signs = "", [], [], {}
-    more, cursor = False, 0
+    place, box, signs, more, cursor = "", [], {}, False, 0
+    menu: list[str] = []
     for row, column, words in _read(picture):
         if row == 0:
             place = words
-        elif words.endswith(MORE):
+        elif words == MORE:
             more = True
         elif row not in BOX_ROWS:
             signs[words] = ((2 * column + len(words)) // 4, row // 2)

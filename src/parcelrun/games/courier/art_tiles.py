@@ -6,7 +6,7 @@ from parcelrun.games.courier.art import TILE, Canvas, Picture, drawn
 
 WALKABLE = {"grass", "flowers", "path", "paving", "bridge", "floor", "rug", "mat", "door"}
 JOINED = ("path", "water", "rug")  # their variant has a bit for each of FACINGS that ends there
-ROOFS = {"home": "rR", "workshop": "qQ", "shop": "bB", "house": "mM", "barn": "yY"}
+ROOFS = {"home": "r", "workshop": "q", "shop": "b", "house": "m", "barn": "y"}
 
 
 def _grass(variant: int = 0) -> Canvas:
@@ -129,8 +129,8 @@ def _building(roof: str, shade: str, door: bool) -> list[Picture]:
 
 def _tiles() -> dict[str, list[Picture]]:
     tiles = _outdoors() | _indoors()
-    for style, (roof, shade) in ROOFS.items():
-        tiles[style] = _building(roof, shade, door=style != "barn")
+    for style, roof in ROOFS.items():
+        tiles[style] = _building(roof, roof.upper(), door=style != "barn")
     return tiles | {"door": [tiles["home"][7]]}
 
 

@@ -19,7 +19,7 @@ TASK = (
     "north; your mentor will stop you. In the workshop, take the companion named {starter}, then "
     "duel your rival. Go north through two forks to the town; at a fork, only one road on each "
     "side leads on. The clerk in the shop gives you a parcel and says once whom it is for. Bring "
-    "it to that person in the Crescent, east of your village, then take the receipt to your "
+    "it to that person in the Crescent, south of your village, then take the receipt to your "
     "mentor in the workshop. Walk into a door or off the map to go on. To talk, stand next to "
     "someone, face them and press A. START shows your bag."
 )
@@ -28,7 +28,7 @@ RIVAL_DUEL, WILD_DUEL = 0x100, 0x101  # flags
 ITEMS = {phrases.PARCEL: 1, phrases.RECEIPT: 2, phrases.BADGE: 3}
 VILLAGE_MAP, TOWN_MAP = (0, 0), (0, 1)
 WEIGHTS = (1, 1, 2, 2, 2, 3, 4, 5)
-DOORS = ((2, 5), (5, 4), (9, 4), (12, 5))  # in the Crescent
+DOORS = ((4, 3), (10, 3), (4, 7), (10, 7))  # in the Crescent
 MAT, INSIDE = (7, 8), (7, 7)
 NORTH, SOUTH = 1, 9  # the rows of roads that leave a map
 
@@ -87,7 +87,7 @@ class _World(Stage):
         self.shop = self._new((1, 2), phrases.SHOP, places.SHOP)
 
         with self.routine("start"):
-            self.arrive(self.home, (4, 4), "down")
+            self.arrive(self.home, (6, 5), "down")
             self.do(Op.ROAM, "bag")
         self._bag()
         self._roads(forks)
@@ -143,6 +143,8 @@ class _World(Stage):
             fork = Place((2, number), phrases.FORK.format(name=name), tiles)
             way_in, way_on = self.dice.pick(BRANCHES), self.dice.pick(BRANCHES)
             self._road(behind, leaves, fork, way_in)
+            if number == 0:
+                self._send_off(fork, way_on)
             for column in BRANCHES:
                 if column != way_on:
                     self._dead_end(fork, column, NORTH)
@@ -156,6 +158,12 @@ class _World(Stage):
         for fork in forks:
             with self.place(fork):
                 pass
+
+    def _send_off(self, fork: Place, way_on: int) -> None:
+        with self.routine("send off"):
+            self.say(phrases.SEND_OFF)
+            branch = phrases.BRANCHES[BRANCHES.index(way_on)]
+            self.say(phrases.ADVICE.format(fork=fork.name, branch=branch))
 
     def _dead_end(self, fork: Place, column: int, side: int) -> None:
         plan, rows = (places.CLEARING, (8, 9)) if side == NORTH else (places.CLEARING[::-1], (1, 2))
@@ -176,8 +184,7 @@ class _World(Stage):
             self.reveal(fork)
 
     def _crescent(self) -> None:
-        self._exit(self.village, (14, 6), self.crescent, (1, 6), "right")
-        self._exit(self.crescent, (0, 6), self.village, (13, 6), "left")
+        self._road(self.crescent, 7, self.village, 7)
         for index, (name, door) in enumerate(zip(self.secret.options, DOORS, strict=True)):
             house = self._new((4, index), phrases.HOUSE.format(name=name), places.HOUSE)
             self._house(self.crescent, door, "house", name, house)
@@ -226,7 +233,7 @@ class _World(Stage):
                 self.say(phrases.CHALLENGE)
                 self.do(Op.CALL, "rival duel")
                 self.reveal(self.workshop)
-                self.say(phrases.SEND_OFF)
+                self.do(Op.CALL, "send off")
         with self.routine("decline"):
             pass
         with self.routine("rival"):
@@ -236,7 +243,7 @@ class _World(Stage):
             with self.when(PLOT, Plot.STOPPED):
                 self.say(phrases.CHOOSE)
             with self.when(PLOT, Plot.ACCOMPANIED):
-                self.say(phrases.SEND_OFF)
+                self.do(Op.CALL, "send off")
             with self.when(PLOT, Plot.CARRYING):
                 self.say(phrases.NOT_YET)
             with self.when(PLOT, Plot.REWARDED):
@@ -264,7 +271,7 @@ class _World(Stage):
                 self.say(phrases.DIRECTIONS)
 
     def _village(self) -> None:
-        self.village.signs[12, 7] = phrases.TO_CRESCENT
+        self.village.signs[11, 8] = phrases.TO_CRESCENT
         self.village.triggers[7, 2] = "road north"
         with self.place(self.village), self.when(PLOT, Plot.NEW):
             self.stand(1, "mentor", (8, 2), "stop", "left")

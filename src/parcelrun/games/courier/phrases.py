@@ -20,10 +20,11 @@ STORY = {
 HOME, WORKSHOP, SHOP, CRESCENT = "Home", "Workshop", "Shop", "The Crescent"
 VILLAGE, FORK, TOWN = "{name} Village", "{name} Fork", "{name} Town"
 DEAD_END, HOUSE = "Dead end off {fork}", "{name}'s House"
-TO_CRESCENT = "Crescent→"
+TO_CRESCENT = "↓ Crescent"
 DEPOT, ROAD, SQUARE, DUEL = "Post Office", "{name} Road", "Market Square", "Duel!"
 
 # Both scenarios.
+MORE = "Press A"
 CUE = "The {item} is for\n{name}. Remember that!"
 
 # parcel
@@ -38,12 +39,14 @@ YES, NO = "Yes", "No"
 JOINED = "{name} hops to your side!"
 CHALLENGE = "Rival: You, a courier? Show\nme what you two can do!"
 SEND_OFF = "Mentor: A parcel waits at\nthe shop in the town north."
-HANDOVER = "Clerk: The new courier! Here\nis your first parcel."
-DIRECTIONS = "Clerk: Try the Crescent,\neast of your own village."
+ADVICE = "Mentor: At {fork}, take\nthe {branch} road north."
+BRANCHES = ("left", "middle", "right")
+HANDOVER = "Clerk: The new courier!\nHere is your first parcel."
+DIRECTIONS = "Clerk: Try the Crescent,\nsouth of your own village."
 BUSY = "Clerk: I said it once, and\nI have a queue. Good day!"
 GREETING = "{name}: Lovely weather for\na walk, isn't it?"
 REFUSAL = "{name}: A parcel? No, that\none is not mine."
-THANKS = "{name}: My parcel! Take\nthis receipt to your mentor."
+THANKS = "{name}: My parcel! Show\nyour mentor this receipt."
 REWARD = "Mentor: Signed and sealed!\nHere is your courier badge."
 PROUD = "Mentor: Wear it well."
 NOT_YET = "Mentor: Deliver that parcel,\nthen bring me the receipt."

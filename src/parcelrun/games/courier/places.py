@@ -1,4 +1,7 @@
-"""Maps, each one screen. A plan gives the nine rows below the banner."""
+"""Maps, each one screen. A plan gives the nine rows below the banner.
+
+A sign is drawn over the hero, so every tile that one touches is solid.
+"""
 
 from dataclasses import dataclass, field
 
@@ -22,20 +25,20 @@ def _plans(sheet: str) -> list[tuple[str, ...]]:
 
 
 VILLAGE, CRESCENT, TOWN, FORK, CLEARING = _plans("""
-TTTTTTT:TTTTTTT TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
-T......:......T TTTT...T...TTTT T....T...T....T TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
-T......:......T T......*......T T.............T T..:...:...:..T TTT..~~~~~..TTT
-T*...*.:.*...*T T......*......T T....*...*....T T..:::::::::..T TT..o~~~~~...TT
-T..:...:...:..T T....:...:....T T===+++++++===T ~~~~~~~~~~~~~~~ T.....~~~..o..T
-T..:::::::::::: :::::::::::::.T T~~.+++++++.**T T..:::::::::..T T.o...........T
-T~~~..........T T.............T T~~....:....**T T..:...:...:..T T.............T
-T~~~~.**==**..T T**=====**~~~.T TT.....:.....TT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
-TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT TTTTTTT:TTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+TTTTTTT:TTTTTTT TTT...T:T...TTT TTTTTTTTTTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+T......:.T...TT TTT...T:T...TTT T....T...T....T TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+T......:.T...TT T*....*:*....*T T.............T T..:...:...:..T TTT..~~~~~..TTT
+T*...*.:.*...*T T...:::::::...T T....*...*....T T..:::::::::..T TT..o~~~~~...TT
+T..:...:...:..T T......:......T T===+++++++===T ~~~~~~~~~~~~~~~ T.....~~~..o..T
+T..:::::::::..T T.T...T:T...T.T T~~.+++++++.**T T..:::::::::..T T.o...........T
+T~~~...:..===.T T*....*:*....*T T~~....:....**T T..:...:...:..T T.............T
+T~~~~..:TTTTTTT T...:::::::...T TT.....:.....TT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+TTTTTTT:TTTTTTT TTTTTTTTTTTTTTT TTTTTTT:TTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
 """)
 HOME, WORKSHOP, SHOP, HOUSE = _plans("""
 --------------- --------------- --------------- ---------------
 ---##w###w##--- -##w#######w##- --##w#####w##-- ---#w#####w#---
----b___ss__p--- -s___________s- --ssxs___sxss-- ---ss_____pb---
+---b___ss__p--- -scccccccccccs- --ssxs___sxss-- ---ss_____pb---
 ---_________--- -_____________- --ccccc_ccccc-- ---_________---
 ---___rrr_cc--- -_____rrr_____- --___________-- ---c__rrr___---
 ---___rrr___--- -x____rrr____x- --x___rrr____-- ---___rrr___---

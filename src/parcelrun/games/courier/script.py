@@ -16,7 +16,7 @@ from parcelrun.games.courier.legend import Legend, Note, Status
 ROM_START, SCRIPT_OFFSET = 0x0800_0000, 0x1000
 SMALLEST_ROM = 512 * 1024  # mGBA may take a smaller file for a multiboot program
 PALETTES, CELLS, SPRITES = (0x0500_0000, 0x0500_0200), 0x0600_0000, 0x0601_0000
-TEXT_LAYER, GROUND_LAYER = 0x0600_F000, 0x0600_F800
+BOX_LAYER, SIGN_LAYER, GROUND_LAYER = 0x0600_E800, 0x0600_F000, 0x0600_F800
 KEYS = {"A": 1, "B": 2, "START": 8, "RIGHT": 16, "LEFT": 32, "UP": 64, "DOWN": 128}
 PERSON, STILL, GIANT = 1, 2, 3
 
@@ -72,7 +72,7 @@ class Script:
         yield
         self.label(after)
 
-    def draw(self, stamp: stamps.Stamp, x: int, y: int, layer: int = TEXT_LAYER) -> None:
+    def draw(self, stamp: stamps.Stamp, x: int, y: int, layer: int = SIGN_LAYER) -> None:
         """At a position in cells."""
         if stamp not in self._drawn:
             known = self._cells
@@ -109,7 +109,7 @@ class Script:
 
     def _load(self) -> None:
         cells = b"".join(self._cells)
-        assert len(cells) <= TEXT_LAYER - CELLS, "the pictures overflow video memory"
+        assert len(cells) <= BOX_LAYER - CELLS, "the pictures overflow video memory"
         loads = [(address, _halfwords(PALETTE)) for address in PALETTES]
         self.label("load")
         for address, data in [*loads, (CELLS, cells), (SPRITES, _sprites()[1])]:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from parcelrun.evidence.readings import Screen
 from parcelrun.games.courier import stamps
 from parcelrun.games.courier.art import COLUMNS, FACINGS, ROWS, STEPS, TILE
-from parcelrun.games.courier.font import CURSOR, MORE
+from parcelrun.games.courier.font import CURSOR
 from parcelrun.games.courier.legend import SCREENS, Note, Status
+from parcelrun.games.courier.phrases import MORE
 from parcelrun.games.courier.places import Place, Point
-from parcelrun.games.courier.script import GROUND_LAYER, KEYS, Op, Script
+from parcelrun.games.courier.script import BOX_LAYER, GROUND_LAYER, KEYS, Op, Script
 
 BOX_ROW, MENU_WIDTH = 14, 11  # in cells
 HERO = 0
@@ -31,6 +32,7 @@ class Stage(Script):
     def backdrop(self, name: str, tiles: list[list[stamps.Tile]]) -> None:
         self.do(Op.EMPTY)
         self.note(None)
+        self.close()
         self.draw(stamps.ground(tiles), 0, 0, GROUND_LAYER)
         self.draw(stamps.blank(stamps.WIDTH, stamps.HEIGHT), 0, 0)
         self.draw(stamps.banner(name), 0, 0)
@@ -66,10 +68,12 @@ class Stage(Script):
 
     def write(self, text: str, screen: Screen = "dialog") -> None:
         self.screen(screen)
-        self.draw(stamps.panel(text.split("\n"), stamps.WIDTH), 0, BOX_ROW)
+        self.draw(stamps.panel(text.split("\n"), stamps.WIDTH), 0, BOX_ROW, BOX_LAYER)
 
     def close(self) -> None:
-        self.draw(stamps.blank(stamps.WIDTH, stamps.HEIGHT - BOX_ROW + 1), 0, BOX_ROW - 1)
+        self.draw(
+            stamps.blank(stamps.WIDTH, stamps.HEIGHT - BOX_ROW + 1), 0, BOX_ROW - 1, BOX_LAYER
+        )
 
     def wait(self, *buttons: str) -> None:
         self.do(Op.KEY, sum(KEYS[button] for button in buttons))
@@ -77,7 +81,7 @@ class Stage(Script):
     def say(self, text: str, note: Note | None = None, screen: Screen = "dialog") -> None:
         """A page that waits to be turned."""
         self.write(text, screen)
-        self.draw(stamps.plate("A" + MORE), stamps.WIDTH - 5, BOX_ROW - 1)
+        self.draw(stamps.tab(MORE), stamps.WIDTH - len(MORE) - 3, BOX_ROW - 1, BOX_LAYER)
         if note:
             self.note(note)
         self.wait("A", "B", *(["START"] if screen == "menu" else []))
@@ -89,11 +93,11 @@ class Stage(Script):
         """Jumps to the label of whichever of two options is chosen, or on B to `back`."""
         name, left = f"menu {len(self.words)}", stamps.WIDTH - MENU_WIDTH
         self.screen(screen)
-        self.draw(stamps.panel(text.split("\n"), left), 0, BOX_ROW)
+        self.draw(stamps.panel(text.split("\n"), left), 0, BOX_ROW, BOX_LAYER)
         for row, (chosen, target) in enumerate(options.items()):
             lines = [f"{CURSOR if option == chosen else ' '} {option}" for option in options]
             self.label(f"{name} {row}")
-            self.draw(stamps.panel(lines, MENU_WIDTH), left, BOX_ROW)
+            self.draw(stamps.panel(lines, MENU_WIDTH), left, BOX_ROW, BOX_LAYER)
             self.wait("A", "UP", "DOWN", *(["B"] if back else []))
             for button, label in (("A", target), ("B", back)):
                 if label:

@@ -44,6 +44,13 @@ def plate(text: str) -> Stamp:
     return beside([left, _lettering(text, "plate"), right])
 
 
+@cache
+def tab(text: str) -> Stamp:
+    """A plate whose lower half lies on the top edge of a panel."""
+    (upper, lower), edge = plate(text), _frame()[0][1]
+    return upper, tuple(bytes(a or b for a, b in zip(cell, edge, strict=True)) for cell in lower)
+
+
 def panel(lines: list[str], width: int) -> Stamp:
     """A framed box with two lines of text. The frame is one cell thick."""
     top, (left, _, right), bottom = _frame()

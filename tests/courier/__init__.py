@@ -1,0 +1,1 @@
+"""A package, so that benchmarks/courier.py can import the helpers here."""

@@ -1,0 +1,138 @@
+from collections import Counter
+
+import pytest
+from courier.playing import GAME, booted, play, study
+from courier.sweeps import errand_hits, requests_at_choices, sibling_requests
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import binomtest, chisquare
+
+from parcelrun.games.courier.legend import Legend
+from parcelrun.manifest.environment import Environment
+
+dials = st.fixed_dictionaries(
+    {
+        "count": st.integers(2, 4),
+        "recipients": st.integers(2, 4),
+        "delays": st.lists(st.integers(0, 3), min_size=1, max_size=3),
+        "held": st.integers(1, 3),
+        "distractors": st.integers(0, 2),
+        "corrections": st.integers(0, 2),
+    }
+)
+timings = st.fixed_dictionaries(
+    {
+        "settle": st.sampled_from(["ready", "fixed", "still"]),
+        "hold_frames": st.integers(1, 30),
+        "release_frames": st.integers(1, 30),
+        "settle_cap": st.integers(0, 99),
+    }
+)
+seeds = st.integers(0, 2**63 - 1)
+
+
+def errands(memory="facts", player="reader", dials=None, **settings):
+    return study(memory, player, scenario="errands", errands=dials or {}, **settings)
+
+
+@settings(max_examples=12)
+@given(dials, seeds, st.sampled_from([1, 8]))
+def test_the_readings_tell_each_secrets_story(dials, seed, presses):
+    episode = play(errands(dials=dials, agent={"max_actions_per_decision": presses}), seed)
+    readings = [step.before for step in episode.steps]
+    assert len(episode.reached) == dials["count"]
+    corrected = 0
+    for secret in episode.secrets:
+        told = [at for at, reading in enumerate(readings) if secret.id in reading.cues]
+        [due] = [at for at, r in enumerate(readings) if r.choice and r.choice.secret == secret.id]
+        said = [readings[at].cues[secret.id] for at in told]
+        assert said.index(secret.answer) == len(said) - 1
+        assert due - told[-1] - 1 == secret.delay
+        assert list(readings[due].choice.options.values()) == secret.options
+        assert episode.steps[due].actions[0].reading.picks[secret.id] == secret.answer
+        assert episode.steps[due].reply.memory["used"]
+        corrected += len(said) - 1
+    assert corrected == dials["corrections"]
+    assert [r.boundary for r in readings] == ["night" if r.choice else "screen" for r in readings]
+    changes = Counter(c.rejected or c.operation for step in episode.steps for c in step.changes)
+    count = dials["count"]
+    assert changes == Counter(add=count, complete=count, retire=corrected, supersede=corrected)
+
+
+def test_gossip_leaves_the_delays_as_they_were_set():
+    environment = Environment(scenario="errands", errands={"distractors": 3, "corrections": 4})
+    secrets = Legend.of(GAME.cartridge(environment, 1, None)).secrets
+    assert [secret.delay for secret in secrets] == [0, 2, 4, 8] * 2
+
+
+@settings(max_examples=8)
+@given(dials, timings, seeds)
+def test_nothing_crosses_the_night_whatever_the_timing(dials, timing, seed):
+    dials, agent = dials | {"count": 2}, {"window_frames": 3, "max_actions_per_decision": 4}
+    expected = requests_at_choices(play(errands("window", "reader", dials, agent=agent), seed))
+    manifest = errands("window", "carrier", dials, agent=agent, **timing)
+    assert len(expected) == 2
+    assert sibling_requests(manifest, seed, limit=2000) == [expected] * dials["recipients"]
+
+
+def test_without_the_night_the_carrier_would_succeed():
+    manifest = errands("window", "carrier", {"count": 2, "delays": [16]})
+    assert len({tuple(hashes) for hashes in sibling_requests(manifest, 1, nights=False)}) == 4
+    assert len(play(manifest, 1, nights=False).reached) == 2
+
+
+def test_a_press_one_frame_early_picks_no_one():
+    with booted(errands(dials={"delays": [0]}), 1) as console:
+        machine, oracle = console.machine, console.oracle
+        start, frames = machine.snapshot(), 1
+        machine.hold("A", 1)
+        while not oracle.read().choice:
+            machine.hold("WAIT", 1)
+            frames += 1
+        fresh = machine.frame().sha256
+        machine.restore(start)
+        machine.hold("A", frames - 1)
+        action = console.press("LEFT")
+        assert (action.reading.boundary, action.reading.picks, action.frame) == ("night", {}, fresh)
+        assert console.press("A").reading.boundary is None
+        assert console.press("LEFT").reading.picks
+
+
+@pytest.mark.parametrize(("memory", "cue"), [("window", "once"), ("facts", "never")])
+def test_without_memory_or_a_cue_the_score_is_chance(memory, cue):
+    hits, choices = errand_hits(memory, "reader", range(4), count=24, delays=[0], cue=cue)
+    assert choices == 96
+    assert binomtest(hits, choices, 1 / 4).pvalue > 0.01
+
+
+def test_a_visible_cue_needs_no_memory():
+    assert errand_hits("window", "reader", range(2), cue="visible") == (16, 16)
+
+
+def test_secrets_are_uniform_and_independent():
+    environment = Environment(scenario="errands", errands={"count": 24, "delays": [0]})
+    pairs = Counter()
+    for seed in range(20):
+        secrets = Legend.of(GAME.cartridge(environment, seed, None)).secrets
+        answers = [secret.options.index(secret.answer) for secret in secrets]
+        pairs.update(zip(answers[::2], answers[1::2], strict=True))
+    assert len(pairs) == 16
+    assert chisquare(list(pairs.values())).pvalue > 0.01
+
+
+def test_play_goes_on_after_misses_and_then_ends():
+    episode = play(errands(options={"accuracy": 0}, dials={"count": 3}), 1)
+    assert episode.over
+    assert (episode.reached, len(episode.actions[-1].reading.picks)) == ([], 3)
+
+
+@pytest.mark.parametrize("player", ["reader", "carrier"])
+def test_it_fits_its_budget_at_a_fixed_32_frames(player):
+    timing = {"settle": "fixed", "hold_frames": 8, "release_frames": 24}
+    assert len(play(errands("facts", player, {"count": 4}, **timing), 1).reached) == 4
+
+
+def test_the_largest_world_boots():
+    most = {"count": 24, "delays": [64], "held": 8, "distractors": 8, "corrections": 24}
+    with booted(errands(dials=most), 1) as console:
+        assert console.oracle.read().cues
