@@ -1,4 +1,11 @@
+import shutil
+
+import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from support.studies import write_study
+
+import parcelrun
 
 settings.register_profile(
     "quick",
@@ -9,3 +16,33 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, worker_id):
+    """Two whole pairs of `reader`, run and reported once for all tests. Do not change it."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base if worker_id == "master" else base.parent) / "finished"
+    with FileLock(f"{root}.lock"):
+        if not root.exists():
+            parcelrun.run_study(write_study(root, pairs=2, actions=300))
+            parcelrun.report_study(root)
+    return root
+
+
+@pytest.fixture
+def study_copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "study")
+
+
+@pytest.fixture
+def browser():
+    """Tests of pages skip where no Chromium is installed. CI installs one."""
+    from playwright.sync_api import sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("needs chromium on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
