@@ -73,6 +73,10 @@ class Memory:
         self.point(0x03005090 + 3 * 0x28, function)
         self.put(0x03005090 + 3 * 0x28 + 4, "B3xhh", active, 0, data1)
 
+    def start_menu(self, step=Function.START_MENU_INPUT, save_step=0):
+        self.point(0x020370F0, step)
+        self.point(0x03000FA4, save_step)
+
     def lock(self, locked, script=True):
         self.put(0x03000F9C, "B", locked)
         self.put(0x03000EA8, "B", 0 if locked and script else 2)

@@ -155,6 +155,7 @@ class Screens(Memory):
         self.lock(True, script=False)
         self.ram.write(0x020370F5, bytes([5, 2, 3, 4, 5, 6]))
         yield from self._wait(12)
+        self.start_menu()
         for self.screen in ("start menu", "start menu again"):
             menu = self._menu(F.START_MENU, 5, 0x020370F4, self.start_cursor)
             self.start_cursor, button = yield from menu

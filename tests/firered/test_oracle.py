@@ -129,6 +129,20 @@ def text(memory):
     memory.message_box(True)
 
 
+def start_menu(memory):
+    memory.lock(True, script=False)
+    memory.task(F.START_MENU)
+    memory.start_menu()
+
+
+def saving(save_step):
+    return [start_menu, lambda m: m.start_menu(0x0806F5DD, save_step)]  # StartCB_Save2
+
+
+def shop_text(state):
+    return [lambda m: m.callback(F.BUY), lambda m: m.printer(2, True, state)]
+
+
 @pytest.mark.parametrize("revision", range(4))
 def test_screens(revision):
     cases = [
@@ -153,9 +167,14 @@ def test_screens(revision):
             True,
             [lambda m: m.task(F.WHITEOUT_TEXT, data1=1), lambda m: m.printer(1, 1, 2)],
         ),
-        ("menu", True, [locked, lambda m: m.task(F.START_MENU)]),
+        ("menu", True, [start_menu]),
+        ("menu", True, [start_menu, lambda m: m.printer(0, True, 0)]),  # stale, from a sign
+        ("menu", True, saving(F.ASK_TO_SAVE)),
+        ("menu", True, saving(F.ASK_TO_OVERWRITE)),
+        ("menu", False, saving(0x0806F955)),  # SaveDialogCB_DoSave
+        *[("menu", state in (1, 2, 3), shop_text(state)) for state in range(7)],
         ("menu", True, [locked, lambda m: m.task(F.SHOP_MENU)]),
-        ("menu", False, [lambda m: m.task(F.START_MENU), lambda m: m.fade(True)]),
+        ("menu", False, [start_menu, lambda m: m.fade(True)]),
         ("menu", True, [lambda m: m.callback(F.PARTY)]),
         ("menu", True, [battle, lambda m: m.callback(F.BAG)]),
         ("menu", False, [lambda m: m.callback(F.SUMMARY), lambda m: m.fade(True)]),

@@ -103,9 +103,26 @@ def test_a_battle_has_a_place_but_no_milestones(look):
     assert (seen["trusted"], seen["milestones"]) == (False, [])
 
 
-@pytest.mark.parametrize(("crc", "revision"), [(0x84EE4776, "FireRed 1.1"), (1, None)])
-def test_while_loading_only_the_crc_tells(crc, revision, look):
-    seen = look(raw(Ram(), crc=crc))
+def test_a_file_that_mgba_wrote():
+    """mGBA 0.10.1 saved it while a home-made ROM looped over RAM made with Memory."""
+    seen = peek(Path(__file__).with_name("mgba.ss1"))
+    assert (seen["revision"], seen["screen"]) == ("FireRed 1.1", "dialog")
+    assert (seen["map"], seen["party_species"], seen["awaits_input"]) == ([3, 0], [1], True)
+    assert seen["milestones"] == PARCEL_IDS
+
+
+@pytest.mark.parametrize(
+    ("code", "crc", "revision"),
+    [
+        (b"BPRE", 0xDD88761C, "FireRed 1.0"),
+        (b"BPRE", 0x84EE4776, "FireRed 1.1"),
+        (b"BPGE", 0xD69C96CC, "LeafGreen 1.0"),
+        (b"BPGE", 0xDAFFECEC, "LeafGreen 1.1"),
+        (b"BPRE", 1, None),
+    ],
+)
+def test_while_loading_only_the_crc_tells(code, crc, revision, look):
+    seen = look(raw(Ram(), code, crc))
     assert seen.pop("revision") == revision and seen.pop("screen") == "unknown"
     assert not any(seen.values())
 

@@ -22,7 +22,9 @@ MENUS = {
     Function.NAMING,
     Function.BUY,
 }
-FIELD_MENUS = {Function.START_MENU, Function.MULTICHOICE, Function.SHOP_MENU}
+FIELD_MENUS = {Function.MULTICHOICE, Function.SHOP_MENU}
+SAVE_QUESTIONS = {Function.ASK_TO_SAVE, Function.ASK_TO_OVERWRITE}
+START_MENU_STEP, SAVE_STEP = 0x0203_70F0, 0x0300_0FA4  # sStartMenuCallback, sSaveDialogCB
 ACTION_MENUS = {Function.CHOOSE_ACTION, Function.LAB_CHOOSE_ACTION}
 MOVE_MENUS = {Function.CHOOSE_MOVE, Function.LAB_CHOOSE_MOVE}
 RESULTS: dict[int, BattleResult] = {1: "won", 2: "lost", 3: "draw", 4: "ran", 7: "caught"}
@@ -97,7 +99,7 @@ class FireRedOracle:
         if callback is Function.BATTLE:
             return "battle", self._battle_awaits()
         if callback in MENUS:
-            return "menu", not state.fading() and not self._in_lesson()
+            return "menu", not (state.fading() or state.printing() or self._in_lesson())
         return self._field() if state.trusted() else ("unknown", False)
 
     def _battle_awaits(self) -> bool:
@@ -115,6 +117,10 @@ class FireRedOracle:
         state, tasks = self.state, self.state.tasks()
         if Function.WHITEOUT_TEXT in tasks:  # no script runs yet; the task holds its window
             return "dialog", state.page_awaits(tasks[Function.WHITEOUT_TEXT])
+        if Function.START_MENU in tasks:  # it also runs all through saving
+            choosing = state.function(START_MENU_STEP) is Function.START_MENU_INPUT
+            asking = state.function(SAVE_STEP) in SAVE_QUESTIONS
+            return "menu", (choosing or asking) and not state.fading()
         if not FIELD_MENUS.isdisjoint(tasks):
             return "menu", not state.fading()
         if Function.YES_NO in tasks or state.script_awaits():

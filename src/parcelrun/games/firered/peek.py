@@ -46,15 +46,15 @@ def peek(path: Path) -> dict[str, Any]:
 
 
 def _fitting_revisions(ram: Ram, code: bytes, crc: int, path: Path) -> list[Revision]:
-    """A state holds the game code but no version. The functions in RAM tell, or else the CRC."""
+    """A state holds the game code but no version. The CRC tells, or else the functions in RAM."""
 
-    def evidence(revision: Revision) -> tuple[int, bool]:
+    def evidence(revision: Revision) -> tuple[bool, int]:
         state = State(ram, revision)
         callbacks = sum(state.function(at) is not None for at in (CALLBACK1, CALLBACK2))
-        return callbacks + len(state.tasks()), revision.crc32 == crc
+        return revision.crc32 == crc, callbacks + len(state.tasks())
 
     # A bare copy of RAM has no code; it is read if it shows the game's functions.
-    bare = not any(code) and any(evidence(revision)[0] for revision in REVISIONS)
+    bare = not any(code) and any(evidence(revision)[1] for revision in REVISIONS)
     candidates = REVISIONS if bare else with_code(code, f"The save state {path}")
     best = max(map(evidence, candidates))
     return [revision for revision in candidates if evidence(revision) == best]

@@ -45,6 +45,10 @@ class Function(Enum):
     CHOOSE_MOVE = 0x0802EA11, 0x0802EA25, 0x0802EA11, 0x0802EA25
     LAB_CHOOSE_ACTION = 0x080E763D, 0x080E7651, 0x080E7615, 0x080E7629
     LAB_CHOOSE_MOVE = 0x080E7989, 0x080E799D, 0x080E7961, 0x080E7975
+    # The start menu's step, and the two questions before saving
+    START_MENU_INPUT = 0x0806F281, 0x0806F295, 0x0806F281, 0x0806F295  # StartCB_HandleInput
+    ASK_TO_SAVE = 0x0806F7F9, 0x0806F80D, 0x0806F7F9, 0x0806F80D
+    ASK_TO_OVERWRITE = 0x0806F8DD, 0x0806F8F1, 0x0806F8DD, 0x0806F8F1
     # Tasks
     YES_NO = 0x0809CE55, 0x0809CE69, 0x0809CE29, 0x0809CE3D
     MULTICHOICE = 0x0809CC99, 0x0809CCAD, 0x0809CC6D, 0x0809CC81
@@ -64,7 +68,7 @@ class Revision:
     code: bytes
     version: int
     sha1: str
-    crc32: int | None = None  # a save state holds this instead; null where we have not seen it
+    crc32: int  # a save state holds this instead
 
     @property
     def name(self) -> str:
@@ -79,8 +83,8 @@ class Revision:
 REVISIONS = (
     Revision(b"BPRE", 0, "41cb23d8dccc8ebd7c649cd8fbb58eeace6e2fdc", 0xDD88761C),
     Revision(b"BPRE", 1, "dd5945db9b930750cb39d00c84da8571feebf417", 0x84EE4776),
-    Revision(b"BPGE", 0, "574fa542ffebb14be69902d1d36f1ec0a4afd71e"),
-    Revision(b"BPGE", 1, "7862c67bdecbe21d1d69ce082ce34327e1c6ed5e"),
+    Revision(b"BPGE", 0, "574fa542ffebb14be69902d1d36f1ec0a4afd71e", 0xD69C96CC),
+    Revision(b"BPGE", 1, "7862c67bdecbe21d1d69ce082ce34327e1c6ed5e", 0xDAFFECEC),
 )
 
 

@@ -24,9 +24,11 @@ BLOCK_OFFSETS = range(0, 0x80, 4)
 SCRIPT_RUNNING, SCRIPT_OFF, NATIVE_MODE, REPLAYING = 0, 2, 2, 2
 LAB_SCENE = 0x4055  # the variable that counts the story's steps in Oak's lab
 
-OBJECT_COUNT, OBJECT_SIZE, PRINTER_COUNT, PRINTER_SIZE, TASK_COUNT = 16, 0x24, 32, 0x24, 16
+OBJECT_COUNT, OBJECT_SIZE, PRINTER_COUNT, TASK_COUNT = 16, 0x24, 32, 16
+PAGE_ENDS = (1, 2, 3)  # a printer's states that await A or B
 FACINGS: dict[int, Facing] = {1: "down", 2: "up", 3: "left", 4: "right"}
 _TASK = Struct("<IB5xH28x")  # function, active, data[1]
+_PRINTER = Struct("<27xBB7x")  # active, state
 
 
 class State:
@@ -80,10 +82,15 @@ class State:
 
     def page_awaits(self, window: int) -> bool:
         """Whether the text in this window has stopped for A or B."""
-        if window >= PRINTER_COUNT:
-            return False
-        active, state = self.ram.read(PRINTERS + window * PRINTER_SIZE + 0x1B, 2)
-        return active != 0 and 1 <= state <= 3
+        return self._printers().get(window) in PAGE_ENDS
+
+    def printing(self) -> bool:
+        return any(state not in PAGE_ENDS for state in self._printers().values())
+
+    def _printers(self) -> dict[int, int]:
+        """The state of each window's text printer, where one is active."""
+        printers = _PRINTER.iter_unpack(self.ram.read(PRINTERS, PRINTER_COUNT * _PRINTER.size))
+        return {window: state for window, (active, state) in enumerate(printers) if active}
 
     def script_awaits(self) -> bool:
         """A message's last page. The native function alone goes stale."""
