@@ -1,11 +1,11 @@
 from random import Random
 
 import pytest
-from courier.playing import booted, play, play_on, study
-from courier.sweeps import actions_per_milestone, parcel_runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from courier.playing import booted, play, play_on, study
+from courier.sweeps import actions_per_milestone, parcel_runs
 from parcelrun.games.courier.phrases import STORY
 from parcelrun.games.saveblock import BAG, BLOCK1_POINTER
 from parcelrun.manifest.environment import DEFAULT_BUTTONS
@@ -34,6 +34,10 @@ def test_the_window_alone_finishes_but_needs_more_actions(with_facts, with_windo
     assert actions_per_milestone(with_window) >= 1.3 * actions_per_milestone(with_facts)
 
 
+def test_a_short_window_slows_the_reader_but_never_traps_it():
+    assert play(study("window", agent={"window_decisions": 4}), 1, limit=1500).over
+
+
 def test_the_oracle_traces_the_secret(with_facts):
     for episode in with_facts:
         [secret], readings = episode.secrets, [action.reading for action in episode.actions]
@@ -47,8 +51,10 @@ def test_the_oracle_traces_the_secret(with_facts):
 def test_the_pick_is_the_first_door_even_if_wrong():
     episode = play(study("window"), 0, answers=[2])
     [secret] = episode.secrets
+    houses = [action.reading.map[1] for action in episode.actions if action.reading.map[0] == 4]
     assert episode.over
-    assert episode.actions[-1].reading.picks == {secret.id: secret.options[0]}
+    assert houses[0] != houses[-1] == 2
+    assert episode.actions[-1].reading.picks == {secret.id: secret.options[houses[0]]}
 
 
 def test_the_reader_sees_what_the_oracle_reads(with_facts, with_window):

@@ -1,6 +1,7 @@
 """From a scene and beliefs to presses. Nothing here asks which memory policy is in use."""
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from random import Random
 
@@ -14,6 +15,7 @@ from parcelrun.players.recall import Beliefs, Topic
 from parcelrun.players.see import Point, Scene, match
 
 _OPEN = WALKABLE - {"door", "mat"}
+_WHIM = 8  # steps of chance in judging distance, or a blank memory would circle for ever
 _BACK = {"up": "DOWN", "down": "UP", "left": "RIGHT", "right": "LEFT"}
 
 
@@ -42,14 +44,9 @@ def decide(scene: Scene, beliefs: Beliefs, habits: Habits, random: Random) -> Pl
         return _menu(scene, habits)
     if scene.more:
         return Plan(["A"], "Turn the page.")
-    if (
-        scene.place
-        and not scene.text
-        and scene.facing
-        and (plan := _travel(scene, beliefs, habits))
-    ):
-        return plan
-    return Plan(["WAIT"], "The screen is still changing.")
+    free_to_walk = scene.place and scene.facing and not scene.text
+    plan = _travel(scene, beliefs, habits, random) if free_to_walk else None
+    return plan or Plan(["WAIT"], "The screen is still changing.")
 
 
 def offered(scene: Scene) -> dict[str, str]:
@@ -80,7 +77,7 @@ def _menu(scene: Scene, habits: Habits) -> Plan:
     return Plan(presses, f"Choose {wanted}.")
 
 
-def _travel(scene: Scene, beliefs: Beliefs, habits: Habits) -> Plan | None:
+def _travel(scene: Scene, beliefs: Beliefs, habits: Habits, random: Random) -> Plan | None:
     def at(banner: str) -> bool:
         return match(banner, scene.place) is not None
 
@@ -99,9 +96,9 @@ def _travel(scene: Scene, beliefs: Beliefs, habits: Habits) -> Plan | None:
     carrying, signed = held == phrases.PARCEL, held == phrases.RECEIPT
     fetching = not carrying and not signed
     if at(phrases.FORK):
-        return _fork(scene, beliefs, "north" if fetching else "south")
+        return _fork(scene, beliefs, "north" if fetching else "south", random)
     if at(phrases.CRESCENT) and carrying:
-        return _knock(scene, beliefs)
+        return _knock(scene, beliefs, random)
     if at(phrases.SHOP) and fetching:
         return _go(scene, scene.figures.get("clerk"), "Ask the clerk for the parcel.", used)
     if at(phrases.WORKSHOP) and signed:
@@ -120,19 +117,30 @@ def _travel(scene: Scene, beliefs: Beliefs, habits: Habits) -> Plan | None:
     return _go(scene, mat or next(iter(roads.values()), None), "My work is elsewhere.", used)
 
 
-def _after(options: list[str], failed: list[str]) -> str | None:
-    """Options are tried in reading order, so that the last failure alone says what is next."""
-    return options[(options.index(failed[-1]) + 1) % len(options)] if failed else None
+def _search(
+    scene: Scene, ways: Mapping[str, Point | None], failed: list[str], random: Random
+) -> str | None:
+    """Which way to try. After a failure, the next in reading order, so that the last failure
+    alone is enough to go on; with nothing known, the nearest that needs no turning back."""
+    names = list(ways)
+    if failed:
+        start = names.index(failed[-1]) + 1
+        return next((name for name in names[start:] + names if name not in failed), failed[0])
+    back = _BACK[str(scene.facing)]
+    costs = {
+        name: (plan.presses[0] == back, len(plan.presses) + _WHIM * random.random())
+        for name in names
+        if (plan := _go(scene, ways[name], ""))
+    }
+    return min(costs, key=costs.__getitem__, default=None)
 
 
-def _fork(scene: Scene, beliefs: Beliefs, side: str) -> Plan | None:
+def _fork(scene: Scene, beliefs: Beliefs, side: str, random: Random) -> Plan | None:
     roads = {f"{scene.place} {name}": spot for name, spot in claims.exits(scene).items()}
-    ahead = [road for road in roads if f" {side}-" in road]
-    if not ahead:
-        return None
+    ahead = {road: spot for road, spot in roads.items() if f" {side}-" in road}
     ends = {road: end for road in ahead if (end := beliefs.about(road, LEADS_TO))}
     through = [road for road, end in ends.items() if end != claims.DEAD_END]
-    road = through[0] if through else _after(ahead, list(ends)) or ahead[0]
+    road = through[0] if through else _search(scene, ahead, list(ends), random)
     # On the way out, the road at our back is the one to take home.
     x, y = scene.figures["hero"]
     inferred = [
@@ -141,25 +149,21 @@ def _fork(scene: Scene, beliefs: Beliefs, side: str) -> Plan | None:
         if side == "north" and spot == (x, y + 1) and not beliefs.about(behind, LEADS_TO)
     ]
     used = [(BAG, HOLDS), *((known, LEADS_TO) for known in ends)]
-    plan = _go(scene, roads[road], f"Take the {road} road.", used)
+    plan = _go(scene, roads[road], f"Take the {road} road.", used) if road else None
     return plan and replace(plan, inferred=inferred)
 
 
-def _knock(scene: Scene, beliefs: Beliefs) -> Plan | None:
-    names = list(scene.signs)
-    refused = [name for name in names if beliefs.about(name, claims.REFUSED)]
+def _knock(scene: Scene, beliefs: Beliefs, random: Random) -> Plan | None:
+    doors = {name: _door(scene, name) for name in scene.signs}
+    refused = [name for name in doors if beliefs.about(name, claims.REFUSED)]
     name = beliefs.about(phrases.PARCEL, IS_FOR)
-    if name in names and name not in refused:
+    if name in doors and name not in refused:
         used = [(BAG, HOLDS), (phrases.PARCEL, IS_FOR)]
-        return _go(scene, _door(scene, name), f"Bring the parcel to {name}.", used)
-    reason = "I do not know whose parcel this is, so I try each door."
+        return _go(scene, doors[name], f"Bring the parcel to {name}.", used)
     used = [(BAG, HOLDS), *((name, claims.REFUSED) for name in refused)]
-    following = _after(names, refused)
-    doors = [_door(scene, name) for name in ([following] if following else names)]
-    walks = [plan for door in doors if (plan := _go(scene, door, reason, used))]
-    # With nothing to go on, the nearest door that needs no turning back.
-    back = _BACK[str(scene.facing)]
-    return min(walks, key=lambda plan: (plan.presses[0] == back, len(plan.presses)), default=None)
+    name = _search(scene, doors, refused, random)
+    reason = "I do not know whose parcel this is, so I try each door."
+    return _go(scene, doors[name], reason, used) if name else None
 
 
 def _door(scene: Scene, sign: str) -> Point | None:

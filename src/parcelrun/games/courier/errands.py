@@ -135,7 +135,7 @@ class _World(Stage):
 
         self.depot = new((0, 0), phrases.DEPOT, places.SHOP)
         self.square = new((0, 1), phrases.SQUARE, places.SQUARE)
-        self.sky = new((0, 2), "", places.SKY)
+        self.sky = new((0, 2), phrases.CAMP, places.SKY)
         plans = zip(self.dice.shuffled(names.PLACES), places.ROADS, strict=False)
         roads = [
             new((1, number), phrases.ROAD.format(name=name), plan)
@@ -181,7 +181,7 @@ class _World(Stage):
         return self.depot
 
     def _night(self) -> None:
-        self.warp(self.sky, (7, 5), "down")
+        self.warp(self.sky, (7, 8), "down")  # behind the text box
         self.write(phrases.NIGHT)
         self.do(Op.PAUSE, 20)
 

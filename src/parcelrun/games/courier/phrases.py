@@ -21,7 +21,8 @@ HOME, WORKSHOP, SHOP, CRESCENT = "Home", "Workshop", "Shop", "The Crescent"
 VILLAGE, FORK, TOWN = "{name} Village", "{name} Fork", "{name} Town"
 DEAD_END, HOUSE = "Dead end off {fork}", "{name}'s House"
 TO_CRESCENT = "↓ Crescent"
-DEPOT, ROAD, SQUARE, DUEL = "Post Office", "{name} Road", "Market Square", "Duel!"
+DEPOT, ROAD, CAMP, SQUARE = "Post Office", "{name} Road", "Under the Stars", "Market Square"
+DUEL = "Duel!"
 
 # Both scenarios.
 MORE = "Press A"
