@@ -1,4 +1,4 @@
-"""Courier's full sweeps, printed as the tables of docs/courier.md. About six minutes of CPU."""
+"""Courier's full sweeps, printed as the tables of docs/courier.md."""
 
 import argparse
 import io
