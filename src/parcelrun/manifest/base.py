@@ -27,10 +27,12 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_slips(cls, data: Any) -> Any:
         if isinstance(data, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in data:
+            known = {field.alias or name: field for name, field in cls.model_fields.items()}
+            for key, value in data.items():
                 if key not in known:
-                    raise ValueError(f"unknown key '{key}'; {suggestion(str(key), known)}")
+                    raise ValueError(f"unknown key '{key}'; {suggestion(str(key), list(known))}")
+                if isinstance(value, bool) and known[key].annotation is not bool:
+                    raise ValueError(f"{key} cannot be true or false")  # it would pass as 1 or 0
         return data

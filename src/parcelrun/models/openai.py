@@ -29,8 +29,9 @@ class OpenAICompatible(HttpModel):
             timeout=self.timeout,
             max_retries=0,
         )
-        if settings.provider != "openai":
+        if settings.provider != "openai":  # the SDK took these from OPENAI_* variables
             self._client.organization = self._client.project = None
+            self._client._custom_headers = {}
 
     def parameters(self) -> dict[str, Any]:
         settings = self.settings

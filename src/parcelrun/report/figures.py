@@ -99,7 +99,8 @@ def differences(results: Results, summary: Summary, metrics: dict[str, str]) -> 
 
 def cost_gap(results: Results, parts: dict[str, float]) -> Figure:
     figure, (axes,) = new_figure(2.5)
-    bars = parts | {"total": sum(parts.values())}
+    bars = {name: round(value, 9) + 0.0 for name, value in parts.items()}
+    bars["total"] = sum(parts.values())
     colours = [GREY] * len(parts) + [COLOURS[1]]
     labels = [
         f"{value:+.4f}".replace("-", "−") if abs(value) >= 5e-5 else "0" for value in bars.values()
@@ -121,10 +122,14 @@ def routes(pair: list[Result]) -> Figure | None:
     busiest = {place for place, _ in visits.most_common(MOST_MAPS)}
     if not (maps := [place for place in visits if place in busiest]):
         return None
-    figure, panels = new_figure(0.5 + 1.1 * len(pair), len(pair), len(maps))
+    figure, panels = new_figure(0.6 + min(1.8, 4.6 / len(maps)) * len(pair), len(pair), len(maps))
     for column, place in enumerate(maps):
         tiles = np.array([m[0][1:] for t in pair for m in t.measured.moves if m[0][0] == place])
-        (left, top), (right, bottom) = tiles.min(0) - 1, tiles.max(0) + 1
+        # Every panel is the same 3:2 box, centred on where the agents went.
+        middle, reach = (tiles.min(0) + tiles.max(0)) / 2, max((np.ptp(tiles, 0) + 2) / (3, 2)) / 2
+        (left, top), (right, bottom) = (
+            middle + side * reach * np.array([3, 2]) for side in (-1, 1)
+        )
         for row, trial in enumerate(pair):
             axes = panels[row * len(maps) + column]
             _draw_route(axes, trial, place)

@@ -166,10 +166,10 @@ def routes(results: Results, summary: Summary) -> Section:
     rows = _means(results, [f"{name}_actions" for name in ACTION_CLASSES])
     note = "Each action falls in the first class that fits."
     table = Table("actions", "Where the actions went, per trial", ["", *results.names], rows, note)
-    section, pair = Section("Routes", [table]), _typical(results)
+    section, pair = Section("Routes", [table]), _by_repeats(results)[-1]
     if figure := figures.routes(pair):
         caption = (
-            f"The busiest maps of pair {pair[0].slot.pair.number}, the median pair by repeated "
+            f"The busiest maps of pair {pair[0].slot.pair.number}, which has the most repeated "
             "actions. Thicker lines were walked more often."
         )
         section.blocks.append(Plot("routes", caption, figure))
@@ -186,15 +186,15 @@ def repeats_table(results: Results) -> Table:
     return Table("repeats", "Repeated routes", columns, rows)
 
 
-def _typical(results: Results) -> list[Result]:
-    ranked = sorted(results.complete, key=lambda pair: total(pair, "repeated_actions") or 0)
-    return ranked[len(ranked) // 2]
+def _by_repeats(results: Results) -> list[list[Result]]:
+    return sorted(results.complete, key=lambda pair: total(pair, "repeated_actions") or 0)
 
 
 def frames(results: Results, summary: Summary) -> Section:
-    if not results.complete or not any(trial.measured.marks for trial in _typical(results)):
+    pair = next((p for p in results.complete if any(t.measured.marks for t in p)), None)
+    if pair is None:
         return Section("Milestone frames", [])
-    pair, ids = _typical(results), [m.id for m in results.plan.scenario.milestones]
+    ids = [milestone.id for milestone in results.plan.scenario.milestones]
     rows, shareable = {}, results.plan.built_in or not results.public
     for trial in pair:
         cells: dict[str, tuple[bytes | None, str]] = dict.fromkeys(ids, (None, "not reached"))
@@ -205,7 +205,7 @@ def frames(results: Results, summary: Summary) -> Section:
                 f"action {mark.actions}",
             )
         rows[trial.name] = list(cells.values())
-    note = "The evidence for one pair. `parcelrun view` shows every trial."
+    note = "The evidence for the first pair that made progress. The viewer shows every trial."
     return Section("Milestone frames", [note, Gallery(ids, rows)])
 
 

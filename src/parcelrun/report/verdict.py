@@ -58,8 +58,8 @@ def verdict(results: Results, summary: Summary) -> tuple[str, str]:
     if results.plan.manifest.design == "same":
         return "Equal arms differed by chance", evidence
     behind, ahead = (a, b) if (paired.mean or 0) > 0 else (b, a)
-    sooner = ", or made it sooner," if metric == "progress_area" else ""
-    return f"{ahead} made more verified progress{sooner} than {behind}", evidence
+    sooner = ", or got there sooner," if metric == "progress_area" else ""
+    return f"“{ahead}” got further{sooner} than “{behind}”", evidence
 
 
 def answers(results: Results, summary: Summary) -> list[Answer]:

@@ -136,7 +136,7 @@ def _dry_run(root: Path, stage: Rehearsal) -> Check:
         return Check(
             name=DRY_RUN,
             passed=False,
-            detail="no scripted player knows this mission, start and timing: the milestones are unproven",
+            detail="no script knows this mission, start and timing: the milestones are unproven",
         )
     firsts = {r.milestone: n for n, action in enumerate(actions, 1) for r in action.reached}
     expected = [milestone.id for milestone in plan.scenario.milestones if milestone.when]

@@ -3,6 +3,7 @@
 import socket
 import urllib.request
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 from parcelrun.agent.recall import first_mind
@@ -10,8 +11,10 @@ from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.plan import Check, Plan
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Condition
+from parcelrun.memory.registry import BUILT_IN, make_policy
 from parcelrun.models.money import cost_bound, input_bound
 from parcelrun.models.registry import make_model
+from parcelrun.study.conformance import check_policy
 
 WINDOW_DECISION_BYTES = 1400  # an observation at its limits
 
@@ -31,6 +34,8 @@ def check_models(plan: Plan, reach: bool = True) -> None:
                 f"max_cost is ${cap:g}, but one call to {condition.model.name} may cost "
                 f"${call:.4f}. Raise max_cost or lower max_output_tokens."
             )
+        if condition.memory not in BUILT_IN:
+            check_policy(partial(make_policy, condition), plan.manifest.agent)
         if reach:
             check_model(condition.model)
 
