@@ -16,6 +16,7 @@ RESPONSE_BYTES = 8 * MIB  # one HTTP body
 REPLY_CHARS = 64 * KIB  # the model's text
 TRACE_LINE_BYTES = 4 * MIB
 LABELS_BYTES = 16 * MIB
+PACKET_PART_BYTES = 32 * MIB  # one member of a rater's packet, unpacked
 BUNDLE_BYTES = 16 * GIB  # unpacked
 BUNDLE_FILES = 2_000_000
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from parcelrun.analysis.findings import Finding
-from parcelrun.analysis.routes import Repeat, watch_routes
+from parcelrun.analysis.routes import Repeat, RouteWatcher
 from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, dollars
 from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.trial import Call, Trial
@@ -68,8 +68,7 @@ def ratio(top: float | None, bottom: float | None) -> float | None:
     return None if top is None or not bottom else top / bottom
 
 
-def measure(plan: Plan, trial: Trial, judgement: Judgement) -> Measured:
-    routes = watch_routes(trial, plan.manifest.analysis.loop_threshold)
+def measure(plan: Plan, trial: Trial, routes: RouteWatcher, judgement: Judgement) -> Measured:
     recovering = _recovery_steps(judgement.findings, len(trial.decisions))
     classes: Counter[str] = Counter()
     moves: Counter[tuple[Place, Place, bool]] = Counter()

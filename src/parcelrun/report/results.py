@@ -9,7 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
-from parcelrun.analysis.metrics import Judgement, Measured, Row, measure, number
+from parcelrun.analysis.metrics import Measured, Row, measure, number
+from parcelrun.analysis.routes import watch_routes
+from parcelrun.annotation.frozen import judge
 from parcelrun.evidence.events import TECHNICAL_STOPS, Stop
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import Study
@@ -132,12 +134,13 @@ def _read(study: Study, slot: Slot) -> Result:
 
 def evaluate(study: Study, slot: Slot, trial: Trial) -> Result:
     finished = [call.finished for call in trial.calls if call.finished]
+    routes = watch_routes(trial, study.plan.manifest.analysis.loop_threshold)
     return Result(
         slot=slot,
         name=study.name(slot),
         arm=study.arms[slot.condition.id],
         stop=trial.stop,
-        measured=measure(study.plan, trial, Judgement()),
+        measured=measure(study.plan, trial, routes, judge(study, slot, trial, routes.repeated)),
         folder=trial.folder,
         served=frozenset(call.served_model for call in finished if call.served_model),
         schema_dropped=any(c.started.settings.get("enforce_schema") is False for c in trial.calls),

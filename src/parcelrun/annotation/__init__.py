@@ -1,0 +1,1 @@
+"""Blind labelling: what raters see, their labels, adjudication and freezing."""

@@ -1,0 +1,80 @@
+"""Frozen labels: the only ones that change a number, and the only ones that are published."""
+
+from functools import lru_cache
+
+from parcelrun.analysis.detectors import detect
+from parcelrun.analysis.findings import Finding, Standing
+from parcelrun.analysis.metrics import Judgement
+from parcelrun.annotation.cases import Case
+from parcelrun.annotation.labels import ErrorLabel, MilestoneLabel, RoomLabel
+from parcelrun.annotation.rounds import Round, one_per_decision
+from parcelrun.errors import CheckFailed
+from parcelrun.evidence.checksums import SUMS
+from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.readings import Record
+from parcelrun.evidence.study import ANNOTATIONS, Study
+from parcelrun.evidence.trial import Trial
+
+FROZEN = f"{ANNOTATIONS}/frozen.json"
+STANDINGS: dict[str, Standing] = {
+    "CONFIRMED": "rater-confirmed",
+    "REJECTED": "rejected",
+    "UNCERTAIN": "uncertain",
+}
+
+
+class Frozen(Record):
+    raters: list[str]  # R1, R2 and so on, in no order that names them
+    round: Round
+    cases: list[Case]
+    rooms: list[RoomLabel]
+
+
+def read_frozen(study: Study) -> Frozen | None:
+    """Labels are frozen once SHA256SUMS lists them."""
+    if study.holds(FROZEN) and f"  {FROZEN}\n".encode() in (study.root / SUMS).read_bytes():
+        return _parse((study.root / FROZEN).read_bytes())
+    return None
+
+
+@lru_cache(1)
+def _parse(data: bytes) -> Frozen:
+    try:
+        return Frozen.model_validate_json(data)
+    except ValueError:
+        raise CheckFailed(f"{FROZEN} is damaged.") from None
+
+
+def judge(study: Study, slot: Slot, trial: Trial, repeated: set[int]) -> Judgement:
+    """What the frozen labels say of a trial, or else what the detectors find in it."""
+    frozen = read_frozen(study)
+    if frozen is None or slot.id not in frozen.round.trials.values():
+        return Judgement(detect(study.plan, trial, repeated))
+    round, findings, milestones = frozen.round, [], []
+    for case in (case for case in frozen.cases if round.trials.get(case.run_id) == slot.id):
+        label = case.final
+        if isinstance(label, MilestoneLabel) and label.step is not None:
+            milestones.append((label.milestone, label.step))
+        elif isinstance(label, ErrorLabel):
+            findings.append(_finding(label, round.candidates.get(case.key)))
+    return Judgement(one_per_decision([f for f in findings if f]), True, milestones)
+
+
+def _finding(label: ErrorLabel, candidate: Finding | None) -> Finding | None:
+    proven = candidate is not None and candidate.standing == "oracle-proven"
+    if label.verdict == "REJECTED" or label.type is None:
+        return candidate and candidate.model_copy(update={"standing": "rejected"})
+    if proven and label.verdict == "UNCERTAIN":
+        return candidate  # doubt does not undo a proof
+    return Finding(
+        standing="oracle-proven" if proven else STANDINGS[label.verdict],
+        detector=candidate.detector if candidate else None,
+        type=label.type,
+        symptom=label.symptom,
+        severity=label.severity,
+        prior_step=label.evidence.prior_memory_step,
+        start_step=label.start_step,
+        recovery_step=label.recovery_step,
+        in_prompt=bool(label.in_prompt),
+        note=label.notes or (candidate.note if candidate else "A rater found this."),
+    )

@@ -1,0 +1,155 @@
+"""What a rater says, and the file in which it is kept."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, model_validator
+
+from parcelrun import limits
+from parcelrun.analysis.findings import ErrorType, Severity, Symptom
+from parcelrun.errors import BadInput
+from parcelrun.evidence.events import Digest
+from parcelrun.evidence.readings import Record
+from parcelrun.evidence.trace import BODY_AT, OPENING, Trace
+from parcelrun.manifest.base import Identifier
+from parcelrun.manifest.load import explain
+
+Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]  # random, so it tells nothing
+Step = Annotated[int, Field(ge=0)]
+Verdict = Literal["CONFIRMED", "REJECTED", "UNCERTAIN"]
+
+
+class Signed(Record):
+    label_id: Token  # new at each saving, so that an import knows what it already has
+    round_id: Token
+    rater: Identifier
+    run_id: Token
+    notes: str = Field("", max_length=2000)  # an adjudicator's reason
+
+
+class Evidence(Record):
+    prior_memory_step: Step | None  # null: nothing was shown or stored, as in a fabrication
+    conflicting_decision_step: Step
+    frame_refs: list[Digest] = Field([], max_length=2)  # what the agent saw at those steps
+
+
+class ErrorLabel(Signed):
+    kind: Literal["error"] = "error"
+    error_id: Token  # a window's, or the rater's own for a span that they added
+    verdict: Verdict
+    type: ErrorType | None = None
+    symptom: Symptom | None = None
+    severity: Severity
+    start_step: Step
+    recovery_step: Step | None  # null: there was none
+    evidence: Evidence
+    in_prompt: bool | None = None  # the earlier fact was still in the decision's request
+    confidence: float | None = Field(None, ge=0, le=1)
+    saw_memory: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.error_id
+
+    @property
+    def steps(self) -> list[int | None]:
+        cited = self.evidence
+        own = [self.start_step, self.recovery_step]
+        return [*own, cited.prior_memory_step, cited.conflicting_decision_step]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.verdict != "REJECTED" and self.type is None:
+            raise ValueError("choose the type of error, or the likeliest")
+        if self.verdict == "CONFIRMED" and self.in_prompt is None:
+            raise ValueError("say whether the earlier fact was still in the prompt")
+        if self.recovery_step is not None and self.recovery_step < self.start_step:
+            raise ValueError("the recovery cannot come before the decision")
+        if (self.evidence.prior_memory_step or 0) > self.evidence.conflicting_decision_step:
+            raise ValueError("the earlier fact cannot come after the decision")
+        return self
+
+
+class MilestoneLabel(Signed):
+    kind: Literal["milestone"] = "milestone"
+    milestone: Identifier
+    step: Step | None  # the decision that reached it; null if none did
+
+    @property
+    def key(self) -> str:
+        return milestone_key(self.run_id, self.milestone)
+
+    @property
+    def steps(self) -> list[int | None]:
+        return [self.step]
+
+
+class RoomLabel(Signed):
+    kind: Literal["room"] = "room"
+    room: str = Field(max_length=80)  # entered at this step; empty withdraws the label
+    step: Step
+
+    @property
+    def key(self) -> str:
+        return f"{self.run_id}@{self.step}"
+
+    @property
+    def steps(self) -> list[int | None]:
+        return [self.step]
+
+
+Label = Annotated[ErrorLabel | MilestoneLabel | RoomLabel, Field(discriminator="kind")]
+LABELS: TypeAdapter[Label] = TypeAdapter(Label)
+
+
+def rater_name(name: str) -> str:
+    """It names a file, and some disks ignore case."""
+    try:
+        return TypeAdapter(Identifier).validate_python(name).lower()
+    except ValidationError:
+        raise BadInput("A rater's name is up to 64 letters, digits, dots or dashes.") from None
+
+
+def milestone_key(run_id: str, milestone: str) -> str:
+    return f"{run_id}:{milestone}"
+
+
+class Logbook:
+    """One rater's labels. Nothing is rewritten: a later label on the same thing stands for it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._trace = Trace(path, LABELS)
+        self._history: list[Label] = []
+
+    def history(self) -> list[Label]:
+        self._history += self._trace.read()
+        return self._history
+
+    def current(self) -> dict[str, Label]:
+        return {label.key: label for label in self.history()}
+
+    def add(self, labels: Iterable[Label]) -> None:
+        """On the disk when this returns. The caller holds the lock against other writers."""
+        history = self.history()
+        try:
+            for label in labels:
+                self._trace.append(label)
+                history.append(label)
+            self._trace.sync()
+        finally:
+            self._trace.close()
+
+
+def read_labels(path: Path) -> Iterator[tuple[int, Label]]:
+    """Each label of a file that someone sent, with its line. Mail may have changed its bytes."""
+    data = limits.read_limited(path, limits.LABELS_BYTES, "labels file")
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if line.strip():
+            body = b"{" + line[BODY_AT:] if line.startswith(OPENING) else line
+            try:
+                yield number, LABELS.validate_json(body)
+            except ValidationError as error:
+                raise BadInput(f"{path}, line {number}: {explain(error)[:400]}") from None
