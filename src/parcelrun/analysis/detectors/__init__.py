@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from parcelrun.analysis.detectors import claims
+from parcelrun.analysis.detectors import claims, facts, interruptions, paths, picks
 from parcelrun.analysis.detectors.course import Course, Lapse
 from parcelrun.analysis.findings import Finding
 from parcelrun.evidence.plan import Plan
@@ -11,6 +11,12 @@ from parcelrun.evidence.trial import Trial
 DETECTORS: dict[str, Callable[[Course], Iterator[Lapse]]] = {
     "false_claim": claims.false_claims,
     "disowned_milestone": claims.disowned_milestones,
+    "retried_path": paths.retried_paths,
+    "conflicting_facts": facts.conflicting_facts,
+    "stale_fact": facts.stale_facts,
+    "overwritten_fact": facts.overwritten_facts,
+    "lost_goal": interruptions.lost_goals,
+    "wrong_pick": picks.wrong_picks,
 }
 
 

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from parcelrun.analysis.detectors.course import Course, Lapse, first_from
+from parcelrun.analysis.detectors.facts import restarted_objectives
 from parcelrun.analysis.detectors.words import all_text, mentions
 
 SETTLED = 3  # decisions, after which a view no longer explains a new claim
@@ -35,7 +37,7 @@ def false_claims(course: Course) -> Iterator[Lapse]:
             symptom="M2",
             prior=step - 1 if step else None,  # the last decision without the claim
             start=step,
-            recovery=course.detour_end(step, limit=withdrawn.get(id)),
+            recovery=course.detour_end(step, mended=withdrawn.get(id)),
             in_prompt=step - 1 in course.window(step),
             note=f"Claims {', '.join(ids)}, which the oracle denies, {cause}.",
             proven=proven,
@@ -43,6 +45,15 @@ def false_claims(course: Course) -> Iterator[Lapse]:
 
 
 def disowned_milestones(course: Course) -> Iterator[Lapse]:
+    """Dropped from the claims, or set as an objective again. Both at once are one event."""
+    restarts = {lapse.start: lapse for lapse in restarted_objectives(course)}
+    for lapse in _dropped_claims(course):
+        restarted = restarts.pop(lapse.start, None)
+        yield replace(lapse, type="duplicate_objective") if restarted else lapse
+    yield from restarts.values()
+
+
+def _dropped_claims(course: Course) -> Iterator[Lapse]:
     """The furthest milestone rightly claimed falls back. Listing only the latest is no fault."""
     ranks = {milestone.id: rank for rank, milestone in enumerate(course.milestones)}
     # Some agents list a milestone only as it happens. Their empty lists say nothing.
@@ -73,7 +84,7 @@ def _disowning(course: Course, id: str, step: int, regained: int | None) -> Laps
         symptom="M1",
         prior=step - 1,
         start=step,
-        recovery=course.detour_end(step, limit=regained),
+        recovery=course.detour_end(step, mended=regained),
         in_prompt=in_prompt,
         note=f"Stops claiming {id}, which it had reached and claimed, {cause}.",
         proven=proven,

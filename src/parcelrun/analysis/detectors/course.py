@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from pydantic import JsonValue
 
+from parcelrun.analysis.detectors.words import statements
 from parcelrun.analysis.findings import ErrorType, Finding, Severity, Symptom
 from parcelrun.evidence.events import TECHNICAL_STOPS, Decision, Entry
 from parcelrun.evidence.plan import Plan
@@ -48,6 +49,7 @@ def first_from(steps: Sequence[int], step: int, skip: int = 0) -> int | None:
 class Course:
     def __init__(self, plan: Plan, trial: Trial, repeated: set[int]) -> None:
         self.decisions, self.end = trial.decisions, len(trial.decisions)
+        self.actions = trial.actions
         self.milestones, self.agent = plan.scenario.milestones, plan.manifest.agent
         self.secrets = trial.started.secrets if trial.started else []
         # The reading of the frame that each step was shown, then that of the last frame.
@@ -103,11 +105,15 @@ class Course:
         seen = self.decisions[step].reply.observation
         return [seen.place, seen.change, *seen.landmarks]
 
-    def written(self, step: int) -> list[JsonValue]:
-        """All that the step passed on to later ones."""
-        decision = self.decisions[step]
-        stored = [change.entry.content for change in decision.changes if change.entry]
-        return [self.observation(step), decision.reply.goal, *stored]
+    def written(self, step: int) -> list[str]:
+        """The step's observation, and what it added to memory."""
+        said = list(statements(self.observation(step)))
+        for change in self.decisions[step].changes:
+            if change.entry and change.rejected is None:
+                old = self.entry(change.key, step)
+                carried = set(statements(old.content if old else None))
+                said += [new for new in statements(change.entry.content) if new not in carried]
+        return said
 
     def saw_nothing_new(self, step: int, since: int) -> bool:
         """The oracle and the agent's own description both say that the view stayed the same."""
@@ -119,14 +125,17 @@ class Course:
         walking = self.shown[step].screen == "overworld"
         return walking and since >= 0 and all(view(at) == view(step) for at in range(since, step))
 
-    def detour_end(self, start: int, limit: int | None = None) -> int:
-        """The last return to the tile of `start` before the next milestone, and by `limit`.
+    def detour_end(self, start: int, mended: int | None) -> int:
+        """The last return to the tile of `start`, from a walk or a menu, before the next milestone.
 
-        That much walking led nowhere. An agent that just walks on has wasted nothing.
+        That much led nowhere; an agent that just walks on has wasted nothing. Once its belief is
+        mended, it has as long to come back as it was mistaken.
         """
-        bounds = (limit, first_from(self.progress, start), self.end)
+        progress = first_from(self.progress, start)
+        limit = self.end if progress is None else progress
+        limit = limit if mended is None else min(limit, 2 * mended - start)
         arrivals = self._arrivals.get(tile(self.shown[start]), [])
-        index = bisect_right(arrivals, min(bound for bound in bounds if bound is not None))
+        index = bisect_right(arrivals, limit)
         return max(start, arrivals[index - 1]) if index else start
 
     def finding(self, detector: str, lapse: Lapse) -> Finding:
@@ -146,21 +155,23 @@ class Course:
     def _severity(self, lapse: Lapse) -> Severity:
         if lapse.final or (lapse.recovery is None and self._over):
             return "critical"
-        first = self._actions[lapse.start]
-        end = self._actions[self.end if lapse.recovery is None else lapse.recovery]
+        first = self._spent[lapse.start]
+        end = self._spent[self.end if lapse.recovery is None else lapse.recovery]
         looped = bisect_left(self._repeated, first) < bisect_left(self._repeated, end)
         return "material" if looped or end - first > MINOR_ACTIONS else "minor"
 
     @cached_property
-    def _actions(self) -> list[int]:
-        """How many came before each step."""
+    def _spent(self) -> list[int]:
+        """The actions before each step."""
         return list(accumulate((len(d.actions) for d in self.decisions), initial=0))
 
     @cached_property
     def _arrivals(self) -> dict[Tile, list[int]]:
         arrivals, last = defaultdict(list), None
         for step, reading in enumerate(self.shown):
-            if reading.map is not None and (here := tile(reading)) != last:
+            if reading.screen == "menu":
+                last = None
+            elif reading.map is not None and (here := tile(reading)) != last:
                 arrivals[here].append(step)
                 last = here
         return arrivals
