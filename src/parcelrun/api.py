@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from parcelrun.audit.verify import Verified
     from parcelrun.evidence.plan import Check
     from parcelrun.report.page import Report
+    from parcelrun.report.probes import Probed
     from parcelrun.study.runner import Observer
 
 Where = str | os.PathLike[str]
@@ -100,6 +101,40 @@ def abort_trial(folder: Where, trial: str, reason: str) -> None:
     from parcelrun.study import runner
 
     runner.abort(Path(folder), trial, reason)
+
+
+def probe_study(
+    folder: Where,
+    *,
+    model: str | None = None,
+    base_url: str | None = None,
+    model_config: Where | None = None,
+    variants: Sequence[str] = (),
+    trial: str | None = None,
+    step: int | None = None,
+    entry: str | None = None,
+    replacement: dict[str, object] | None = None,
+    samples: int | None = None,
+    max_cost: float | None = None,
+    observer: Observer | None = None,
+    progress: Callable[[int, int], None] = lambda answered, total: None,
+) -> list[Probed]:
+    """Ask the choices of `errands`, or one decision, again with edited memory; or resume."""
+    from parcelrun.report.probes import describe
+    from parcelrun.study import probing, runner
+
+    settings = probing.chosen_model(model, base_url, _path(model_config))
+    options = probing.brief_options(variants, samples, trial, step, entry, replacement)
+    observer = observer or runner.Observer()
+    sets = probing.probe(Path(folder), settings, options, max_cost, observer, progress)
+    return [describe(found) for found in sets]
+
+
+def give_up_probes(folder: Where, name: str) -> None:
+    """Close an unfinished probe set. Its answers and spend stay on record."""
+    from parcelrun.study import probing
+
+    probing.give_up(Path(folder), name)
 
 
 def verify_study(study: Where, *, trial: str | None = None, rom: Where | None = None) -> Verified:

@@ -17,6 +17,8 @@ REPLY_CHARS = 64 * KIB  # the model's text
 TRACE_LINE_BYTES = 4 * MIB
 LABELS_BYTES = 16 * MIB
 PACKET_PART_BYTES = 32 * MIB  # one member of a rater's packet, unpacked
+PROBE_CALLS = 20_000  # in one probe set
+PROBE_PLAN_BYTES = 32 * MIB
 BUNDLE_BYTES = 16 * GIB  # unpacked
 BUNDLE_FILES = 2_000_000
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.audit.integrity import SHOWN, failure, file_problems
+from parcelrun.audit.probes import probe_problems
 from parcelrun.audit.records import Audit, Problem
 from parcelrun.audit.replay import Pictures, replay, unreplayed
 from parcelrun.emulator.library import core_version
@@ -57,6 +58,7 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
     results = [result for result, _ in checked if result]
     problems = [*chain.from_iterable(found for _, found in checked), *_schedule_problems(study)]
     if not problems and not only:
+        problems += probe_problems(study)
         problems += _report_problems(Results(study.plan, study.arms, results, study), study, notes)
     if problems:
         other = (

@@ -11,15 +11,19 @@ from jinja2 import Environment, PackageLoader
 from parcelrun.analysis.metrics import Row
 from parcelrun.report import figures, sections
 from parcelrun.report.limitations import SCRIPTED, is_scripted, limitations
+from parcelrun.report.probes import probes
 from parcelrun.report.results import Results
 from parcelrun.report.section import Plot, Section
 from parcelrun.report.summary import Summary, summarise
 from parcelrun.report.tables import Table
+from parcelrun.report.tracing import tracing
 from parcelrun.report.verdict import answers, verdict
 
 BODY = [
     sections.progress,
     sections.differences,
+    tracing,
+    probes,
     sections.cost,
     sections.routes,
     sections.frames,

@@ -12,6 +12,7 @@ from typing import TypeVar
 from parcelrun.analysis.metrics import Measured, Row, measure, number
 from parcelrun.analysis.routes import watch_routes
 from parcelrun.annotation.frozen import judge
+from parcelrun.analysis.tracing import Traced, trace_secrets
 from parcelrun.evidence.events import TECHNICAL_STOPS, Stop
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import Study
@@ -33,6 +34,7 @@ class Result:
     served: frozenset[str]  # model ids
     schema_dropped: bool
     hardware: str | None
+    traced: Sequence[Traced] = ()
 
     def __getitem__(self, metric: str) -> float | None:
         return number(self.measured.row[metric])
@@ -145,4 +147,5 @@ def evaluate(study: Study, slot: Slot, trial: Trial) -> Result:
         served=frozenset(call.served_model for call in finished if call.served_model),
         schema_dropped=any(c.started.settings.get("enforce_schema") is False for c in trial.calls),
         hardware=trial.started.hardware if trial.started else None,
+        traced=trace_secrets(study.plan, slot.condition, trial),
     )

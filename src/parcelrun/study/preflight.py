@@ -20,6 +20,7 @@ from parcelrun.games.protocol import Oracle
 from parcelrun.games.registry import GAMES
 from parcelrun.manifest.environment import Button
 from parcelrun.manifest.study import AgentSettings
+from parcelrun.study.bound import certify
 from parcelrun.study.planning import planned_rom
 from parcelrun.study.rehearsal import Rehearsal
 from parcelrun.study.start import CHECK_FOLDER, diagnosed
@@ -47,6 +48,8 @@ def game_checks(
     rom = planned_rom(root, plan, plan.schedule[0])
     stage = Rehearsal(plan, rom, load_start(root, plan.start, rom))
     steps = [_restore, _fresh_start, _isolation, _leak, _dry_run if dry_run else _no_dry_run]
+    if plan.built_in and plan.manifest.environment.scenario == "errands":
+        steps.append(certify)
     checks = []
     for step in steps:
         checks.append(step(root, stage))

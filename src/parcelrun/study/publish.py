@@ -11,6 +11,7 @@ from parcelrun.evidence.study import Study, is_frozen
 from parcelrun.report import page
 from parcelrun.report.results import Results, gather
 from parcelrun.study.planning import outline
+from parcelrun.study.probing import require_finished
 
 
 def report(root: Path, folder: Path) -> page.Report:
@@ -29,6 +30,7 @@ def export(root: Path, target: Path) -> None:
         raise BadInput(
             "A bundle names the arms. Finish labelling and run `parcelrun unblind` first."
         )
+    require_finished(study)
     with tempfile.TemporaryDirectory() as folder:
         page.write(Path(folder), replace(gather(study), public=True))
         bundle.export(study, Path(folder), target)

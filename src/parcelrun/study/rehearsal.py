@@ -1,10 +1,12 @@
 """Plays a throwaway trial through the real loop, with a free model."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from parcelrun.agent.prompt import make_contract
+from parcelrun.emulator.machine import Emulator
 from parcelrun.emulator.snapshot import Snapshot
 from parcelrun.episode.signals import Signals
 from parcelrun.episode.stage import staged
@@ -12,7 +14,9 @@ from parcelrun.episode.trial import play_trial
 from parcelrun.evidence.events import Json
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.trial import Trial
+from parcelrun.games.courier.game import Courier
 from parcelrun.games.protocol import Oracle
+from parcelrun.games.recorder import Recorder
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Budget, Condition
 from parcelrun.memory.registry import make_policy
@@ -41,6 +45,16 @@ class Rehearsal:
     plan: Plan
     rom: bytes  # the first pair's
     start: Snapshot | None
+
+    def sibling(self, answers: Sequence[int]) -> "Rehearsal":
+        """The same Courier world with other secrets."""
+        game, pair = Courier(), self.plan.schedule[0]
+        rom = game.cartridge(self.plan.manifest.environment, pair.seed, None, answers)
+        with Emulator(rom) as emulator:
+            game.boot(recorder := Recorder(emulator), rom, False)
+            booted = {"inputs": recorder.inputs, "first_frame": emulator.frame().sha256}
+        plan = self.plan.model_copy(update={"schedule": [pair.model_copy(update=booted)]})
+        return Rehearsal(plan, rom, None)
 
     def play(
         self, player: str, condition: Condition, decisions: int, oracle: type | None = None

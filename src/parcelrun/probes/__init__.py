@@ -1,0 +1,1 @@
+"""Edited-memory questions."""
