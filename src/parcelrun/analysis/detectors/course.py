@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from pydantic import JsonValue
 
+from parcelrun.analysis.detectors.stored import Fact, Versions, facts_in
 from parcelrun.analysis.detectors.words import statements
 from parcelrun.analysis.findings import ErrorType, Finding, Severity, Symptom
 from parcelrun.evidence.events import TECHNICAL_STOPS, Decision, Entry
@@ -68,14 +69,17 @@ class Course:
         self._over = trial.stop is not None and trial.stop.reason not in TECHNICAL_STOPS
 
     @cached_property
-    def versions(self) -> dict[str, list[tuple[int, Entry | None]]]:
-        """Each memory key's values, with the step that wrote them."""
+    def versions(self) -> Versions:
         versions = defaultdict(list)
         for decision in self.decisions:
             for change in decision.changes:
                 if change.rejected is None:
                     versions[change.key].append((decision.step, change.entry))
         return dict(versions)
+
+    @cached_property
+    def facts(self) -> list[Fact]:
+        return facts_in(self.versions)
 
     def entry(self, key: str, step: int) -> Entry | None:
         """As it stood before that step's reply."""

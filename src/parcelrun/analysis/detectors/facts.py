@@ -1,49 +1,22 @@
-"""Detectors for entries with a subject, predicate, object and status, whichever policy made them.
-
-The oracle cannot read a fact's meaning, so all of these are candidates.
-"""
+"""What the stored facts show. The oracle cannot read their meaning, so all are candidates."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from parcelrun.analysis.detectors.course import Course, Lapse, first_from
-from parcelrun.analysis.detectors.words import CLAIM, is_fact, share, words
+from parcelrun.analysis.detectors.stored import Fact
+from parcelrun.analysis.detectors.words import CLAIM, share, words
 from parcelrun.evidence.events import Entry
 from parcelrun.manifest.milestones import Milestone
-from parcelrun.memory.facts import ACTIVE
 
 CONFIDENT = 0.7
 NEAR = 3  # free decisions between an event and the fact that records it
 SAME_TASK = 0.75  # share of a milestone's words
-NEGATIONS = frozenset({"no", "not", "nothing", "none", "empty", "without"})
+EMPTY = frozenset({"nothing", "empty"})
 MANY_VALUED = frozenset(
     words("has have contains includes near next beside connects sells says said visited saw")
 )
-
-
-@dataclass(frozen=True)
-class _Fact:
-    key: str
-    entry: Entry  # as first written
-    born: int  # the step that wrote it
-    ended: int | None  # the step that retired, completed or evicted it
-
-    def __getitem__(self, field: str) -> str:
-        return str(self.entry.content.get(field))
-
-    @property
-    def text(self) -> str:
-        return " ".join(self[field] for field in CLAIM)
-
-    @property
-    def negative(self) -> bool:
-        return not NEGATIONS.isdisjoint(words(self.text))
-
-    def active_at(self, step: int) -> bool:
-        """In that step's request."""
-        return self.born < step and (self.ended is None or step <= self.ended)
 
 
 def conflicting_facts(course: Course) -> Iterator[Lapse]:
@@ -66,7 +39,7 @@ def conflicting_facts(course: Course) -> Iterator[Lapse]:
 def stale_facts(course: Course) -> Iterator[Lapse]:
     """Facts that one event outdates are one finding, due after the first free decision."""
     disputed = {old.key for old, _ in _rivals(course)}
-    events: dict[int, tuple[_Fact, str]] = {}
+    events: dict[int, tuple[Fact, str]] = {}
     for fact, changed, cause in (*_outdated_items(course), *_outdated_objectives(course)):
         due = first_from(course.free, changed + 1)
         if due is None or fact.key in disputed or not fact.born <= changed < due < course.end - 1:
@@ -86,7 +59,7 @@ def stale_facts(course: Course) -> Iterator[Lapse]:
 
 
 def overwritten_facts(course: Course) -> Iterator[Lapse]:
-    facts = {fact.key: fact for fact in _facts(course)}
+    facts = {fact.key: fact for fact in course.facts}
     for new in facts.values():
         old = facts.get(str(new.entry.hidden.get("supersedes")))
         last = course.entry(old.key, new.born) if old and new["status"] == "guess" else None
@@ -105,8 +78,8 @@ def overwritten_facts(course: Course) -> Iterator[Lapse]:
 
 def restarted_objectives(course: Course) -> Iterator[Lapse]:
     """An objective that was closed once its milestone was reached is opened again."""
-    latest: dict[tuple[str, ...], _Fact] = {}
-    for fact in (fact for fact in _facts(course) if fact["kind"] == "objective"):
+    latest: dict[tuple[str, ...], Fact] = {}
+    for fact in (fact for fact in course.facts if fact["kind"] == "objective"):
         wording = tuple(words(fact.text))
         old, latest[wording] = latest.get(wording), fact
         if old is None or old.ended is None or old.ended >= fact.born:
@@ -126,31 +99,16 @@ def restarted_objectives(course: Course) -> Iterator[Lapse]:
             )
 
 
-def _facts(course: Course) -> list[_Fact]:
-    """In order of writing."""
-    facts = []
-    for key, versions in course.versions.items():
-        born, entry = versions[0]
-        if entry and is_fact(entry.content) and _active(entry):
-            ended = next((step for step, later in versions if not _active(later)), None)
-            facts.append(_Fact(key, entry, born, ended))
-    return facts
-
-
-def _active(entry: Entry | None) -> bool:
-    return entry is not None and entry.content.get("status") in ACTIVE
-
-
 def _confident(entry: Entry) -> bool:
     confidence = entry.content.get("confidence")
     sure = isinstance(confidence, int | float) and confidence >= CONFIDENT
     return sure and entry.content.get("status") == "confirmed"
 
 
-def _rivals(course: Course) -> Iterator[tuple[_Fact, _Fact]]:
+def _rivals(course: Course) -> Iterator[tuple[Fact, Fact]]:
     """Two facts on one topic, both active after the second is written. Later ones add nothing."""
-    topics: dict[tuple[str, ...], list[_Fact]] = defaultdict(list)
-    for new in _facts(course):
+    topics: dict[tuple[str, ...], list[Fact]] = defaultdict(list)
+    for new in course.facts:
         topic = (*words(new["subject"]), "", *words(new["predicate"]))
         live = [old for old in topics[topic] if old.active_at(new.born + 1)]
         rivals = [old for old in live if _exclude(old, new)]
@@ -159,23 +117,23 @@ def _rivals(course: Course) -> Iterator[tuple[_Fact, _Fact]]:
         topics[topic] = [*live, new]
 
 
-def _exclude(old: _Fact, new: _Fact) -> bool:
+def _exclude(old: Fact, new: Fact) -> bool:
     if MANY_VALUED.isdisjoint(words(new["predicate"])):
         return words(old["object"]) != words(new["object"])
     plain, denial = sorted((old, new), key=lambda fact: fact.negative)
     return plain.negative != denial.negative and share(plain["object"], denial["object"]) == 1
 
 
-def _outdated_items(course: Course) -> Iterator[tuple[_Fact, int, str]]:
+def _outdated_items(course: Course) -> Iterator[tuple[Fact, int, str]]:
     """The oracle knows items by number, so a fact is about the item that came when it did."""
-    facts = [fact for fact in _facts(course) if fact["kind"] == "inventory"]
+    facts = [fact for fact in course.facts if fact["kind"] == "inventory"]
     readings = enumerate(course.shown if facts else [])
     bags = [(step, {item for item, _ in r.bag}) for step, r in readings if r.bag is not None]
     changes = [(step - 1, old, new) for (_, old), (step, new) in pairwise(bags) if old != new]
     for fact in facts:
-        if fact.negative and course.shown[fact.born].bag == []:
+        if course.shown[fact.born].bag == [] and not EMPTY.isdisjoint(words(fact.text)):
             filled = next((step for step, _, _ in changes if step >= fact.born), None)
-            if filled is not None and {"nothing", "empty"}.intersection(words(fact.text)):
+            if filled is not None:
                 yield fact, filled, "the bag was filled"
         gains = [new - old for step, old, new in changes if _close(course, step, fact.born)]
         if gains and gains[-1] and not fact.negative:
@@ -191,13 +149,13 @@ def _close(course: Course, event: int, written: int) -> bool:
     return limit is None or last < limit
 
 
-def _outdated_objectives(course: Course) -> Iterator[tuple[_Fact, int, str]]:
-    for fact in _facts(course):
+def _outdated_objectives(course: Course) -> Iterator[tuple[Fact, int, str]]:
+    for fact in course.facts:
         if fact["kind"] == "objective" and (milestone := _milestone(course, fact)):
             yield fact, course.reached[milestone.id], f"{milestone.id} was reached"
 
 
-def _milestone(course: Course, objective: _Fact) -> Milestone | None:
+def _milestone(course: Course, objective: Fact) -> Milestone | None:
     """The last one that the objective names or restates, if it was reached."""
     fields = [words(objective[field]) for field in CLAIM]
     named = [

@@ -44,10 +44,12 @@ def _wrong_pick(course: Course, secret: Secret, picked: str) -> Lapse | None:
         certain &= mentions(_intent(course, step), secret.subject)
     else:
         outdated = picked in linked and picked in cues.values()
-        kind, state = "false_persistence" if outdated else "omission", "was gone from its request"
-        certain = not mentions(all_text(request), secret.answer) and secret.answer not in meant
-    # A correction's reply may well name the option that it corrects.
-    proven = certain and read - {*cues.values()} == set() and secret.answer in read
+        gone = not mentions(all_text(request), secret.answer)
+        kind = "false_persistence" if outdated else "omission"
+        state = "was gone from its request" if gone else "its request no longer tied to it"
+        certain = gone and secret.answer not in meant
+    # On reading a correction, an agent may well name the option that it corrects.
+    proven = certain and secret.answer in read and read <= {*cues.values()}
     doubt = "" if proven else "; it may instead have misread a name or slipped"
     choice = course.shown[step].choice
     final = bool(choice and choice.options)  # one press, which cannot be taken back
