@@ -11,6 +11,7 @@ from parcelrun.api import (
     report_study,
     run_episode,
     run_study,
+    unblind_study,
     verify_study,
 )
 from parcelrun.errors import BadInput, CheckFailed, Halted, ParcelrunError
@@ -32,5 +33,6 @@ __all__ = [
     "report_study",
     "run_episode",
     "run_study",
+    "unblind_study",
     "verify_study",
 ]

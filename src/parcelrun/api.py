@@ -158,6 +158,18 @@ def report_study(study: Where, *, output: Where | None = None) -> Report:
         return report(root, _path(output) or default)
 
 
+def unblind_study(folder: Where) -> Report:
+    """Freeze the adjudicated labels for good, name the arms, and write the report again."""
+    from parcelrun.annotation.archive import unblind
+    from parcelrun.audit.integrity import require_integrity
+    from parcelrun.evidence.study import Study
+
+    study = Study(Path(folder))
+    require_integrity(study)
+    unblind(study)
+    return report_study(folder)
+
+
 def export_study(folder: Where, *, output: Where | None = None) -> Path:
     """Write the publication bundle, a zip file."""
     from parcelrun.study.publish import export

@@ -13,7 +13,7 @@ from parcelrun.evidence.events import Digest, Entry, MemoryChange, Observation, 
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.readings import Record
 from parcelrun.evidence.study import Study
-from parcelrun.evidence.trial import TRACE, Trial
+from parcelrun.evidence.trial import FRAMES, TRACE, Trial
 from parcelrun.manifest.environment import Button
 from parcelrun.memory.protocol import apply
 
@@ -94,10 +94,10 @@ class Reel(Trial):
         )
 
     def png(self, frame: str) -> bytes:
-        path = self.frame_path(frame)
-        if not self.study.holds(str(path.relative_to(self.study.root))):
+        name = f"trials/{self.slot.id}/{FRAMES}/{frame}.png"
+        if not (re.fullmatch("[0-9a-f]{64}", frame) and self.study.holds(name)):
             raise BadInput("This frame is not in the study.")
-        return path.read_bytes()
+        return self.frame_path(frame).read_bytes()
 
     def _change(self, change: MemoryChange, store: dict[str, Entry]) -> tuple[str, str]:
         entry = change.entry or store.get(change.key)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from parcelrun.cli import evidence, probes, studies
+from parcelrun.cli import evidence, pages, probes, studies
 from parcelrun.errors import ParcelrunError
 from parcelrun.version import VERSION
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # plain help appears three times sooner
     pretty_exceptions_enable=False,  # its tracebacks could print a key
 )
-for commands in (studies.app, probes.app, evidence.app):
+for commands in (studies.app, probes.app, pages.app, evidence.app):
     app.add_typer(commands)
 
 

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader
 
 from parcelrun.analysis.metrics import Row
 from parcelrun.report import figures, sections
+from parcelrun.report.errors import errors
 from parcelrun.report.limitations import SCRIPTED, is_scripted, limitations
 from parcelrun.report.probes import probes
 from parcelrun.report.results import Results
@@ -25,6 +26,7 @@ BODY = [
     tracing,
     probes,
     sections.cost,
+    errors,
     sections.routes,
     sections.frames,
     sections.trials,

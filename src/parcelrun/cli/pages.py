@@ -1,0 +1,109 @@
+"""Commands that open a page, and those that finish the labelling."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from parcelrun import api
+from parcelrun.cli.options import Folder, FolderOrBundle
+from parcelrun.errors import BadInput
+
+if TYPE_CHECKING:
+    from starlette.applications import Starlette
+
+app = Typer()
+Port = Annotated[
+    int, Option(min=0, max=65535, metavar="N", show_default=False, help="Default: a free one.")
+]
+
+
+@app.command()
+def view(study: FolderOrBundle, port: Port = 0) -> None:
+    """Watch the trials step by step, live or afterwards."""
+    from parcelrun.audit.bundle import opened
+    from parcelrun.web.viewer import viewer
+
+    with opened(study) as root:
+        _show(viewer(root), port)
+
+
+@app.command()
+def annotate(
+    study: Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a packet.")],
+    rater: Annotated[str | None, Option(metavar="NAME", help="Label as this rater.")] = None,
+    packet: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a blind packet for a rater elsewhere.")
+    ] = None,
+    returned: Annotated[
+        Path | None, Option("--import", metavar="FILE", help="Take in a rater's labels file.")
+    ] = None,
+    adjudicate: Annotated[
+        bool, Option("--adjudicate", help="Rule on the raters' disagreements.")
+    ] = False,
+    port: Port = 0,
+) -> None:
+    """Label memory errors blind."""
+    from parcelrun.annotation import desk
+    from parcelrun.annotation.archive import Archive
+    from parcelrun.annotation.packet import StudyMaterial, write_packet
+    from parcelrun.evidence.study import Study
+    from parcelrun.web.labelling import labelling
+
+    if sum(map(bool, (rater or returned, packet, adjudicate))) != 1:
+        raise BadInput("Give one of --rater NAME, --packet FILE, --import FILE or --adjudicate.")
+    if packet:
+        archive = Archive(Study(study))
+        write_packet(StudyMaterial(archive.study, archive.round), packet)
+        print(f"Wrote {packet}. A rater opens it with: parcelrun annotate FILE --rater NAME")
+    elif returned:
+        name, count = Archive(Study(study)).import_labels(returned, rater)
+        print(f"Imported {count} new labels by {name}.")
+    elif rater is None:
+        _show(labelling(desk.adjudicator_desk(study)), port)
+    elif study.is_file():
+        remote = desk.packet_desk(study, rater)
+        print(f"When you have finished, send back {remote.book.path}")
+        _show(labelling(remote), port)
+    else:
+        _show(labelling(desk.rater_desk(study, rater)), port)
+
+
+@app.command()
+def unblind(folder: Folder) -> None:
+    """Freeze the labels for good, name the arms, and write the report."""
+    from parcelrun.cli.printing import show_report
+
+    show_report(api.unblind_study(folder))
+
+
+@app.command()
+def play(
+    folder: Annotated[
+        Path | None, Argument(metavar="[DIR]", help="A study. Default: a new Courier world.")
+    ] = None,
+    port: Port = 0,
+) -> None:
+    """Play the game yourself, or save a start for your own ROM."""
+    from parcelrun.web.play import Session, player
+
+    with Session(folder) as session:
+        _show(player(session), port)
+
+
+def _show(page: Starlette, port: int) -> None:
+    import threading
+    import webbrowser
+
+    from parcelrun.web.server import serve
+
+    def announce(url: str) -> None:
+        print(f"Open {url} (Ctrl-C stops the server)", flush=True)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            # Some browsers do not return until the page has loaded.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+    serve(page, port, announce)

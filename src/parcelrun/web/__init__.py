@@ -1,0 +1,1 @@
+"""The viewer, annotation and play pages, served on loopback."""

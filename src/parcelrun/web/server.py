@@ -1,0 +1,133 @@
+"""A server for one page, which answers only that page on this machine."""
+
+import json
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+import uvicorn
+from pydantic_core import to_json
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from parcelrun import limits
+from parcelrun.errors import BadInput, ParcelrunError
+
+LOOPBACK = "127.0.0.1"
+BODY_BYTES = 64 * limits.KIB
+MEDIA = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+GUARDS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+}
+
+
+class Guard:
+    """Another site's page can reach loopback too, under its own Host or Origin."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                added = [(name.encode(), value.encode()) for name, value in GUARDS.items()]
+                message["headers"] = [*message["headers"], *added]
+            await send(message)
+
+        app = self.app
+        if scope["type"] == "http" and not _own(Headers(scope=scope)):
+            app = PlainTextResponse("This server answers only its own page.", 403)
+        await app(scope, receive, guarded)
+
+
+def _own(headers: Headers) -> bool:
+    host = headers.get("host", "")
+    name, _, port = host.partition(":")  # any port, since SSH may forward another
+    local = name in (LOOPBACK, "localhost") and (port or "0").isdigit()
+    return local and headers.get("origin", f"http://{host}") == f"http://{host}"
+
+
+def site(
+    page: str, routes: Sequence[Route], explain: Callable[[Exception], str] = str
+) -> Starlette:
+    """Handlers are all `async`, so all run on one thread and share state without locks."""
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        return PlainTextResponse(explain(error), 400 if isinstance(error, BadInput) else 500)
+
+    static = [file.name for file in files(__package__).joinpath("static").iterdir()]
+    paths = {"/": page} | {f"/{n}": n for n in static if n.endswith((".js", ".css"))}
+    return Starlette(
+        routes=[*routes, *(Route(path, _static(name)) for path, name in paths.items())],
+        middleware=[Middleware(Guard)],
+        exception_handlers={ParcelrunError: refuse, OSError: refuse},
+    )
+
+
+def _static(name: str) -> Callable[[Request], Awaitable[Response]]:
+    content = files(__package__).joinpath("static", name).read_bytes()
+
+    async def send(request: Request) -> Response:
+        return Response(content, media_type=MEDIA[PurePath(name).suffix])
+
+    return send
+
+
+def reply(value: object) -> Response:
+    return Response(to_json(value), 200, {"cache-control": "no-store"}, "application/json")
+
+
+def picture(png: bytes) -> Response:
+    """A frame is named by its content, so it never changes."""
+    return Response(png, 200, {"cache-control": "private, max-age=86400"}, "image/png")
+
+
+async def posted(request: Request) -> dict[str, Any]:
+    """Only a script on the page itself can send JSON: a form on another site cannot."""
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > BODY_BYTES:
+            raise BadInput(f"The request is over the limit of {BODY_BYTES:,} bytes.")
+    with suppress(ValueError, RecursionError):
+        value = json.loads(body)
+        if isinstance(value, dict) and request.headers.get("content-type") == "application/json":
+            return value
+    raise BadInput("Send one JSON object.")
+
+
+def serve(app: Starlette, port: int, announce: Callable[[str], None]) -> None:
+    """Until Ctrl-C. Port 0 is any free one."""
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise BadInput(f"Cannot use port {port}: {error.strerror}. Leave out --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, date_header=False
+    )
+    with listener, suppress(KeyboardInterrupt):
+        announce(f"http://{LOOPBACK}:{listener.getsockname()[1]}/")
+        uvicorn.Server(config).run([listener])
+
+
+def discreet(error: Exception) -> str:
+    """Messages about damaged files name the trial's folder, and so its arm."""
+    if isinstance(error, BadInput):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"A file could not be read or written: {error.strerror}."
+    return "The study's files are damaged. Its owner can find out where with `parcelrun verify`."

@@ -1,0 +1,128 @@
+// One decision of one run, and the timeline that moves through it.
+
+import { $, api, el, fields, keys } from "./page.js";
+
+const PLAY_MILLISECONDS = 220;
+
+export class StepView {
+  run = null;
+  step = 0;
+  steps = Infinity; // until the timeline is known
+  onshow = () => {};
+  #loading = false;
+  #player = null;
+
+  constructor() {
+    const button = (label, title, by) => el("button", { title, onclick: () => this.go(this.step + by) }, label);
+    const choose = (event) => this.go(Number(event.target.value) || 0);
+    const figure = (id) => el("figure", {}, el("img", { id, alt: "" }), el("figcaption", { id: `${id}-caption` }));
+    $("stage").prepend(
+      el("div", { className: "frames" }, figure("before"), figure("after")),
+      el("div", { id: "presses" }),
+      el("div", { id: "marks" }),
+      el("input", { id: "scrub", type: "range", min: 0, max: 0, ariaLabel: "Step", oninput: choose }),
+      el("div", { className: "row" },
+        button("←", "Previous step", -1),
+        el("button", { id: "play", title: "Space", onclick: () => this.play() }, "Play"),
+        button("→", "Next step", 1),
+        el("label", {}, "Step ", el("input", { id: "step", type: "number", min: 0, onchange: choose })),
+        el("span", { id: "last", className: "quiet" }),
+        el("span", { id: "legend", className: "quiet" })),
+      el("dl", { id: "said" }),
+      el("details", { id: "memory" }, el("summary", {}, "Memory ", el("kbd", {}, "m")), el("div", { id: "records" })),
+    );
+    const move = (by) => (event) => this.go(this.step + by * (event.shiftKey ? 10 : 1));
+    keys({
+      ArrowLeft: move(-1),
+      ArrowRight: move(1),
+      Home: () => this.go(0),
+      End: () => this.go(Number($("scrub").max)),
+      " ": () => this.play(),
+      m: () => ($("memory").open = !$("memory").open),
+    });
+  }
+
+  url = (frame) => `/api/runs/${this.run}/frames/${frame}.png`;
+  scene = (step) => api(`runs/${this.run}/steps/${step}`);
+
+  open(run, step, steps = Infinity) {
+    this.play(false);
+    Object.assign(this, { run, steps });
+    return this.go(step);
+  }
+
+  /** Asks for one step at a time, always the latest wanted, so a held key never queues up. */
+  async go(step) {
+    this.step = Math.max(0, Math.min(Math.floor(step), this.steps - 1));
+    $("step").value = $("scrub").value = this.step;
+    if (this.#loading) return;
+    this.#loading = true;
+    try {
+      let run, scene;
+      while (run !== this.run || step !== this.step) {
+        ({ run, step } = this);
+        scene = await this.scene(step);
+        if (run === this.run) this.#show(scene, step);
+      }
+    } finally {
+      this.#loading = false;
+    }
+  }
+
+  play(on = !this.#player) {
+    clearInterval(this.#player);
+    const advance = () => (this.step + 1 < this.steps ? this.go(this.step + 1) : this.play(false));
+    this.#player = on ? setInterval(advance, PLAY_MILLISECONDS) : null;
+    $("play").textContent = on ? "Pause" : "Play";
+  }
+
+  /** Each mark has a kind, a title, a step `from`, and perhaps a step `to`. */
+  timeline(steps, marks) {
+    this.steps = steps;
+    $("step").max = $("scrub").max = Math.max(0, steps - 1);
+    $("scrub").value = this.step;
+    $("last").textContent = steps ? `of ${(steps - 1).toLocaleString("en")}` : "";
+    const share = (count) => `${(100 * count) / Math.max(1, steps - 1)}%`;
+    $("marks").replaceChildren(...marks.map(({ kind, title, from, to = from }) => {
+      const mark = el("i", { className: kind, title, onclick: () => this.go(from) });
+      Object.assign(mark.style, { left: share(from), width: share(Math.max(0, Math.min(to, steps - 1) - from)) });
+      return mark;
+    }));
+    const kinds = [...new Set(marks.map((mark) => mark.kind))];
+    $("legend").replaceChildren(...kinds.map((kind) => el("span", {}, el("i", { className: kind }), kind)));
+  }
+
+  #show(scene, step) {
+    const { observation, presses, window } = scene;
+    $("before").src = this.url(scene.frame);
+    $("after").src = this.url(presses.at(-1)[1]);
+    $("before-caption").textContent = "What the agent saw";
+    $("after-caption").replaceChildren("After it pressed ", ...presses.map(([button]) => el("kbd", {}, button)));
+    $("presses").replaceChildren(
+      ...presses.slice(0, -1).map(([title, frame]) => el("img", { src: this.url(frame), title, alt: title })));
+    fields($("said"), {
+      Reason: scene.reason,
+      Goal: scene.goal,
+      Place: `${observation.place} (${observation.screen}, certainty ${observation.certainty})`,
+      Sees: observation.landmarks.join(", ") || "–",
+      Change: observation.change,
+      "Claims done": scene.claims.join(", ") || "–",
+      "Prompt held": window ? `its notes and presses from step ${step - window} on` : "no recent steps",
+    });
+    $("memory").hidden = !scene.memory;
+    const list = (items) => (items.length ? el("ul", {}, ...items) : el("p", { className: "quiet" }, "None."));
+    if (scene.memory) {
+      $("records").replaceChildren(
+        el("h3", {}, "Changes by this decision"),
+        list(scene.changes.map(([what, record]) => el("li", {}, el("b", {}, what), " ", record))),
+        el("h3", {}, "Records in its prompt"),
+        list(scene.memory.map((record) => el("li", {}, record))),
+      );
+    }
+    $("stage").dataset.shown = `${this.run}/${step}`;
+    this.onshow(scene, step);
+  }
+}
+
+export const milestoneMarks = (reached) =>
+  Object.entries(reached).map(([title, from]) => ({ kind: "milestone", title, from }));

@@ -1,0 +1,166 @@
+import { $, api, el, fields, keys, say, words } from "./page.js";
+import { StepView, milestoneMarks } from "./step.js";
+
+const POLL_MILLISECONDS = 1000;
+const view = new StepView();
+let timeline = null, events = [], listed = "";
+
+const money = (cost) => (cost == null ? "cost unknown" : `$${cost.toFixed(4)}`);
+
+function pretty(json) {
+  try {
+    return JSON.stringify(JSON.parse(json), null, 2);
+  } catch {
+    return json; // an invalid reply is shown as it came
+  }
+}
+
+function call({ purpose, outcome, cost, usage, latency, problem, text }) {
+  const tokens = usage?.input != null && `${usage.input} tokens in, ${usage.output} out`;
+  const facts = [outcome, money(cost), tokens, latency != null && `${latency.toFixed(2)} s`];
+  return el("div", {},
+    el("h3", {}, `${purpose}: ${facts.filter(Boolean).join(" · ")}`),
+    problem && el("p", { className: "bad" }, problem),
+    text && el("pre", {}, pretty(text)));
+}
+
+view.onshow = (scene, step) => {
+  history.replaceState(null, "", `#${view.run}/${step}`);
+  $("unblinded").hidden = !scene.calls;
+  if (scene.calls) {
+    const known = scene.calls.every(({ cost }) => cost != null);
+    $("cost").textContent = money(known ? scene.calls.reduce((sum, { cost }) => sum + cost, 0) : null);
+    $("replies").replaceChildren(...scene.calls.map(call));
+    $("prompt").textContent = pretty(scene.prompt);
+    $("system").textContent = scene.system;
+    fields($("reading"), scene.reading);
+  }
+  locate();
+};
+
+function locate() {
+  $("events").querySelector(".current")?.classList.remove("current");
+  $("events").children[events.findLastIndex(({ from }) => from <= view.step)]?.classList.add("current");
+  const here = timeline?.route[view.step];
+  $("mapped").hidden = !timeline?.route.some(Boolean);
+  if (here) drawRoute(here);
+}
+
+/** Every tile that the trial visits on this map, and the way walked up to this step. */
+function drawRoute([map, x, y]) {
+  const canvas = $("route"), pen = canvas.getContext("2d");
+  const tiles = [...new Map(timeline.route.filter((p) => p?.[0] === map).map((p) => [`${p}`, p])).values()];
+  const [[left, right], [top, bottom]] = [1, 2].map((axis) => {
+    const values = tiles.map((tile) => tile[axis]);
+    return [Math.min(...values), Math.max(...values)];
+  });
+  const size = Math.min(48, canvas.width / (right - left + 2), canvas.height / (bottom - top + 2));
+  pen.reset();
+  pen.setTransform(size, 0, 0, size, (canvas.width - size * (left + right)) / 2, (canvas.height - size * (top + bottom)) / 2);
+  pen.fillStyle = "#8884";
+  for (const [, x, y] of tiles) pen.fillRect(x - 0.45, y - 0.45, 0.9, 0.9);
+  const walked = new Set();
+  for (let step = 1; step <= view.step; step++) {
+    const [from, to] = [timeline.route[step - 1], timeline.route[step]];
+    if (from?.[0] !== map || to?.[0] !== map || walked.has(`${from}>${to}`)) continue;
+    walked.add(`${from}>${to}`);
+    pen.moveTo(from[1], from[2]);
+    pen.lineTo(to[1], to[2]);
+  }
+  Object.assign(pen, { lineWidth: 0.2, lineCap: "round", strokeStyle: "#2b7fc2", fillStyle: "#d55e00" });
+  pen.stroke();
+  pen.beginPath();
+  pen.arc(x, y, 0.36, 0, 2 * Math.PI);
+  pen.fill();
+  $("map").textContent = `map ${map}, at ${x}, ${y}`;
+}
+
+async function loadTimeline() {
+  const { run } = view, following = timeline && view.step >= timeline.steps - 1;
+  const fresh = await api(`runs/${run}/timeline?known=${timeline?.steps}`);
+  if (!fresh || run !== view.run) return;
+  timeline = fresh;
+  const { steps, stop, reached, loops, findings = [], totals } = timeline;
+  events = [
+    ...milestoneMarks(reached),
+    ...loops.map(([from, to]) => ({ kind: "loop", title: "Repeated route", from, to })),
+    ...findings.map((found) => ({
+      kind: ["candidate", "uncertain"].includes(found.standing) ? "candidate" : "error",
+      title: `${words(found.type)} (${found.standing})`,
+      note: found.note,
+      from: found.start_step,
+      to: found.recovery_step ?? steps,
+    })),
+  ].sort((a, b) => a.from - b.from);
+  view.timeline(steps, events);
+  $("events").replaceChildren(...events.map(({ kind, title, note, from }) =>
+    el("li", { onclick: () => view.go(from) },
+      el("span", { className: "quiet" }, `${from}`), el("i", { className: kind }),
+      el("span", {}, title, note && el("small", {}, note)))));
+  $("ending").replaceChildren(
+    el("p", {}, stop ? `Ended in ${stop}. ${timeline.detail ?? ""}` : "Not finished; this page follows it."),
+    ...(timeline.last_calls ?? []).map(call));
+  $("totals").textContent = totals ? `${totals.actions} actions · ${totals.calls} calls · ${money(totals.total_cost)}` : "";
+  $("stage").hidden = !steps;
+  locate();
+  if (steps && (following || $("stage").dataset.shown !== `${run}/${view.step}`)) {
+    await view.go(following ? steps - 1 : view.step);
+  }
+}
+
+async function open(name, step = 0) {
+  $("trials").value = name;
+  $("trials").blur();
+  [timeline, events] = [null, []];
+  $("events").replaceChildren();
+  view.timeline(0, []);
+  say("");
+  // The first step comes before the timeline. If there is no such step, the timeline will say why.
+  await view.open(name, step).catch(() => {});
+  await loadTimeline();
+}
+
+function fromAddress() {
+  const [name, step] = location.hash.slice(1).split("/");
+  const names = [...$("trials").options].map((option) => option.value);
+  return names.includes(name) ? open(name, Number(step) || 0) : open(names[0]);
+}
+
+async function poll() {
+  try {
+    const { study, blind, trials } = await api("trials");
+    $("study").textContent = study ?? "Blind study";
+    $("blind").hidden = !blind;
+    if (listed !== JSON.stringify(trials)) {
+      listed = JSON.stringify(trials);
+      $("trials").replaceChildren(...trials.map(({ name, stop, steps }) =>
+        new Option(`${name} · ${stop ? `${words(stop)}, ${steps} steps` : "running"}`, name, false, name === view.run)));
+    }
+    if (!trials.length) {
+      $("stage").hidden = true;
+      say(blind ? "Waiting for a pair to be complete." : "Waiting for the first trial.");
+    } else if (!view.run) await fromAddress();
+    else if (timeline && !timeline.stop) await loadTimeline();
+  } finally {
+    setTimeout(poll, POLL_MILLISECONDS);
+  }
+}
+
+const toggle = (id) => () => ($(id).open = !$(id).open);
+const toEvent = (event) => event && view.go(event.from);
+const toTrial = (by) => () => {
+  const option = $("trials").options[$("trials").selectedIndex + by];
+  return option && open(option.value);
+};
+keys({
+  "]": () => toEvent(events.find(({ from }) => from > view.step)),
+  "[": () => toEvent(events.findLast(({ from }) => from < view.step)),
+  j: toTrial(1),
+  k: toTrial(-1),
+  r: toggle("calls"),
+  p: toggle("request"),
+  o: toggle("oracle"),
+});
+$("trials").onchange = () => open($("trials").value);
+addEventListener("hashchange", fromAddress);
+poll();
