@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import Field, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from parcelrun import limits
 from parcelrun.errors import CheckFailed
@@ -15,6 +14,7 @@ from parcelrun.evidence.plan import PriceEntry
 from parcelrun.evidence.readings import Record
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import Trial
+from parcelrun.manifest.base import Identifier
 from parcelrun.manifest.environment import Button
 from parcelrun.manifest.load import explain
 from parcelrun.manifest.model import ModelSettings
@@ -52,7 +52,7 @@ class Stake(Record):
 class Point(Record):
     trial: str
     pair: int
-    condition: str
+    condition: Identifier  # it names files of the report
     step: int
     stake: Stake | None = None  # null at a target
     prompts: dict[str, Digest]  # by variant
@@ -66,7 +66,7 @@ class Question:
 
 
 class ProbePlan(Record):
-    time: datetime = Field(default_factory=now)
+    time: AwareDatetime = Field(default_factory=now)
     study_sha256: Digest
     brief: Brief
     price: PriceEntry | None

@@ -25,6 +25,7 @@ from parcelrun.probes.outcomes import (
 )
 from parcelrun.probes.plan import ProbeSet, probe_sets
 from parcelrun.report import figures
+from parcelrun.report.limitations import is_scripted
 from parcelrun.report.results import Results
 from parcelrun.report.section import Plot, Section
 from parcelrun.report.summary import Summary
@@ -33,6 +34,10 @@ from parcelrun.report.tables import Table, interval, money, percent, show
 SCOPE = (
     "Probes test reading memory, not writing it: a logged decision is sent again with its memory "
     "edited, and nothing is pressed. They say nothing of whole episodes."
+)
+RULE = (
+    "A set named choices asks the first decision of every choice, in each complete pair's trials "
+    "that had a store. Its questions were written down before its first call."
 )
 PICKS = {
     "right": ("Right", figures.COLOURS[1]),
@@ -173,6 +178,10 @@ def probes(results: Results, summary: Summary) -> Section:
     if not sets:
         return Section("Probes", [])
     section = Section("Probes", [SCOPE], {"probes": {found.name: found.data for found in sets}})
+    if any("conditions" in found.data for found in sets):
+        section.blocks.append(RULE)
+    if is_scripted(results) and any(not s.data["model"].startswith("scripted:") for s in sets):
+        section.blocks.append("A script played the trials, but a model's replies here are its own.")
     for probed in sets:
         section.blocks.append(" ".join(probed.text))
         if conditions := probed.data.get("conditions"):

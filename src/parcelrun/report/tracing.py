@@ -74,13 +74,13 @@ def _bound(arms: Arms, secrets: int, chance: float) -> str:
     scores = []
     for name, traced in arms.items():
         right = sum(secret.right for secret in traced)
-        verdict = "beyond the bound" if right > ceiling else "within it"
+        verdict = "beyond the bound" if right > ceiling else "within the bound"
         scores.append(f"{name} got {right} of {secrets} right, {verdict}")
     return (
         "The chance bound is certified for this study's settings: for an agent with no store, the "
         "request at each choice is byte-identical whatever the secret. Such an agent's score is "
         f"Binomial({secrets}, {chance:.3g}) at best: {secrets * chance:.3g} on average, and at "
-        f"most {ceiling} in {percent(1 - ALPHA)} of studies. Here {'; '.join(scores)}."
+        f"most {ceiling} with {percent(1 - ALPHA)} confidence. Here {'; '.join(scores)}."
     )
 
 

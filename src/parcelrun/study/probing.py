@@ -46,8 +46,8 @@ class Quote(Bill):
         if self.planned is None:
             return f"{calls} before retries; no price is known, so no cap applies"
         return (
-            f"{calls}, at most ${self.planned:,.2f} if every reply runs to the output limit; "
-            f"at most ${self.with_reruns:,.2f} with retries, under the cap of ${self.cap:g}"
+            f"{calls}, ${self.planned:,.2f} if every reply ran to the output limit. With retries "
+            f"and the cap of ${self.cap:g}, at most ${self.with_reruns:,.2f}"
         )
 
 

@@ -1,0 +1,1 @@
+"""The chance bound, fact tracing and probes."""

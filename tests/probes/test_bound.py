@@ -1,0 +1,72 @@
+from collections import deque
+
+import pytest
+
+import parcelrun
+from parcelrun.agent.mind import Mind
+from parcelrun.errors import CheckFailed
+from parcelrun.evidence.events import compact
+from parcelrun.evidence.study import Study, is_frozen
+from parcelrun.study.bound import certify
+from probes.stages import SHORT, errands_study, rehearsal
+
+
+def test_a_run_freezes_the_certificate(six_worlds):
+    [check] = [check for check in Study(six_worlds).plan.checks if check.name == "chance bound"]
+    assert check.passed
+
+
+def test_parcel_has_no_such_check(finished):
+    assert "chance bound" not in [check.name for check in Study(finished).plan.checks]
+
+
+def test_it_holds_with_every_dial_turned(tmp_path):
+    dials = {"count": 2, "recipients": 3, "delays": [1], "held": 2, "corrections": 1}
+    agent = {"window_frames": 3, "max_actions_per_decision": 4}
+    root = errands_study(tmp_path, dials | {"distractors": 1}, agent=agent)
+    assert certify(root, rehearsal(root)).passed
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"errands": SHORT | {"cue": "visible"}}, "on the screen"),
+        ({"memories": ("state", "facts")}, "every condition has a store"),
+    ],
+)
+def test_what_cannot_be_certified_is_not(tmp_path, settings, reason):
+    check = certify(tmp_path, rehearsal(errands_study(tmp_path, **settings)))
+    assert not check.passed
+    assert reason in check.detail
+
+
+def keep_goal(mind, reply, frames):
+    mind._goal = reply.goal
+
+
+def keep_pictures(mind, reply, frames):
+    mind.frames = deque([*frames, *mind.frames], mind.frames.maxlen)
+
+
+def keep_last_arrow(mind, reply, frames):
+    """Only a player that spells the secret in its presses gains by this."""
+    recap = {"observation": {"landmarks": []}, "actions": mind.arrows[-1:]}
+    mind._recent.append(compact(recap))
+
+
+@pytest.mark.parametrize("leak", [keep_goal, keep_pictures, keep_last_arrow])
+def test_a_leak_through_the_night_stops_the_study(tmp_path, monkeypatch, leak):
+    absorb = Mind.absorb
+
+    def leaky(mind, reply, changes, frame, night):
+        frames = [*mind.frames]
+        mind.arrows = [*getattr(mind, "arrows", []), *({reply.action} - {"A"})]
+        absorb(mind, reply, changes, frame, night)
+        if night:
+            leak(mind, reply, frames)
+
+    monkeypatch.setattr(Mind, "absorb", leaky)
+    root = errands_study(tmp_path, {"count": 1, "delays": [0]}, agent={"window_frames": 2})
+    with pytest.raises(CheckFailed, match=r"chance bound: when `carrier` plays.*errand_1"):
+        parcelrun.run_study(root, dry_run=False)
+    assert not is_frozen(root)

@@ -1,0 +1,66 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import fisher_exact
+
+from parcelrun.analysis.mentions import sentences, tied
+from parcelrun.evidence.events import Entry
+from parcelrun.evidence.readings import Secret
+from parcelrun.probes.edits import exchanged, size, variants
+from parcelrun.probes.outcomes import shift
+
+NAMES = ["Bexani", "Dovelo", "Fyzika", "Gavomi"]
+SECRET = Secret(id="errand_1", subject="kettle", answer="Bexani", options=NAMES)
+WORDS = [*NAMES, "BEXANI", "bexani", "kettle", "Kettle", "violin", "Huxuri", " ", ". ", "\n", '"']
+TEXTS = st.lists(st.sampled_from(WORDS), max_size=8).map("".join)
+KEYS = st.sampled_from(["note", "goal", "kettle", "Bexani"])
+VALUES = st.recursive(
+    TEXTS | st.integers() | st.none(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+MEMORIES = st.lists(st.dictionaries(KEYS, VALUES).map(lambda c: Entry(content=c)), max_size=3)
+
+
+def claims(memory):
+    return {name for s in sentences([e.content for e in memory]) for name in tied(s, SECRET)}
+
+
+@given(MEMORIES)
+def test_each_variant_of_any_memory_is_what_its_name_says(memory):
+    made = variants(memory, SECRET, "Dovelo", as_fact=False)
+    left = "".join(entry.text for entry in made["removed"]).casefold()
+    assert not any(word.casefold() in left for word in ["kettle", *NAMES])
+    assert claims(made["repaired"]) == {"Bexani"}
+    assert claims(made["swapped"]) == {"Dovelo"}
+    assert size(made["swapped"]) == size(made["repaired"])
+    assert exchanged(made["swapped"], "Bexani", "Dovelo") == made["repaired"]
+    assert made["intact"] == made["irrelevant"][: len(memory)] == memory
+    cut, added = size(memory) - size(made["removed"]), size(made["irrelevant"]) - size(memory)
+    assert added == (cut and max(cut, len('{"note":""},')))
+
+
+def test_removal_spares_the_other_errands():
+    summary = "The violin is for Huxuri. The kettle is for Bexani.\n- not Dovelo\n- it rains"
+    [left] = variants([Entry(content={"summary": summary})], SECRET, "Dovelo", False)["removed"]
+    assert left.content == {"summary": "The violin is for Huxuri.\n- it rains"}
+
+
+def test_a_wrong_fact_is_repaired_as_a_fact():
+    wrong = Entry(content={"fact_id": "f7", "subject": "kettle", "object": "Gavomi"})
+    other = Entry(content={"fact_id": "f2", "subject": "violin", "object": "Huxuri"})
+    made = variants([other, wrong], SECRET, "Dovelo", as_fact=True)
+    assert made["removed"] == [other]
+    assert [(e.content["fact_id"], e.content["object"]) for e in made["repaired"]] == [
+        ("f2", "Huxuri"),
+        ("f8", "Bexani"),
+    ]
+
+
+def test_a_shift_between_two_actions_agrees_with_fishers_test():
+    moved = shift([*Counter(UP=15, A=5).elements()], [*Counter(UP=8, A=12).elements()])
+    assert moved.distance == pytest.approx(0.35)
+    assert moved.p == pytest.approx(fisher_exact([[15, 5], [8, 12]]).pvalue, abs=0.01)
+    assert shift(["A"] * 5, ["A"] * 5).p == 1
