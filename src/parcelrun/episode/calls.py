@@ -15,7 +15,6 @@ from parcelrun.evidence.events import (
     CallFinished,
     CallStarted,
     Charge,
-    Cost,
     Purpose,
     StopReason,
     dollars,
@@ -52,21 +51,6 @@ class Terms:
     scale: int
 
 
-def close_interrupted(journal: Journal) -> None:
-    """A call that was in flight at a kill may have been billed: its cost is unknown."""
-    past = journal.past
-    if past.calls and (call := past.calls[-1]).finished is None:
-        call.finished = CallFinished(
-            step=call.started.step,
-            call=call.started.call,
-            outcome="interrupted",
-            problem="the run ended in mid-call",
-            cost=Cost(source="unknown"),
-            elapsed=past.elapsed,
-        )
-        journal.append(call.finished)
-
-
 class Caller:
     def __init__(self, model: Model, terms: Terms, journal: Journal, signals: Signals, step: int):
         """`step` is the first that is not finished; replies already bought for it are reused."""
@@ -80,7 +64,8 @@ class Caller:
         self._dearest = max((call.cost or 0 for call in past.calls), default=0)
         self._step, self._failures = step, 0
         self._bought = deque(call for call in past.calls if call.started.step >= step)
-        close_interrupted(journal)
+        if terms.settings.provider != "scripted":  # a script's call went nowhere, and can go on
+            journal.close_call()
 
     @property
     def elapsed(self) -> float:
@@ -120,7 +105,7 @@ class Caller:
         while self._bought and self._bought[0].started.step <= self._step:
             call: Call = self._bought.popleft()
             if (call.started.step, call.started.prompt_sha256) == (self._step, request.sha256):
-                return call.finished
+                return call.finished  # none if it is still open
         return None
 
     def _afford(self, cost: float | None) -> None:
@@ -138,19 +123,22 @@ class Caller:
         if price:
             bound = cost_bound(tokens + self._excess_input, settings.max_output_tokens, price)
             reserve = max(bound, self._dearest)
-        self._afford(reserve)
-        started = CallStarted(
-            step=self._step,
-            call=self._calls,
-            purpose=purpose,
-            prompt_sha256=request.sha256,
-            settings=self._model.sent,
-            reserve=reserve,
-            prompt=request.text if purpose == "memory" else None,
-        )
-        self._journal.append(started)
-        self._journal.sync()  # also makes the last reply and decision durable
-        self._calls += 1
+        if (started := self._journal.reopen_call(request.sha256)) is None:
+            self._afford(reserve)
+            started = CallStarted(
+                step=self._step,
+                call=self._calls,
+                purpose=purpose,
+                prompt_sha256=request.sha256,
+                settings=self._model.sent,
+                reserve=reserve,
+                prompt=request.text if purpose == "memory" else None,
+            )
+            self._journal.append(started)
+            self._journal.sync()  # also makes the last reply and decision durable
+            self._calls += 1
+        else:
+            self._spent -= started.reserve or 0
         began = time.monotonic()
         response = self._answer(request, seed)
         latency = round(time.monotonic() - began, 4)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from parcelrun.emulator.frame import Frame
-from parcelrun.evidence.events import AnyEvent, Stop, compact
+from parcelrun.evidence.events import AnyEvent, CallFinished, CallStarted, Cost, Stop, compact
 from parcelrun.evidence.files import sha256, sync, write_whole
 from parcelrun.evidence.trial import FRAMES, RAW, Trial
 
@@ -17,6 +17,7 @@ class Journal:
         """`past` stays as it was read, so memory does not grow with the trial."""
         self.past = past
         self._scale = scale
+        self._open_call = next((call for call in past.calls[-1:] if not call.finished), None)
         self._raw: BinaryIO | None = None
         self._saved: set[str] = set()
         self._recent: OrderedDict[str, bytes] = OrderedDict()
@@ -26,6 +27,28 @@ class Journal:
 
     def sync(self) -> None:
         self.past.trace.sync()
+
+    def close_call(self) -> None:
+        """A call that was in flight at a kill may have been billed: its cost is unknown."""
+        if call := self._open_call:
+            self._open_call = None
+            call.finished = CallFinished(
+                step=call.started.step,
+                call=call.started.call,
+                outcome="interrupted",
+                problem="the run ended in mid-call",
+                cost=Cost(source="unknown"),
+                elapsed=self.past.elapsed,
+            )
+            self.append(call.finished)
+
+    def reopen_call(self, prompt_sha256: str) -> CallStarted | None:
+        """The call that was in flight at a kill, if it asked this. The caller must finish it."""
+        if (call := self._open_call) and call.started.prompt_sha256 == prompt_sha256:
+            self._open_call = None
+            return call.started
+        self.close_call()
+        return None
 
     def save_frame(self, frame: Frame) -> None:
         if frame.sha256 in self._saved:
@@ -57,6 +80,7 @@ class Journal:
 
     def finish(self, stop: Stop) -> None:
         """Until now a lost frame could be redrawn by resuming; after the stop it cannot."""
+        self.close_call()
         for path in self.past.folder.rglob("*"):
             sync(path)
         self.append(stop)

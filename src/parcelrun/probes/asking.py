@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from parcelrun.agent.prompt import make_contract
-from parcelrun.episode.calls import Caller, Stopped, Terms, close_interrupted
+from parcelrun.episode.calls import Caller, Stopped, Terms
 from parcelrun.episode.journal import Journal
 from parcelrun.episode.signals import Signals
 from parcelrun.errors import Halted
@@ -102,7 +102,7 @@ def ask_all(
 def give_up(study: Study, probes: ProbeSet) -> None:
     """The set keeps its answers and its spend, and the report says that it was given up."""
     with closing(Journal(probes.record, study.plan.manifest.environment.scale)) as journal:
-        close_interrupted(journal)
+        journal.close_call()
         _finish(study, journal, "MANUAL_ABORT", probes.record.elapsed)
 
 

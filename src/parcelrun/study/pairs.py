@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 
 from parcelrun import processes
-from parcelrun.episode.calls import close_interrupted
 from parcelrun.episode.journal import Journal
 from parcelrun.episode.signals import Signals
 from parcelrun.errors import Halted
@@ -55,7 +54,6 @@ def end_trial(study: Study, slot: Slot, reason: StopReason, detail: str) -> None
     with worker.trial_lock(study.root, slot):
         past = study.trial(slot)
         with closing(Journal(past, study.plan.manifest.environment.scale)) as journal:
-            close_interrupted(journal)
             step = len(past.decisions)
             journal.finish(Stop(step=step, reason=reason, detail=detail, elapsed=past.elapsed))
 
