@@ -24,7 +24,7 @@ cartridge: .venv/.with-cartridge
 
 # The peer's packages get an environment of their own.
 bench: .venv/.with-test .venv-peer/.installed
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m benchmarks.speed $(ONLY)
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Parcelrun needs Python 3.11 or later: make PYTHON=python3.11")'

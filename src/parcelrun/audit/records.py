@@ -13,7 +13,6 @@ from parcelrun.agent.recall import first_mind
 from parcelrun.episode.progress import Progress
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
-    TECHNICAL_STOPS,
     Decision,
     Reply,
     TrialStarted,
@@ -53,8 +52,9 @@ class Audit:
         yield from self._money()
         mind = first_mind(self.plan, self.slot.condition.id, started.frame)
         for decision in self.trial.decisions:
-            for problem in (*self._thinking(decision, mind), *self._pressing(decision)):
-                yield decision.step, problem
+            if problems := [*self._thinking(decision, mind), *self._pressing(decision)]:
+                yield from ((decision.step, problem) for problem in problems)
+                return  # all that follows rests on this step
             mind.follow(decision)
         step = len(self.trial.decisions)
         if self.policy:
@@ -153,14 +153,20 @@ class Audit:
         due = self.progress.stop_reason(stop.reason == "MISSION_ENDED", stop.elapsed)
         # The clock is read between decisions, so it may have run out during the last call.
         undecided = due in (None, "TIME_BUDGET_EXHAUSTED")
-        replies = sum(
-            c.invalid and c.started.purpose != "memory" for c in self.calls.get(stop.step, [])
+        agent, budget = self.plan.manifest.agent, self.plan.manifest.budget
+        last = self.calls.get(stop.step, [])
+        invalid = sum(call.invalid and call.started.purpose != "memory" for call in last)
+        faults = sum(
+            c.finished is not None and c.finished.outcome not in MODEL_OUTCOMES for c in last
         )
         possible = {
-            "INVALID_MODEL_OUTPUT": replies == self.plan.manifest.agent.invalid_output_retries + 1,
-            "COST_BUDGET_EXHAUSTED": self.plan.manifest.budget.max_cost is not None,
+            "INVALID_MODEL_OUTPUT": invalid == agent.invalid_output_retries + 1,
+            "MODEL_API_FAILURE": faults > agent.technical_retries,
+            "COST_BUDGET_EXHAUSTED": budget.max_cost is not None,
         }.get(stop.reason, False)
-        if stop.reason not in (due, *TECHNICAL_STOPS) and not (undecided and possible):
+        if stop.reason not in (due, "EMULATOR_FAILURE", "MANUAL_ABORT") and not (
+            undecided and possible
+        ):
             yield f"the record does not lead to {stop.reason}"
 
 

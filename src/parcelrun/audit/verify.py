@@ -69,6 +69,8 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
         raise failure([*other, *problems])
     if unfinished := sum(result.stop is None for result in results):
         notes.append(f"{unfinished} trials are unfinished, so no checksum covers them yet.")
+    if not only and (absent := len(study.plan.schedule) - len({s.pair.number for s in slots})):
+        notes.append(f"{absent} of the {len(study.plan.schedule)} planned pairs have no trial.")
     for policy in sorted({slot.condition.memory for slot in slots} - BUILT_IN.keys()):
         notes.append(f"The plug-in {policy} was not run: its logged changes were taken as given.")
     decisions = sum(int(result["decisions"] or 0) for result in results)
@@ -99,8 +101,6 @@ def _check_trial(study: Study, game: _Game | None, slot: Slot) -> tuple[Result |
             return None if problems else evaluate(study, slot, trial), problems
     except CheckFailed as error:
         return None, [str(error)]
-    except (KeyError, ValueError) as error:  # a forged store can hold anything
-        return None, [f"trials/{slot.id}/{TRACE}: its memory records are malformed ({error!r:.80})"]
 
 
 def _problems(study: Study, game: _Game | None, slot: Slot, trial: Trial) -> Iterator[Problem]:

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from parcelrun.analysis import inference
+from parcelrun.analysis.cost_gap import explain_gap
+from parcelrun.analysis.metrics import Spending
+
+# Darwin's maize: the height of each cross-fertilised plant less that of its partner.
+MAIZE = [6, 8, 14, 16, 23, 24, 28, 29, 41, -48, 49, 56, 60, -67, 75]
+
+
+def test_darwins_maize():
+    result = inference.sign_flip(MAIZE)
+    assert result.p == 1726 / 32768
+    assert result.mean == pytest.approx(20.9333, abs=1e-4)
+    assert result.interval == pytest.approx((-1 / 6, 41))
+    assert (result.higher, result.ties, result.lower) == (13, 0, 2)
+
+
+def test_restricted_means_of_published_data():
+    # Leukaemia remission, maintained arm; then Waltons' miR-137 flies.
+    times = [9, 13, 13, 18, 23, 28, 31, 34, 45, 48, 161]
+    relapsed = [1, 1, 0, 1, 1, 0, 1, 1, 0, 1, 0]
+    assert inference.restricted_mean(times, relapsed, 161) == pytest.approx(
+        (52.6455, 19.8286), abs=1e-4
+    )
+    areas = [
+        [inference.restricted_mean(times, relapsed, t + d)[0] for d in (0, 1)]
+        for t in (9, 13, 18, 23, 31)
+    ]
+    assert [after - before for before, after in areas] == pytest.approx(
+        [0.909, 0.818, 0.716, 0.614, 0.491], abs=1e-3
+    )
+    flies = inference.restricted_mean([6, 9, 9, 9] + [11] * 30, [1] * 34, 10)
+    assert flies == pytest.approx((9.794118, 0.123245), abs=1e-6)
+
+
+def test_five_pairs_are_only_described_and_six_can_just_reach_significance():
+    assert inference.sign_flip([1.0] * 5) == inference.Paired(5, 1, 5, 0, 0, None, None)
+    assert inference.sign_flip([1, 2, 3, 4, 5, 6]).p == 1 / 32
+    assert inference.sign_flip([0.1 + 0.2 - 0.3] * 9).p == 1
+
+
+@pytest.mark.parametrize("pairs", [6, 12])
+@pytest.mark.parametrize("draw", ["normal", "skewed", "tied"])
+def test_false_positives_stay_at_five_percent(pairs, draw):
+    random, shape = np.random.default_rng(pairs), (2000, 2, pairs)
+    arms = {
+        "normal": random.normal(size=shape),
+        "skewed": random.lognormal(size=shape) * random.lognormal(size=(2000, 1, pairs)),
+        "tied": random.binomial(8, 0.8, shape) / 8,
+    }[draw]
+    alarms = np.mean([inference.sign_flip(b - a).p < 0.05 for a, b in arms])
+    assert alarms <= 0.05 + 2 * (0.05 * 0.95 / 2000) ** 0.5
+
+
+@given(st.lists(st.integers(-50, 50), min_size=6, max_size=10))
+def test_sign_flip_agrees_with_scipy_and_with_its_own_interval(values):
+    ours = inference.sign_flip(values)
+    theirs = stats.permutation_test((np.array(values),), np.sum, permutation_type="samples")
+    assert ours.p == pytest.approx(theirs.pvalue)
+    assert (ours.p <= 0.05) == (not ours.interval[0] <= 0 <= ours.interval[1])
+
+
+def test_many_pairs_are_sampled_repeatably():
+    values = np.random.default_rng(0).normal(0.3, 1, 60)
+    assert inference.sign_flip(values) == inference.sign_flip(values)
+    assert inference.sign_flip(values).p == pytest.approx(
+        stats.ttest_1samp(values, 0).pvalue, abs=0.005
+    )
+
+
+@given(st.integers(0, 30), st.integers(1, 30))
+def test_wilson_and_mcnemar_agree_with_scipy(yes, no):
+    test = stats.binomtest(yes, yes + no)
+    assert inference.wilson(yes, yes + no) == pytest.approx(
+        test.proportion_ci(method="wilson"), abs=1e-12
+    )
+    assert inference.mcnemar(yes, no) == pytest.approx(test.pvalue)
+    assert inference.mcnemar(0, 0) == 1
+
+
+def test_holm():
+    assert inference.holm({"a": 0.01, "b": 0.04, "c": 0.03}) == pytest.approx(
+        {"a": 0.03, "c": 0.06, "b": 0.06}
+    )
+
+
+def test_detectable_effects():
+    effects = [inference.detectable_effect(pairs) for pairs in (3, 5, 10, 20)]
+    assert effects == pytest.approx([3.3, 1.7, 1.0, 0.66], abs=0.04)
+
+
+def test_ratios():
+    costs = [1, 2, 3, 4, 5, 9]
+    assert inference.fieller(costs, [2] * 6) == pytest.approx(
+        np.divide(stats.ttest_1samp(costs, 0).confidence_interval(), 2)
+    )
+    assert inference.fieller(costs, [0, 0, 0, 0, 0, 20]) == (None, None)
+    a, b = [(0, 1)] * 15, [(points, 1) for points in MAIZE]
+    assert inference.ratio_swap_test(a, b) == 1726 / 32768
+
+
+def spending(decisions=10, text=100, reply=10, price=1e-6, retries=0.0):
+    tokens = (decisions * text, 0, decisions * reply)
+    return Spending(decisions, tokens, (tokens[0] * price, tokens[2] * 4 * price), retries, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "part", "gap"),
+    [
+        ({"decisions": 20}, "number of decisions", 0.0014),
+        ({"text": 200}, "prompt length", 0.001),
+        ({"reply": 20}, "reply length", 0.0004),
+        ({"price": 2e-6}, "token price", 0.0014),
+        ({"retries": 0.5}, "retries and repairs", 0.5),
+    ],
+)
+def test_a_cost_gap_with_one_cause_is_put_down_to_it(change, part, gap):
+    parts = explain_gap([spending()], [spending(**change)])
+    assert parts == pytest.approx(dict.fromkeys(parts, 0) | {part: gap})
+
+
+ARMS = st.lists(
+    st.builds(spending, *[st.integers(0, 999)] * 3, st.floats(0, 1e-4), st.floats(0, 1)), min_size=1
+)
+
+
+@given(ARMS, ARMS)
+def test_the_parts_add_up_to_the_gap(a, b):
+    means = [np.mean([sum(trial.cost) + trial.retries for trial in arm]) for arm in (a, b)]
+    assert sum(explain_gap(a, b).values()) == pytest.approx(means[1] - means[0], abs=1e-8)

@@ -1,0 +1,160 @@
+"""Whatever a server does, the bill is right and no bad reply is pressed."""
+
+import json
+from random import Random
+
+import pytest
+from support.server import Answer, Server
+from support.studies import rows, run, trials, write_study
+
+import parcelrun
+from parcelrun import limits
+from parcelrun.models.faults import backoff
+
+NOW = {"Retry-After": "0"}
+SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": 1}
+# Valid under `window`; each fault below spoils it in one way.
+POISON = {
+    "observation": SEEN,
+    "goal": "",
+    "completed_milestones": [],
+    "reason": "poison",
+    "action": "START",
+}
+FAULTS = [
+    *(Answer(status=status, headers=NOW) for status in (429, 500, 529)),
+    Answer(body={"error": {"code": 502}}, headers=NOW),
+    Answer(json.dumps(POISON), finish="content_filter"),
+    Answer(json.dumps(POISON), finish="length"),
+    Answer(json.dumps(POISON | {"goal": "x" * 401})),
+    Answer(json.dumps(POISON) + " " * limits.REPLY_CHARS),
+    Answer(""),
+]
+
+
+def scripted(*answers):
+    return Server(lambda number, _: answers[number] if number < len(answers) else Answer())
+
+
+def test_a_storm_of_faults(tmp_path):
+    random, slow = Random(1), {5: Answer(drop=True), 9: Answer(json.dumps(POISON), delay=3)}
+    script = [slow.get(n) or random.choice(FAULTS + [Answer()] * 14) for n in range(2000)]
+    with scripted(*script) as server:
+        model = server.model(timeout_seconds=2.5)
+        run(write_study(tmp_path, model, pairs=5, actions=40, budget={"max_cost": 0.08}), jobs=5)
+    played = trials(tmp_path).values()
+    calls = [call.finished for trial in played for call in trial.calls]
+    assert len(calls) == len(server.ledger)
+    assert {call.outcome for call in calls} == {"answered", "busy", "lost", "refused", "truncated"}
+    for call in calls:
+        if call.response_id:
+            billed = server.ledger[int(call.response_id[3:])].tokens
+            assert call.cost.total == pytest.approx((billed[0] + 4 * billed[1]) / 1e6)
+    assert not any(d.reply.reason == "poison" for trial in played for d in trial.decisions)
+    table = rows(tmp_path)
+    assert all(row["cost_lower"] <= row["cost_upper"] <= 0.08 for row in table)
+    assert any(row["total_cost"] is None and row["input_tokens"] is None for row in table)
+    assert {"COST_BUDGET_EXHAUSTED", "INVALID_MODEL_OUTPUT"} <= {
+        row["stop_reason"] for row in table
+    }
+    parcelrun.verify_study(tmp_path)
+    assert "cost_upper" in parcelrun.report_study(tmp_path).summary.comparisons
+
+
+def test_one_repair_is_asked_for_and_a_second_bad_reply_ends_the_episode(tmp_path):
+    with scripted(Answer("nonsense"), Answer(), Answer("{}"), Answer("{}")) as server:
+        run(write_study(tmp_path, server.model(), ["window"]))
+    (row,) = rows(tmp_path)
+    repair = json.loads(server.ledger[1].body["messages"][1]["content"][0]["text"])
+    assert repair["rejected"]["reply"] == "nonsense"
+    assert [row[n] for n in ("stop_reason", "actions", "calls", "invalid_outputs")] == [
+        "INVALID_MODEL_OUTPUT",
+        1,
+        4,
+        3,
+    ]
+    parts = row["input_cost"] + row["output_cost"] + row["retry_cost"] + row["memory_cost"]
+    assert row["retry_cost"] > 0 and row["total_cost"] == pytest.approx(parts)
+
+
+def test_retry_after_is_honoured_and_not_charged_to_the_clock(tmp_path):
+    with scripted(Answer(status=429, headers={"Retry-After": "1"})) as server:
+        run(write_study(tmp_path, server.model(), ["window"], actions=1))
+    (trial,) = trials(tmp_path).values()
+    first, second = trial.calls
+    assert (second.started.time - first.finished.time).total_seconds() >= 1
+    assert (trial.stop.time - first.started.time).total_seconds() - trial.stop.elapsed > 0.9
+    assert [backoff(n, None, 0) for n in (1, 2, 3, 20)] == [1, 2, 4, 60]
+
+
+def test_a_technical_failure_reruns_the_pair_and_keeps_the_original(tmp_path):
+    with scripted(*[Answer()] * 3, *[Answer(status=500, headers=NOW)] * 4) as server:
+        run(write_study(tmp_path, server.model(), actions=2))
+    assert [(row["trial"], row["stop_reason"], row["included"]) for row in rows(tmp_path)] == [
+        ("p01-window", "ACTION_BUDGET_EXHAUSTED", 0),
+        ("p01-facts", "MODEL_API_FAILURE", 0),
+        ("p01r1-window", "ACTION_BUDGET_EXHAUSTED", 1),
+        ("p01r1-facts", "ACTION_BUDGET_EXHAUSTED", 1),
+    ]
+    billed = sum(seen.tokens[0] + 4 * seen.tokens[1] for seen in server.ledger) / 1e6
+    assert parcelrun.report_study(tmp_path).summary.spend_lower == pytest.approx(billed)
+    parcelrun.verify_study(tmp_path)
+
+
+def test_an_outage_uses_up_one_pair_and_not_the_study(tmp_path):
+    with scripted(*[Answer(status=500, headers=NOW)] * 12) as server:
+        with pytest.raises(parcelrun.Halted, match="Pair 1 failed on every rerun"):
+            run(write_study(tmp_path, server.model(), pairs=2, actions=1), jobs=1)
+        assert len(server.ledger) == 12
+        with pytest.raises(parcelrun.ParcelrunError, match="Pair 1 could not be completed"):
+            run(tmp_path)
+    assert [row["pair"] for row in rows(tmp_path) if row["included"]] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (Answer(status=429, body={"error": {"code": "insufficient_quota"}}), "insufficient_quota"),
+        (Answer(status=401), "HTTP 401"),
+        (Answer(model="served-2"), "changed from served-1 to served-2"),
+    ],
+)
+def test_some_faults_halt_the_whole_study_resumably(tmp_path, fault, message):
+    with Server(lambda number, _: fault if number >= 5 else Answer()) as server:
+        for _ in range(2):
+            with pytest.raises(parcelrun.Halted, match=message):
+                run(write_study(tmp_path, server.model(), pairs=3, actions=6), jobs=2)
+        assert len(server.ledger) <= 5 + 2 * 2
+        server.script = lambda *_: Answer()
+        run(tmp_path)
+    assert [(row["actions"], row["included"]) for row in rows(tmp_path)] == [(6, 1)] * 6
+    assert sum(row["calls"] for row in rows(tmp_path)) == len(server.ledger)
+    parcelrun.verify_study(tmp_path)
+
+
+def test_a_server_that_cannot_enforce_a_schema_still_works(tmp_path):
+    refusal = Answer(status=400, body={"error": {"message": "response_format is not supported"}})
+    with Server(lambda _, body: refusal if "response_format" in body else Answer()) as server:
+        run(write_study(tmp_path, server.model(), actions=3, agent={"technical_retries": 0}))
+    assert [(row["actions"], row["calls"]) for row in rows(tmp_path)] == [(3, 4)] * 2
+    assert "did not enforce the schema" in parcelrun.report_study(tmp_path).page.read_text()
+
+
+def test_with_no_price_cost_is_null_and_tokens_are_published(tmp_path):
+    with Server() as server:
+        run(write_study(tmp_path, server.model(price=None), actions=2))
+    for row in parcelrun.report_study(tmp_path).trials:
+        assert {
+            row[name]
+            for name in row
+            if "cost" in name and "source" not in name and "recovery" not in name
+        } == {None}
+        assert row["input_tokens"] > 0
+
+
+def test_the_cap_learns_from_a_server_that_bills_more_than_our_bound(tmp_path):
+    with Server(
+        lambda *_: Answer(usage={"prompt_tokens": 300_000, "completion_tokens": 1})
+    ) as server:
+        run(write_study(tmp_path, server.model(), ["window"], budget={"max_cost": 1}))
+    assert [(row["calls"], row["total_cost"]) for row in rows(tmp_path)] == [(3, 0.900012)]
