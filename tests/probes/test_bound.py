@@ -31,6 +31,7 @@ def test_it_holds_with_every_dial_turned(tmp_path):
     ("settings", "reason"),
     [
         ({"errands": SHORT | {"cue": "visible"}}, "on the screen"),
+        ({"environment": {"scenario": "errands", "errands": SHORT, "settle_cap": 10}}, "timing"),
         ({"memories": ("state", "facts")}, "every condition has a store"),
     ],
 )

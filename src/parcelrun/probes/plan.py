@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, Field, ValidationError
 
 from parcelrun import limits
-from parcelrun.errors import CheckFailed
+from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, Digest, Json, now
 from parcelrun.evidence.plan import PriceEntry
 from parcelrun.evidence.readings import Record
@@ -114,3 +114,13 @@ def probe_sets(study: Study) -> list[ProbeSet]:
     plans = (study.root / PROBES).glob(f"*/{PLAN}")
     held = (path for path in plans if study.holds(f"{PROBES}/{path.parent.name}/{PLAN}"))
     return sorted((ProbeSet(path.parent) for path in held), key=lambda found: found.plan.time)
+
+
+def require_finished(study: Study) -> None:
+    """An unfinished set has no checksum yet, but its spend belongs in a bundle."""
+    for found in probe_sets(study):
+        if not found.record.stop:
+            raise BadInput(
+                f"The probe set {found.name} is unfinished. Resume it, or close it with "
+                f"`parcelrun probe {study.root} --give-up {found.name}`, then export."
+            )

@@ -5,7 +5,7 @@ from pathlib import Path
 from parcelrun.analysis.tracing import BOUND, screens
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.plan import Check
-from parcelrun.manifest.study import Condition
+from parcelrun.evidence.trial import Trial
 from parcelrun.models.protocol import Request
 from parcelrun.study.rehearsal import Rehearsal
 
@@ -26,7 +26,13 @@ def certify(root: Path, stage: Rehearsal) -> Check:
         for shift in range(dials.recipients)
     ]
     for player in PLAYERS:
-        first, *others = worlds = [_at_choices(world, player, baseline) for world in siblings]
+        played = [
+            world.play(player, baseline, stage.plan.scenario.max_actions) for world in siblings
+        ]
+        # A press that lands while the screen is changing could hide a night from the harness.
+        if any(not seen.awaits_input for trial, _ in played for seen, _ in screens(trial)):
+            return _uncertified("with this timing a press can come before the game is ready")
+        first, *others = worlds = [_at_choices(trial, requests) for trial, requests in played]
         if any(len(world) < dials.count for world in worlds):
             return _uncertified(f"`{player}` does not see every choice with these settings")
         for secret, requests in first.items():
@@ -47,9 +53,8 @@ def _uncertified(reason: str) -> Check:
     return Check(name=BOUND, passed=False, detail=f"not certified, since {reason}")
 
 
-def _at_choices(world: Rehearsal, player: str, baseline: Condition) -> dict[str, list[Request]]:
+def _at_choices(trial: Trial, requests: list[Request]) -> dict[str, list[Request]]:
     """Every request that reached the model while a choice was open, pictures included."""
-    trial, requests = world.play(player, baseline, world.plan.scenario.max_actions)
     choices = {decision.step: seen.choice for seen, decision in screens(trial)}
     asked: dict[str, list[Request]] = {}
     for call, request in zip(trial.calls, requests, strict=True):

@@ -115,16 +115,6 @@ def give_up(root: Path, name: str) -> None:
         asking.give_up(study, unfinished[name])
 
 
-def require_finished(study: Study) -> None:
-    """An unfinished set has no checksum yet, but its spend belongs in a bundle."""
-    for found in probe_sets(study):
-        if not found.record.stop:
-            raise BadInput(
-                f"The probe set {found.name} is unfinished. Resume it, or close it with "
-                f"`parcelrun probe {study.root} --give-up {found.name}`, then export."
-            )
-
-
 @contextmanager
 def _sole_prober(root: Path) -> Iterator[Study]:
     study = Study(root)

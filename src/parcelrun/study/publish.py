@@ -8,10 +8,10 @@ from parcelrun.audit import bundle
 from parcelrun.audit.integrity import require_integrity
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study, is_frozen
+from parcelrun.probes.plan import require_finished
 from parcelrun.report import page
 from parcelrun.report.results import Results, gather
 from parcelrun.study.planning import outline
-from parcelrun.study.probing import require_finished
 
 
 def report(root: Path, folder: Path) -> page.Report:
