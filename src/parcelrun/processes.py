@@ -21,6 +21,11 @@ CONTEXT: Any = multiprocessing.get_context("forkserver" if FORKS else "spawn")
 _starting = threading.Lock()
 
 
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def warm_up(modules: list[str]) -> None:
     """Start the fork server now, so that its imports overlap the caller's work."""
     if FORKS:
@@ -44,7 +49,7 @@ def start(target: Callable[..., None], *arguments: object) -> BaseProcess:
 def parallel_map(work: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`work` is a module's function, or a partial of one."""
     warm_up([getattr(work, "func", work).__module__])
-    with ProcessPoolExecutor(max(1, min(len(items), os.cpu_count() or 1)), CONTEXT) as pool:
+    with ProcessPoolExecutor(max(1, min(len(items), cores())), CONTEXT) as pool:
         with _main_hidden():
             results = pool.map(work, items)
         try:

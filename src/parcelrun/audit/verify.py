@@ -25,7 +25,6 @@ from parcelrun.evidence.trial import RAW, TRACE, Trial, read_stop
 from parcelrun.games.romfile import local_rom_path, read_rom
 from parcelrun.memory.registry import BUILT_IN
 from parcelrun.report.results import Result, Results, evaluate, map_trials, no_collection
-from parcelrun.report.sections import trials_table
 
 REPLAY_WEIGHT = 10  # replaying a trace takes about this many times as long as reading it
 
@@ -156,7 +155,7 @@ def _report_problems(results: Results, study: Study, notes: list[str]) -> Iterat
     if not path.exists():
         return
     stored = limits.read_limited(path, limits.LABELS_BYTES, "table").decode("utf-8-sig", "replace")
-    fresh = {row["trial"]: row for row in csv.DictReader(io.StringIO(trials_table(results).csv()))}
+    fresh = {row["trial"]: row for row in csv.DictReader(io.StringIO(results.table().csv()))}
     try:
         rows = list(csv.DictReader(io.StringIO(stored)))
     except csv.Error as error:

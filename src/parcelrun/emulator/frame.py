@@ -7,6 +7,7 @@ import zlib
 from functools import cached_property
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -23,7 +24,7 @@ class Frame:
         return hashlib.sha256(self.pixels.data).hexdigest()
 
     def png(self, scale: int) -> bytes:
-        """Written by hand because this is five times faster than Pillow's default."""
+        """Written by hand because Pillow takes longer than the emulator."""
         present = np.zeros(1 << 16, np.bool_)
         pixels = self.pixels.astype(np.intp)
         present[pixels] = True
@@ -41,7 +42,7 @@ class Frame:
         for offset in range(scale * depth):
             lines[:, 0, 1 + offset :: scale * depth] = rows[..., offset % depth]
         header = struct.pack(">IIBBBBB", WIDTH * scale, HEIGHT * scale, 8, kind, 0, 0, 0)
-        body = _chunk(b"IDAT", zlib.compress(lines.data, 3))
+        body = _chunk(b"IDAT", isal_zlib.compress(lines.data, 1))
         return b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header) + palette + body + _chunk(b"IEND")
 
     @classmethod

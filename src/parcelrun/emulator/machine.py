@@ -87,7 +87,12 @@ class Emulator:
         )
 
     def hold(self, button: Button, frames: int) -> None:
-        self._key, run = KEYS.get(button, -1), self._core.retro_run
+        key, run = KEYS.get(button, -1), self._core.retro_run
+        if key != self._key:
+            self._key = key
+            self._core.retro_set_input_state(
+                self._callbacks["input_state" if key < 0 else "pressed"]
+            )
         Emulator.busy = self
         for _ in range(frames):
             run()
@@ -128,7 +133,7 @@ class Emulator:
             self.frame()
             self._core.retro_unload_game()
             self._core.retro_deinit()
-            self._callbacks = []
+            self._callbacks = {}
             idle_copies(self._path).append((self._core, self.version))
             del self._core  # later use must raise, not crash
             self.ram.release()
@@ -139,23 +144,25 @@ class Emulator:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self) -> list[Any]:
+    def _connect(self) -> dict[str, Any]:
         """Returns the callbacks, which must outlive the core's use of them."""
         uint, size, pointer = c.c_uint, c.c_size_t, c.c_void_p
+        # A call into Python costs 1% of a frame, and the core makes twenty a frame. Where the
+        # answer is always 0, it is pointed at a function of its own that returns 0.
+        zero = self._core.retro_get_region
         callbacks = {
             "environment": c.CFUNCTYPE(c.c_bool, uint, pointer)(self._environment),
             "video_refresh": c.CFUNCTYPE(None, pointer, uint, uint, size)(self._show),
-            "input_state": c.CFUNCTYPE(c.c_int16, uint, uint, uint, uint)(
+            "pressed": c.CFUNCTYPE(c.c_int16, uint, uint, uint, uint)(
                 lambda _port, _device, _index, key: key == self._key
             ),
-            # These ignore their arguments, so none are converted.
-            "input_poll": c.CFUNCTYPE(None)(int),
-            "audio_sample": c.CFUNCTYPE(None)(int),
-            "audio_sample_batch": c.CFUNCTYPE(size)(int),
+            **dict.fromkeys(
+                ("input_state", "input_poll", "audio_sample", "audio_sample_batch"), zero
+            ),
         }
-        for name, callback in callbacks.items():
-            getattr(self._core, f"retro_set_{name}")(callback)
-        return list(callbacks.values())
+        for name in callbacks.keys() - {"pressed"}:
+            getattr(self._core, f"retro_set_{name}")(callbacks[name])
+        return callbacks
 
     def _show(self, address: int | None, _width: int, _height: int, pitch: int) -> None:
         if address:

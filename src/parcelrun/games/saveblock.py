@@ -1,6 +1,7 @@
 """Place, flags, variables and bag, in FireRed's layout. Courier uses the same one."""
 
 import struct
+from functools import lru_cache
 
 from parcelrun.emulator.ram import Ram
 
@@ -37,10 +38,15 @@ class SaveBlocks:
 
     def bag(self) -> list[tuple[int, int]]:
         """Item and count, over all pockets."""
-        slots = _BAG.unpack(self.ram.read(self.ram.u32(BLOCK1_POINTER) + BAG, _BAG.size))
-        key = self._key() & 0xFFFF
-        pairs = zip(slots[::2], slots[1::2], strict=True)
-        return [(item, count ^ key) for item, count in pairs if item and count != key]
+        slots = self.ram.read(self.ram.u32(BLOCK1_POINTER) + BAG, _BAG.size)
+        return list(_items(slots, self._key() & 0xFFFF))
 
     def _key(self) -> int:
         return self.ram.u32(self.ram.u32(BLOCK2_POINTER) + KEY)
+
+
+@lru_cache(maxsize=4)  # the bag is read at every sample and seldom changes
+def _items(slots: bytes, key: int) -> tuple[tuple[int, int], ...]:
+    words = _BAG.unpack(slots)
+    pairs = zip(words[::2], words[1::2], strict=True)
+    return tuple((item, count ^ key) for item, count in pairs if item and count != key)

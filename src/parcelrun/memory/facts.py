@@ -1,10 +1,12 @@
 """Atomic, revisable facts that the agent adds, confirms, supersedes and completes by id."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
-from parcelrun.evidence.events import Entry, Json, MemoryChange
+from parcelrun.evidence.events import Entry, Json, MemoryChange, compact
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import Part, Store, Turn, apply, evict, fits
 
@@ -12,7 +14,8 @@ MAX_OPERATIONS = 8
 MAX_CHARS = 120
 GUESS_CONFIDENCE = 0.4
 ACTIVE = ("confirmed", "guess")
-EVICTION_ORDER = {"superseded": 0, "guess": 1, "completed": 2, "confirmed": 3}
+TRIPLE = ("subject", "predicate", "object")
+EVICTION_ORDER = ("superseded", "guess", "completed", "confirmed")
 
 INSTRUCTIONS = f"""\
 `memory` lists the facts that you have stored. In your reply's `memory`, `used` cites the ids that \
@@ -43,6 +46,12 @@ class Operation(Part):
 class FactsPart(Part):
     used: list[str]
     operations: list[Operation]
+
+
+class _Claim(NamedTuple):
+    topic: tuple[str, str]
+    object: str
+    active: bool
 
 
 class Facts:
@@ -78,11 +87,12 @@ class Facts:
                 made = list(_perform(operation, after, turn))
                 apply(after, made)
                 changes += made
-        changes += _mark_conflicts(after)
-        while not fits(after.values(), self.settings):
-            changes += evict(after, _eviction_order(after), self.settings)
-            changes += _mark_conflicts(after)
-        return changes
+        while True:  # marking a conflict makes a fact longer, and evicting one can end a conflict
+            if not fits(after.values(), self.settings):
+                changes += evict(after, _eviction_order(after), self.settings)
+            if not (marked := _mark_conflicts(after)):
+                return changes
+            changes += marked
 
     def _problem(self, operation: Operation, index: int, store: Store) -> str | None:
         texts = (operation.subject, operation.predicate, operation.object, operation.evidence)
@@ -116,7 +126,7 @@ def _perform(operation: Operation, store: Store, turn: Turn) -> Iterator[MemoryC
         "last_confirmed_decision": turn.step if proven else None,
         "evidence_frame_sha256": turn.frame_sha256 if proven else None,
     }
-    claim = operation.model_dump(include={"kind", "subject", "predicate", "object"})
+    claim = operation.model_dump(include={"kind", *TRIPLE})
     key = operation.fact_id
     if operation.op == "complete":
         yield _revise("complete", key, store, {"status": "completed"})
@@ -131,7 +141,7 @@ def _perform(operation: Operation, store: Store, turn: Turn) -> Iterator[MemoryC
         replaced = key if operation.op == "supersede" else None
         if replaced:
             yield _revise("retire", replaced, store, {"status": "superseded"})
-        new = f"f{max((int(id[1:]) for id in store), default=0) + 1}"
+        new = f"f{int(next(reversed(list(store)), 'f0')[1:]) + 1}"
         hidden = {"first_seen_decision": turn.step, **seen, "supersedes": replaced}
         entry = Entry(content={"fact_id": new, **claim, **belief}, hidden=hidden)
         yield MemoryChange(operation=operation.op, key=new, entry=entry)
@@ -143,33 +153,35 @@ def _revise(name: str, key: str, store: Store, new: Json, seen: Json | None = No
     return MemoryChange(operation=name, key=key, entry=entry)
 
 
-def _words(content: Json, *fields: str) -> tuple[str, ...]:
-    return tuple(str(content[field]).strip().casefold() for field in fields)
+@lru_cache(maxsize=4096)  # every write looks at every fact
+def _claim(text: str) -> _Claim:
+    """Of an entry's text, ignoring case and outer spaces."""
+    content = json.loads(text)
+    subject, predicate, object = (content[field].strip().casefold() for field in TRIPLE)
+    return _Claim((subject, predicate), object, content.get("status") in ACTIVE)
 
 
 def _twin(claim: Json, store: Store) -> str | None:
-    fields = ("subject", "predicate", "object")
-    words = _words(claim, *fields)
-    active = ((key, e.content) for key, e in store.items() if e.content["status"] in ACTIVE)
-    return next((key for key, content in active if _words(content, *fields) == words), None)
+    wanted = _claim(compact(claim))._replace(active=True)
+    return next((key for key, entry in store.items() if _claim(entry.text) == wanted), None)
 
 
 def _mark_conflicts(store: dict[str, Entry]) -> list[MemoryChange]:
+    claims = {key: _claim(entry.text) for key, entry in store.items()}
     topics = defaultdict(list)
-    for key, entry in store.items():
-        if entry.content["status"] in ACTIVE:
-            topics[_words(entry.content, "subject", "predicate")].append(key)
+    for key, claim in claims.items():
+        if claim.active:
+            topics[claim.topic].append(key)
     rivals = {
-        key: [k for k in keys if _words(store[k].content, "object") != claimed]
+        key: [other for other in keys if claims[other].object != claims[key].object]
         for keys in topics.values()
         if len(keys) > 1
         for key in keys
-        for claimed in [_words(store[key].content, "object")]
     }
     changes = [
         _revise("conflict", key, store, {"conflicts_with": [*rivals.get(key, [])]})
         for key, entry in store.items()
-        if entry.content.get("conflicts_with", []) != rivals.get(key, [])
+        if entry.content.get("conflicts_with") != (rivals.get(key) or None)
     ]
     apply(store, changes)
     return changes
@@ -178,10 +190,14 @@ def _mark_conflicts(store: dict[str, Entry]) -> list[MemoryChange]:
 def _eviction_order(store: Store) -> list[str]:
     newest = next(reversed(list(store)))  # kept to the last, so that its id is never given again
 
-    def rank(key: str) -> tuple[bool, int, bool, int]:
+    def rank(key: str) -> tuple[object, ...]:
         content, hidden = store[key].content, store[key].hidden
         age = hidden["last_confirmed_decision"] or hidden["first_seen_decision"]
-        status = EVICTION_ORDER[str(content["status"])]
-        return key == newest, status, content["kind"] == "objective", int(str(age))
+        return (
+            key == newest,
+            EVICTION_ORDER.index(content["status"]),
+            content["kind"] == "objective",
+            age,
+        )
 
     return sorted(store, key=rank)

@@ -29,6 +29,7 @@ class OpenAICompatible(HttpModel):
             timeout=self.timeout,
             max_retries=0,
         )
+        self._endpoint = f"{self._client.base_url}chat/completions"  # or it is joined at each call
         if settings.provider != "openai":  # the SDK took these from OPENAI_* variables
             self._client.organization = self._client.project = None
             self._client._custom_headers = {}
@@ -65,7 +66,7 @@ class OpenAICompatible(HttpModel):
             schema = {"name": "reply", "strict": True, "schema": request.parsed_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         # The SDK's typed method spends a millisecond copying the body and parsing the reply.
-        self._client.post("/chat/completions", cast_to=httpx2.Response, content=to_json(body))
+        self._client.post(self._endpoint, cast_to=httpx2.Response, content=to_json(body))
 
     def interpret(self, body: Any) -> Response:
         choice, usage = dig(body, "choices", 0), dig(body, "usage")

@@ -68,7 +68,7 @@ def write(folder: Path, results: Results) -> Report:
     )
     templates.filters["base64"] = lambda data: b64encode(data).decode()
     texts = {
-        "trials.csv": sections.trials_table(results).csv(),
+        "trials.csv": results.table().csv(),
         "repeats.csv": sections.repeats_table(results).csv(),
         "summary.json": json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n",
         "index.html": templates.get_template("page.html").render(

@@ -11,15 +11,22 @@ from typing import TypeVar
 
 from parcelrun.analysis.metrics import Measured, Row, measure, number
 from parcelrun.analysis.routes import watch_routes
-from parcelrun.annotation.frozen import judge
 from parcelrun.analysis.tracing import Traced, trace_secrets
+from parcelrun.annotation.frozen import judge
 from parcelrun.evidence.events import TECHNICAL_STOPS, Stop
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import TRACE, Trial
-from parcelrun.processes import parallel_map
+from parcelrun.processes import cores, parallel_map
+from parcelrun.report.tables import Table
 
 WORTH_WORKERS = 20_000_000  # bytes of trace; below this, starting them takes longer
+# trials.csv has these even before any run.
+FIRST_COLUMNS = (
+    *("trial", "pair", "condition", "stop_reason", "milestones", "progress", "weighted_progress"),
+    *("actions", "decisions", "calls", "invalid_outputs", "input_tokens", "output_tokens"),
+    *("total_cost", "cost_per_milestone"),
+)
 Value = TypeVar("Value")
 
 
@@ -99,6 +106,12 @@ class Results:
             for trial in self.trials
         ]
 
+    def table(self) -> Table:
+        """trials.csv."""
+        rows = self.rows()
+        columns = list(dict.fromkeys([*FIRST_COLUMNS, *(rows[0] if rows else [])]))
+        return Table("trials", "Trials", columns, [[row[name] for name in columns] for row in rows])
+
     def _exclusion(self, pair: list[Result]) -> str | None:
         for trial in pair:
             if trial.stop and trial.stop.reason in TECHNICAL_STOPS:
@@ -116,7 +129,11 @@ def map_trials(
     study: Study, slots: Sequence[Slot], work: Callable[[Slot], Value], weight: int = 1
 ) -> list[Value]:
     size = weight * sum((study.folder(slot) / TRACE).stat().st_size for slot in slots)
-    return parallel_map(work, slots) if size > WORTH_WORKERS else list(map(work, slots))
+    return (
+        parallel_map(work, slots)
+        if size > WORTH_WORKERS and cores() > 1
+        else list(map(work, slots))
+    )
 
 
 @contextmanager

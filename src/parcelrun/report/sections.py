@@ -8,12 +8,6 @@ from parcelrun.report.section import Gallery, Plot, Section
 from parcelrun.report.summary import Arm, Summary, total
 from parcelrun.report.tables import Table, interval, money, percent, show
 
-# The columns that trials.csv has even before any run.
-PLANNED_COLUMNS = (
-    *("trial", "pair", "condition", "stop_reason", "milestones", "progress", "weighted_progress"),
-    *("actions", "decisions", "calls", "invalid_outputs", "input_tokens", "output_tokens"),
-    *("total_cost", "cost_per_milestone"),
-)
 PAGE_COLUMNS = {
     "trial": "Trial",
     "stop_reason": "Stop",
@@ -31,15 +25,6 @@ COST_PARTS = ("input_cost", "image_cost", "output_cost", "retry_cost", "memory_c
 
 def words(name: str) -> str:
     return name.replace("_", " ").capitalize()
-
-
-def trials_table(results: Results) -> Table:
-    rows = results.rows()
-    columns = [
-        *PLANNED_COLUMNS,
-        *(name for name in (rows or [{}])[0] if name not in PLANNED_COLUMNS),
-    ]
-    return Table("trials", "Trials", columns, [[row[name] for name in columns] for row in rows])
 
 
 def comparison_table(summary: Summary) -> Table:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from parcelrun.analysis.inference import Interval
 from parcelrun.analysis.metrics import Cell
 
 UNKNOWN = "–"
@@ -78,7 +77,7 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.0%}"
 
 
-def interval(bounds: Interval | None) -> str | None:
+def interval(bounds: tuple[float | None, float | None] | None) -> str | None:
     if bounds is None:
         return None
     return "unbounded" if None in bounds else f"{show(bounds[0])} to {show(bounds[1])}"

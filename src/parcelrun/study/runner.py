@@ -1,7 +1,6 @@
 """Freezes a study if need be, then plays whatever is left of it."""
 
 import multiprocessing
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext, suppress
@@ -20,6 +19,7 @@ from parcelrun.evidence.study import MANIFEST, SCRATCH, Study, is_frozen
 from parcelrun.evidence.trial import read_stop
 from parcelrun.games.romfile import local_rom
 from parcelrun.plugins import look_in
+from parcelrun.processes import cores
 from parcelrun.study import planning
 from parcelrun.study.cluster import on_ray
 from parcelrun.study.pairs import end_trial, play_pair, warm_up
@@ -140,7 +140,7 @@ def _outcome(study: Study, pair: Pair) -> Literal["complete", "failed"] | None:
 
 
 def _default_jobs(plan: Plan) -> int:
-    return PAID_JOBS if worst_case(plan).paid else os.cpu_count() or 1
+    return PAID_JOBS if worst_case(plan).paid else cores()
 
 
 def _play_pairs(
