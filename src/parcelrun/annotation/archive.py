@@ -102,6 +102,10 @@ class Archive:
         if not books:
             raise BadInput(f"No one has labelled this study. Begin with: {resume} NAME")
         for rater, book in books.items():
+            if any(label.rater != rater for label in book.values()):
+                raise BadInput(
+                    f"{RATERS}/{rater}.jsonl was copied in. Move it out, and --import it."
+                )
             if owed := self._owed(book):
                 raise BadInput(f"{rater} has {owed} labels left to give: {resume} {rater}")
         return books

@@ -86,9 +86,9 @@ def _grouped_spans(brief: Brief, books: Books) -> Iterator[list[ErrorLabel]]:
 
 def _agree(a: Label, b: Label, brief: Brief) -> bool:
     if isinstance(a, MilestoneLabel) and isinstance(b, MilestoneLabel):
-        if a.step is None or b.step is None:
-            return a.step == b.step
-        return abs(a.step - b.step) <= MILESTONE_SLACK
+        if a.reached_step is None or b.reached_step is None:
+            return a.reached_step == b.reached_step
+        return abs(a.reached_step - b.reached_step) <= MILESTONE_SLACK
     assert isinstance(a, ErrorLabel) and isinstance(b, ErrorLabel)
     if "CONFIRMED" not in (a.verdict, b.verdict):
         return a.verdict == b.verdict
@@ -100,4 +100,5 @@ def _caution(label: Label) -> float:
     if isinstance(label, ErrorLabel):
         end = float("inf") if label.recovery_step is None else label.recovery_step
         return label.start_step - end
-    return label.step or 0
+    assert isinstance(label, MilestoneLabel)
+    return label.reached_step or 0

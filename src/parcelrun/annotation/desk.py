@@ -28,6 +28,8 @@ class Desk:
 
     def save(self, answer: dict[str, Any]) -> Label:
         """The label that a page sent, signed and checked. It is on the disk on return."""
+        if answer.get("rater", self.rater) != self.rater:
+            raise BadInput("this address now belongs to another rater")
         brief = self.material.brief
         signature = {"label_id": token(), "round_id": brief.round_id, "rater": self.rater}
         try:

@@ -53,8 +53,8 @@ def judge(study: Study, slot: Slot, trial: Trial, repeated: set[int]) -> Judgeme
     round, findings, milestones = frozen.round, [], []
     for case in (case for case in frozen.cases if round.trials.get(case.run_id) == slot.id):
         label = case.final
-        if isinstance(label, MilestoneLabel) and label.step is not None:
-            milestones.append((label.milestone, label.step))
+        if isinstance(label, MilestoneLabel) and label.reached_step is not None:
+            milestones.append((label.milestone, label.reached_step))
         elif isinstance(label, ErrorLabel):
             findings.append(_finding(label, round.candidates.get(case.key)))
     return Judgement(one_per_decision([f for f in findings if f]), True, milestones)

@@ -75,7 +75,7 @@ class ErrorLabel(Signed):
 class MilestoneLabel(Signed):
     kind: Literal["milestone"] = "milestone"
     milestone: Identifier
-    step: Step | None  # the decision that reached it; null if none did
+    reached_step: Step | None  # the decision that reached it; null if none did
 
     @property
     def key(self) -> str:
@@ -83,7 +83,7 @@ class MilestoneLabel(Signed):
 
     @property
     def steps(self) -> list[int | None]:
-        return [self.step]
+        return [self.reached_step]
 
 
 class RoomLabel(Signed):

@@ -56,7 +56,7 @@ def reliability(frozen: Frozen) -> Reliability:
 
     milestones = [
         [
-            brief.runs[label.run_id].steps if label.step is None else label.step
+            brief.runs[label.run_id].steps if label.reached_step is None else label.reached_step
             for label in case.labels
             if isinstance(label, MilestoneLabel)
         ]

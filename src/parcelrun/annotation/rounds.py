@@ -3,6 +3,9 @@
 import random
 import secrets
 from collections.abc import Iterator
+from typing import Self
+
+from pydantic import model_validator
 
 from parcelrun.analysis.detectors import detect
 from parcelrun.analysis.findings import Finding
@@ -52,6 +55,12 @@ class Brief(Record):
     rooms: bool  # the game gives no coordinates, so raters name its rooms
     runs: dict[Token, Run]
     windows: dict[Token, Window]
+
+    @model_validator(mode="after")
+    def _windows_in_runs(self) -> Self:
+        if any(window.run_id not in self.runs for window in self.windows.values()):
+            raise ValueError("a window is in no run")
+        return self
 
     def asked(self) -> list[str]:
         """The keys of the labels that each rater owes."""

@@ -30,7 +30,7 @@ class Scene(Record):
     goal: str
     reason: str
     claims: list[str]
-    window: int  # how many of the decisions just before it were in its prompt
+    recent: int  # how many of the decisions just before it were in its prompt
     memory: list[str]  # the records in its prompt
     changes: list[tuple[str, str]]  # what was done, and to which record
 
@@ -88,7 +88,7 @@ class Reel(Trial):
             goal=hide(reply.goal),
             reason=hide(reply.reason),
             claims=[*map(hide, reply.completed_milestones)],
-            window=next(nights, len(recent)),
+            recent=next(nights, len(recent)),
             memory=[self._describe(store[key].text) for key in decision.reads if key in store],
             changes=[self._change(change, store) for change in decision.changes],
         )
@@ -118,7 +118,7 @@ def hider(names: dict[str, str]) -> Callable[[str], str]:
 
 
 def _model_hider(plan: Plan) -> Callable[[str], str]:
-    """A model may sign its text. Both arms' names are hidden in both, so the gap tells nothing."""
+    """A model may sign its text. Both arms' names are hidden in both, by the same mark."""
     names = []
     for model in (c.model for c in plan.manifest.conditions if c.model.provider != "scripted"):
         parts = [model.provider, model.name, *model.name.split("/")]

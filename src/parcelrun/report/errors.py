@@ -88,9 +88,9 @@ def _column(trials: list[Result]) -> dict[str, Cell]:
     rated = "raters" in judges
 
     def so_far(value: float | None) -> Cell:
-        """While a trial waits for a rater this is a floor, and a floor of zero says nothing."""
+        """While a trial waits for a rater this is a floor, which needs an error to stand on."""
         if counts["candidate"] or None in judges:
-            return f"≥ {show(value)}" if value else None
+            return f"≥ {show(value)}" if confirmed else None
         return value
 
     column: dict[str, Cell] = {

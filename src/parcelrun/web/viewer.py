@@ -31,8 +31,7 @@ class Viewer:
 
     def __init__(self, root: Path) -> None:
         self.study = Study(root)
-        self.blind = self.study.blind  # as are the names in `study`, this holds until a restart
-        self._names = self.study.arms
+        self.blind = self.study.blind
         self._reel = lru_cache(OPEN_TRIALS)(self._open)
 
     async def trials(self, request: Request) -> Response:
@@ -70,7 +69,7 @@ class Viewer:
 
     def _slots(self) -> dict[str, Slot]:
         slots = complete_slots(self.study) if self.blind else self.study.slots()
-        return {slot.name(self._names[slot.condition.id]): slot for slot in slots}
+        return {self.study.name(slot): slot for slot in slots}
 
     def _open(self, name: str) -> Reel:
         if (slot := self._slots().get(name)) is None:

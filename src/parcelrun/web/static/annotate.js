@@ -58,13 +58,14 @@ function open(next) {
     : task.milestones.length ? "Which decision reached each milestone?" : "Which rooms does it enter?";
   $("given").replaceChildren(...(task.given ?? []).map(givenLabel));
   if (task.given?.length === 1) $("given").append(el("p", { className: "quiet" }, "No other rater marked this."));
-  view.open(task.run, error?.start_step ?? task.given?.find((x) => x.step != null)?.step ?? 0, brief.runs[task.run].steps);
+  view.reached = Object.keys(brief.milestones).length ? null : brief.runs[task.run].reached;
+  view.open(task.run, error?.start_step ?? task.given?.find((x) => x.reached_step != null)?.reached_step ?? 0, brief.runs[task.run].steps);
   if (task.key) form.fill(error);
   draw();
 }
 
 function givenLabel(label) {
-  const { verdict, type, severity, in_prompt, start_step, recovery_step, step, notes } = label;
+  const { verdict, type, severity, in_prompt, start_step, recovery_step, reached_step: step, notes } = label;
   const details = type && verdict !== "REJECTED"
     ? `: ${words(type)}, ${severity}, steps ${start_step} to ${recovery_step ?? "the end"}${in_prompt ? ", fact in the prompt" : ""}`
     : "";
@@ -80,7 +81,7 @@ function draw() {
   const errors = own("error").filter((label) => label.verdict === "CONFIRMED" && label.error_id !== task.key);
   view.timeline(steps, [
     ...milestoneMarks(reached),
-    ...own("milestone").filter((x) => x.step != null).map((x) => ({ kind: "milestone", title: x.milestone, from: x.step })),
+    ...own("milestone").filter((x) => x.reached_step != null).map((x) => ({ kind: "milestone", title: x.milestone, from: x.reached_step })),
     ...rooms.map((x) => ({ kind: "room", title: x.room, from: x.step })),
     ...errors.map((x) => ({ kind: "error", title: "You confirmed this", from: x.start_step, to: x.recovery_step ?? steps })),
     ...(task.key ? form.marks : []),
@@ -102,8 +103,8 @@ function draw() {
 }
 
 function milestoneRow(id, index) {
-  const label = labels[`${task.run}:${id}`];
-  const state = !label ? "" : label.step == null ? "never" : el("a", { onclick: () => view.go(label.step) }, `step ${label.step}`);
+  const label = labels[`${task.run}:${id}`], step = label?.reached_step;
+  const state = !label ? "" : step == null ? "never" : el("a", { onclick: () => view.go(step) }, `step ${step}`);
   return el("div", { className: "row" },
     el("span", {}, el("b", {}, id), " ", state, el("small", {}, brief.milestones[id])),
     el("button", { onclick: () => mark(id, view.step) }, index < 9 && el("kbd", {}, `${index + 1}`), " Here"),
@@ -115,7 +116,7 @@ async function save(answer) {
   say("Saving…");
   const notes = $("notes").hidden || answer.kind === "room" ? "" : $("notes").value;
   try {
-    Object.assign(labels, await api("labels", { run_id: task.run, notes, ...answer }));
+    Object.assign(labels, await api("labels", { rater: work.rater, run_id: task.run, notes, ...answer }));
   } catch (error) {
     throw new Error(`Not saved: ${error.message}`);
   }
@@ -123,7 +124,7 @@ async function save(answer) {
   draw();
 }
 
-const mark = (milestone, step) => save({ kind: "milestone", milestone, step });
+const mark = (milestone, reached_step) => save({ kind: "milestone", milestone, reached_step });
 
 async function judge(verdict) {
   if (!task.key || saving) return;
@@ -176,7 +177,7 @@ function start() {
 
 $("who").textContent = disputes ? "Adjudication" : `Rater ${work.rater}`;
 $("done").textContent = disputes
-  ? "No disagreement is open. `parcelrun unblind` now freezes the labels."
+  ? "No disagreement is open. Freeze the labels with: parcelrun unblind DIR"
   : "Everything is labelled and saved. You can still change a label.";
 if (tasks.length) start();
 else document.querySelector("main").replaceChildren(Object.assign($("done"), { hidden: false }));

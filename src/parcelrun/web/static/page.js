@@ -34,6 +34,9 @@ export async function api(path, body) {
 
 addEventListener("unhandledrejection", (event) => say(event.reason.message, "bad"));
 
+// A clicked button would keep the focus, and take Space and Enter for itself.
+addEventListener("click", (event) => event.detail && event.target.closest("button, summary")?.blur());
+
 /** Keys rest while a field is being typed in. Only arrows repeat when held. */
 export function keys(actions) {
   addEventListener("keydown", (event) => {

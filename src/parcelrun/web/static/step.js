@@ -8,6 +8,7 @@ export class StepView {
   run = null;
   step = 0;
   steps = Infinity; // until the timeline is known
+  reached = null; // the oracle's milestones with their steps, where a page wants them shown
   onshow = () => {};
   #loading = false;
   #player = null;
@@ -93,7 +94,7 @@ export class StepView {
   }
 
   #show(scene, step) {
-    const { observation, presses, window } = scene;
+    const { observation, presses, recent } = scene;
     $("before").src = this.url(scene.frame);
     $("after").src = this.url(presses.at(-1)[1]);
     $("before-caption").textContent = "What the agent saw";
@@ -107,7 +108,8 @@ export class StepView {
       Sees: observation.landmarks.join(", ") || "–",
       Change: observation.change,
       "Claims done": scene.claims.join(", ") || "–",
-      "Prompt held": window ? `its notes and presses from step ${step - window} on` : "no recent steps",
+      "Verified done": this.reached && (Object.keys(this.reached).filter((id) => this.reached[id] < step).join(", ") || "–"),
+      "Prompt held": recent ? `its notes and presses from step ${step - recent} on` : "no recent steps",
     });
     $("memory").hidden = !scene.memory;
     const list = (items) => (items.length ? el("ul", {}, ...items) : el("p", { className: "quiet" }, "None."));

@@ -17,9 +17,9 @@ function pretty(json) {
 
 function call({ purpose, outcome, cost, usage, latency, problem, text }) {
   const tokens = usage?.input != null && `${usage.input} tokens in, ${usage.output} out`;
-  const facts = [outcome, money(cost), tokens, latency != null && `${latency.toFixed(2)} s`];
+  const parts = [outcome, money(cost), tokens, latency != null && `${latency.toFixed(2)} s`];
   return el("div", {},
-    el("h3", {}, `${purpose}: ${facts.filter(Boolean).join(" · ")}`),
+    el("h3", {}, `${purpose}: ${parts.filter(Boolean).join(" · ")}`),
     problem && el("p", { className: "bad" }, problem),
     text && el("pre", {}, pretty(text)));
 }
@@ -40,7 +40,9 @@ view.onshow = (scene, step) => {
 
 function locate() {
   $("events").querySelector(".current")?.classList.remove("current");
-  $("events").children[events.findLastIndex(({ from }) => from <= view.step)]?.classList.add("current");
+  const current = $("events").children[events.findLastIndex(({ from }) => from <= view.step)];
+  current?.classList.add("current");
+  $("events").scrollTop = (current?.offsetTop ?? 0) - $("events").clientHeight / 3;
   const here = timeline?.route[view.step];
   $("mapped").hidden = !timeline?.route.some(Boolean);
   if (here) drawRoute(here);
@@ -127,8 +129,8 @@ function fromAddress() {
 }
 
 async function poll() {
+  const { study, blind, trials } = await api("trials");
   try {
-    const { study, blind, trials } = await api("trials");
     $("study").textContent = study ?? "Blind study";
     $("blind").hidden = !blind;
     if (listed !== JSON.stringify(trials)) {

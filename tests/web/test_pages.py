@@ -1,0 +1,177 @@
+"""The pages in a real browser, on real servers."""
+
+import json
+
+from playwright.sync_api import expect
+from support.labelling import FALSE_CLAIM, MARKUP, SECRETS, STEPS
+from support.serving import served
+from support.studies import csv_rows, run, write_study
+
+import parcelrun
+from parcelrun.annotation.archive import Archive
+from parcelrun.annotation.desk import rater_desk
+from parcelrun.annotation.packet import write_packet
+from parcelrun.evidence.study import Study
+from parcelrun.games.courier.game import Courier
+from parcelrun.manifest.environment import Environment
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def begin(page, url):
+    page.goto(url)
+    expect(page.locator("#guide")).to_contain_text("A memory error is a conflict")
+    press(page, "Escape")
+
+
+def judge(page, verdicts, done=0):
+    """Each verdict is a list of keys."""
+    for count, keys in enumerate(verdicts, done + 1):
+        press(page, *keys)
+        expect(page.locator("#count")).to_contain_text(f"{count} of")
+        expect(page.locator("#status")).to_have_text("Saved")
+
+
+def test_two_raters_disagree_and_the_ruling_reaches_the_report(browser, blind, tmp_path):
+    round = Archive(Study(blind)).round
+    keys = list(round.brief.windows)
+    claims = [key for key, found in round.candidates.items() if found.start_step == FALSE_CLAIM]
+    disputed = next(key for key in keys if key not in round.candidates)
+    assert len(claims) == 2
+    page, bodies = browser.new_page(), []
+
+    def record(route):
+        response = route.fetch()
+        bodies.append(f"{response.url} {response.headers} {response.body()}")
+        route.fulfill(response=response)
+
+    page.route("**/*", record)
+    verdicts = ["3nc" if key in claims else "x" for key in keys]
+    with served("annotate", blind, "--rater", "Ann") as (url, server):
+        begin(page, url)
+        expect(page.locator("#said")).to_contain_text(f"As [name], I go on. {MARKUP}")
+        expect(page.locator("#records")).to_be_hidden()
+        press(page, "c")
+        expect(page.locator("#status")).to_contain_text("Not saved: choose the type")
+        judge(page, ["8u"])
+        press(page, "k", "m")
+        expect(page.locator("#UNCERTAIN")).to_have_attribute("aria-pressed", "true")
+        expect(page.locator("#records")).to_be_visible()
+        press(page, *verdicts[0])
+        expect(page.locator("#records")).to_be_hidden()
+        page.unroute_all(behavior="wait")
+        server.kill()
+        server.wait()
+        press(page, "x")
+        expect(page.locator("#status")).to_contain_text("Not saved: The server has stopped")
+    with served("annotate", blind, "--rater", "ann") as (url, _):
+        page.goto(url)
+        expect(page.locator("#count")).to_have_text(f"1 of {len(keys)}")
+        judge(page, verdicts[1:], done=1)
+        expect(page.locator("#done")).to_be_visible()
+        page.goto("about:blank")
+    assert [label.saw_memory for label in rater_desk(blind, "ann").book.history()[:3]] == [0, 1, 0]
+
+    write_packet(rater_desk(blind, "bob").material, tmp_path / "packet.zip")
+    verdicts[keys.index(disputed)] = "1yc"
+    with served("annotate", tmp_path / "packet.zip", "--rater", "bob") as (url, _):
+        page.route("**/*", record)
+        begin(page, url)
+        judge(page, verdicts)
+        page.unroute_all(behavior="wait")
+    Archive(Study(blind)).import_labels(tmp_path / "packet-bob.jsonl", None)
+    assert not [secret for secret in SECRETS if secret in "".join(bodies).lower()]
+    assert "I go on" in "".join(bodies)
+    assert page.title() == "Parcelrun: label"
+
+    before = parcelrun.report_study(blind).trials
+    assert [(row["condition"], row["rater_confirmed_errors"]) for row in before] == [
+        ("X", None),
+        ("Y", None),
+    ]
+    with served("annotate", blind, "--adjudicate") as (url, _):
+        page.goto(url)
+        expect(page.locator("#count")).to_have_text("0 of 1")
+        expect(page.locator(".given")).to_have_count(2)
+        page.locator(".given", has_text="Confirmed: Omission").click()
+        press(page, "c")
+        expect(page.locator("#status")).to_contain_text("give the reason")
+        judge(page, [["t", *"Lost.", "Enter", "c"]])
+    report = parcelrun.unblind_study(blind)
+    trial = round.trials[round.brief.windows[disputed].run_id]
+    after = {row["trial"]: row for row in csv_rows(blind / "report/trials.csv")}
+    assert {name: row["memory_errors"] for name, row in after.items()} == {
+        name: "2" if name == trial else "1" for name in ("p01-left-arm", "p01-right-arm")
+    }
+    agreement = json.loads((blind / "report/summary.json").read_text())["agreement"]
+    assert (agreement["raw_agreement"], agreement["positive_agreement"]) == (1 - 1 / len(keys), 0.8)
+    page.goto(report.page.as_uri())
+    expect(page.locator("tr", has_text="Disagreements adjudicated")).to_contain_text("1")
+
+
+def test_a_rater_marks_a_milestone_a_room_and_a_span(browser, tmp_path):
+    (tmp_path / "game.gba").write_bytes(Courier().cartridge(Environment(), 5, None))
+    game = {"game": "rom", "task": "Go out.", "milestones": [{"id": "out"}]}
+    root = write_study(tmp_path, memories=["window"], actions=20, environment=game)
+    (root / "local.yaml").write_text("rom: game.gba")
+    run(root)
+    page = browser.new_page()
+    with served("annotate", root, "--rater", "ann") as (url, _):
+        begin(page, url)
+        page.locator("#tasks button").last.click()
+        judge(page, [["ArrowRight", "ArrowRight", "1"]])
+        press(page, "o", *"Hall", "Enter")
+        expect(page.locator("#marks .room")).to_have_attribute("title", "Hall")
+        press(page, "a", "ArrowLeft", "E", "Shift+ArrowRight", "R", "5", "y", "c")
+        expect(page.locator("#tasks .CONFIRMED")).to_have_count(1)
+    milestone, room, span = rater_desk(root, "ann").book.history()
+    assert (milestone.reached_step, room.step, room.room) == (2, 2, "Hall")
+    assert (span.evidence.prior_memory_step, span.start_step, span.recovery_step) == (1, 2, 11)
+    assert (span.type, span.severity, len(span.evidence.frame_refs)) == (
+        "duplicate_objective",
+        "material",
+        2,
+    )
+
+
+def test_the_viewer_scrubs_and_follows_a_running_trial(browser, blind):
+    (blind / "annotations").mkdir()
+    (blind / "annotations/unblinded.json").write_text("{}")
+    trace = blind / "trials/p01-left-arm/trace.jsonl"
+    whole = trace.read_bytes()
+    trace.write_bytes(whole[: len(whole) // 4])
+    page = browser.new_page()
+    with served("view", blind) as (url, _):
+        page.goto(url)
+        expect(page.locator("#ending")).to_contain_text("this page follows it")
+        press(page, "End")
+        trace.write_bytes(whole)
+        expect(page.locator("#stage")).to_have_attribute("data-shown", f"p01-left-arm/{STEPS - 1}")
+        expect(page.locator("#ending")).to_contain_text("ACTION_BUDGET_EXHAUSTED")
+        page.locator("#events li", has_text="Fabrication").click()
+        press(page, "r", "p")
+        expect(page.locator("#said")).to_contain_text("parcel_received")
+        expect(page.locator("#replies")).to_contain_text(f"As ZEBRA-9, I go on. {MARKUP}")
+        expect(page.locator("#system")).to_be_visible()
+        press(page, "j")
+        expect(page.locator("#said")).to_contain_text("QUOKKA")
+        expect(page.locator("#before")).to_have_js_property("naturalWidth", 480)
+    assert page.title() == "Parcelrun: view"
+
+
+def test_play_moves_the_courier_and_shows_the_oracle(browser):
+    page = browser.new_page()
+    with served("play") as (url, _):
+        page.goto(url)
+        expect(page.locator("#reading")).to_contain_text("overworld")
+        press(page, "Enter")
+        expect(page.locator("#reading")).not_to_contain_text("overworld")
+        expect(page.locator("#actions")).to_have_text("1 actions")
+        page.locator("#restart").click()
+        expect(page.locator("#reading")).to_contain_text("overworld")
+        press(page, "t", "ArrowLeft")
+        expect(page.locator("#reading")).to_contain_text("left")
+        expect(page.locator("#save")).to_be_hidden()

@@ -1,0 +1,171 @@
+"""What the servers answer, with no browser."""
+
+import json
+import socket
+
+import pytest
+from starlette.testclient import TestClient
+from support.labelling import SECRETS, answer
+from support.studies import run, write_study
+
+import parcelrun
+from parcelrun.agent.recall import minds
+from parcelrun.annotation import scenes
+from parcelrun.annotation.desk import rater_desk
+from parcelrun.errors import BadInput
+from parcelrun.evidence.study import Study
+from parcelrun.games.courier.game import Courier
+from parcelrun.manifest.environment import Environment
+from parcelrun.study.start import read_start
+from parcelrun.web import server
+from parcelrun.web.labelling import labelling
+from parcelrun.web.play import Press, Session
+from parcelrun.web.viewer import viewer
+
+
+def client(app):
+    return TestClient(app, base_url="http://127.0.0.1:8000")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"host": "other.example"},
+        {"host": "127.0.0.1.other.example:8000"},
+        {"host": "localhost:8000@other.example"},
+        {"host": ""},
+        {"origin": "http://other.example"},
+        {"origin": "http://127.0.0.1:9000"},
+        {"origin": "null"},
+    ],
+)
+def test_a_foreign_host_or_origin_is_refused(blind, headers):
+    desk = rater_desk(blind, "ann")
+    page, label = client(labelling(desk)), answer(desk, next(iter(desk.material.brief.windows)))
+    assert page.get("/api/work", headers=headers).status_code == 403
+    assert page.post("/api/labels", json=label, headers=headers).status_code == 403
+    assert desk.book.history() == []
+    own = {"host": "localhost:9000", "origin": "http://localhost:9000"}
+    assert page.post("/api/labels", json=label, headers=own).status_code == 200
+
+
+def test_a_bad_post_saves_nothing(blind):
+    desk = rater_desk(blind, "ann")
+    page, label = client(labelling(desk)), answer(desk, next(iter(desk.material.brief.windows)))
+    bodies = [[], {}, label | {"notes": "x" * 10**5}, label | {"rater": "bob"}]
+    for body in [*map(json.dumps, bodies), "[" * 50_000, json.dumps(label | {"notes": "\ud800"})]:
+        sent = page.post("/api/labels", content=body, headers={"content-type": "application/json"})
+        assert sent.status_code == 400
+    assert page.post("/api/labels", content=json.dumps(label)).status_code == 400
+    assert desk.book.history() == []
+
+
+def test_the_server_binds_loopback_and_names_a_busy_port(monkeypatch):
+    bound = []
+    monkeypatch.setattr("uvicorn.Server.run", lambda _, on: bound.append(on[0].getsockname()))
+    server.serve(server.site("view.html", []), 0, bound.append)
+    assert bound == [f"http://127.0.0.1:{bound[1][1]}/", ("127.0.0.1", bound[1][1])]
+    with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(BadInput, match="--port"):
+        server.serve(server.site("view.html", []), busy.getsockname()[1], print)
+
+
+def test_nothing_is_served_but_a_trials_own_frames(blind, tmp_path):
+    (tmp_path / "private.png").write_text("private")
+    page, study = client(viewer(blind)), Study(blind)
+    frame = page.get("/api/runs/p01-X/steps/0").json()["frame"]
+    assert page.get(f"/api/runs/p01-X/frames/{frame}.png").content.startswith(b"\x89PNG")
+    path = study.trial(study.find("p01-X")).frame_path(frame)
+    path.unlink()
+    path.symlink_to(tmp_path / "private.png")
+    for address in (
+        f"/api/runs/p01-X/frames/{frame}.png",
+        "/api/runs/p01-X/frames/..%2F..%2F..%2F..%2Fprivate.png",
+        "/api/runs/p01-X/frames/%00.png",
+        "/api/runs/p01-left-arm/steps/0",
+        "/api/runs/p01-X/steps/99999999999999999999999",
+        "/..%2Fserver.py",
+        "/manifest.yaml",
+    ):
+        assert page.get(address).status_code in (400, 404), address
+
+
+def test_a_blind_view_gives_no_arm_away_even_in_an_error(blind):
+    page, traces = client(viewer(blind)), list(blind.glob("trials/*/trace.jsonl"))
+    assert [trial["name"] for trial in page.get("/api/trials").json()["trials"]] == [
+        "p01-X",
+        "p01-Y",
+    ]
+    paths = ["trials", "runs/p01-X/timeline", "runs/p01-X/steps/12"]
+    replies = [page.get(f"/api/{path}") for path in paths]
+    assert [reply.status_code for reply in replies] == [200] * 3
+    for trace in traces:
+        trace.write_bytes(trace.read_bytes().replace(b'"call":3,', b'"call":4,'))
+    replies.append(page.get("/api/runs/p01-Y/timeline"))
+    assert "damaged" in replies[-1].text
+    text = "".join(reply.text + str(reply.headers) for reply in replies).lower()
+    hidden = (*SECRETS, "cost", "memory", "prompt", "findings", "modified")
+    assert not [word for word in hidden if word in text]
+    traces[0].write_bytes(traces[0].read_bytes()[:-5])  # the order of running would name an arm
+    assert page.get("/api/trials").json()["trials"] == []
+
+
+def test_any_step_in_any_order_shows_the_prompt_that_was_sent(finished, monkeypatch):
+    monkeypatch.setattr(scenes, "CHECKPOINT_STEPS", 16)
+    study = Study(finished)
+    slot = study.find("p01-facts")
+    sent = [
+        mind.request([mind.store[key] for key in decision.reads], bytes.fromhex).text
+        for decision, mind in minds(study.plan, "facts", study.trial(slot))
+    ]
+    with client(viewer(finished)) as page:
+        for step in (70, 0, 16, 15, len(sent) - 1, *range(90, 10, -7)):
+            shown, prompt = page.get(f"/api/runs/p01-facts/steps/{step}").json(), sent[step]
+            assert shown["prompt"] == prompt
+            assert shown["recent"] == len(json.loads(prompt)["recent"])
+            assert len(shown["memory"]) == len(json.loads(prompt)["memory"])
+            assert json.loads(shown["calls"][0]["text"])["action"] == shown["presses"][0][0]
+
+
+@pytest.fixture
+def own_rom(tmp_path):
+    """A study with a save but no start, as after a boot that stuck."""
+    (tmp_path / "game.gba").write_bytes(Courier().cartridge(Environment(), 5, None))
+    game = {"game": "rom", "task": "Go out."}
+    root = write_study(tmp_path / "own", memories=["window"], actions=2, environment=game)
+    (root / "local.yaml").write_text("rom: ../game.gba")
+    (root / "start").mkdir()
+    (root / "start/start.sav").write_bytes(b"\x07" * 0x8000)
+    return root
+
+
+def test_a_start_saved_by_hand_is_run_and_replayed_then_never_changed(own_rom):
+    with Session(own_rom) as session:
+        for button in ("WAIT", "LEFT"):
+            session.press(Press(button=button))
+        for _ in range(6):
+            session.press(Press(button="DOWN", real_time=True))
+        session.save_start()
+        seen = session.state()["frame"]
+    start = read_start(own_rom)
+    assert start.inputs[1:] == [("LEFT", 12), ("WAIT", 36), ("DOWN", 24)]
+    assert start.save_sha256
+    assert not start.canonical
+    with Session(own_rom) as session:
+        assert session.state()["frame"] == seen
+        session.restart(power_on=True)
+        assert session.state()["frame"] != seen
+        assert run(own_rom).plan.start == start
+        with pytest.raises(BadInput, match="frozen"):
+            session.save_start()
+    with Session(own_rom) as session:
+        assert not session.can_save
+    assert parcelrun.verify_study(own_rom).replayed
+
+
+def test_a_courier_study_is_played_from_its_first_frame(finished, tmp_path):
+    first = Study(finished).plan.schedule[0].first_frame
+    for root in (finished, write_study(tmp_path)):
+        with Session(root) as session:
+            assert session._emulator.frame().sha256 == first
+            with pytest.raises(BadInput, match="own ROM"):
+                session.save_start()
