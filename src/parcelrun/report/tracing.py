@@ -56,7 +56,7 @@ def tracing(results: Results, summary: Summary) -> Section:
         delay = (
             "screens between the cue and the night"
             if errands
-            else "actions between the cue and the choice, rounded down to a power of two"
+            else "actions between the cue and the choice, which the agent's own pace sets"
         )
         caption = (
             "Left: of the secrets whose choice was made, the share that passed each link and all "
@@ -122,13 +122,14 @@ def _figure(arms: Arms, chance: float, errands: bool) -> Figure:
         own = sorted(hits[name].items())
         xs = [delays.index(delay) + side * 0.12 for delay, _ in own]
         style: Any = {"color": colour, "linestyle": figures.DASHES[index], "marker": "o"}
-        curve.plot(xs, [np.mean(rights) for _, rights in own], markersize=4, **style)
+        curve.plot(xs, [np.mean(rights) for _, rights in own], markersize=4, clip_on=False, **style)
         for x, (_, rights) in zip(xs, own, strict=True):
             curve.plot([x, x], wilson(sum(rights), len(rights)), color=colour, linewidth=0.8)
     curve.axhline(chance, color=figures.GREY, linestyle=":", label="chance")
     funnel.set_xticks(range(len(LINKS)), LINKS)
     every = len(delays) // 12 + 1
-    curve.set_xticks(range(0, len(delays), every), [*map(str, delays[::every])])
+    labels = [str(delay) if errands else f"{delay}–{2 * delay - 1}" for delay in delays[::every]]
+    curve.set_xticks(range(0, len(delays), every), labels)
     curve.set_xlim(-0.5, max(1, len(delays)) - 0.5)
     curve.set_xlabel("Delay (screens)" if errands else "Delay (actions)")
     for axes, label in ((funnel, "Secrets"), (curve, "Right picks")):
