@@ -7,11 +7,11 @@ from parcelrun.manifest.base import suggestion
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import Model
 from parcelrun.players.carrier import Carrier
+from parcelrun.players.faults import make_reader
 from parcelrun.players.player import RandomPlayer
-from parcelrun.players.reader import Reader
 
 PLAYERS: dict[str, Callable[[ModelSettings], Model]] = {
-    "reader": Reader,
+    "reader": make_reader,
     "random": RandomPlayer,
     "carrier": Carrier,
 }
