@@ -32,6 +32,8 @@ def read(tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: f"---\n{text}analysis:\n\n",
         lambda text: text.replace("max_actions: 300", 'max_actions: "300"'),
+        lambda text: text.replace(": memory", ": Memory").replace("parcel", "Parcel"),
+        lambda text: text.replace("memory: facts", "memory: FACTS").replace("openai", "OpenAI"),
         lambda text: text.replace("3600", "3.6e3"),
     ],
 )
@@ -50,6 +52,8 @@ def test_json_is_read_too(read):
         ("memory: facts", "memory: fact", "did you mean 'facts'?"),
         ("openai-compatible", "openai_compatible", "did you mean 'openai-compatible'?"),
         ("max_decisions", "max_actions", 'line 12: found duplicate key "max_actions"'),
+        ("design: memory", "design:\xa0memory", "no-break space"),
+        ("  game", "\tgame", "not tabs"),
         ("max_cost: 2.00", "max_cost: 2,00", "budget.max_cost"),
         ("max_cost: 2.00", "max_cost: .inf", "finite"),
         ("max_cost: 2.00", "max_cost: true", "max_cost cannot be true"),

@@ -1,5 +1,6 @@
 """The `parcelrun` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -36,6 +37,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # results hold − and ×, which not all locales have
     try:
         app()
     except (ParcelrunError, OSError) as error:

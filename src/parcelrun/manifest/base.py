@@ -1,7 +1,7 @@
 """What every block of settings shares."""
 
 import difflib
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, model_validator
 
@@ -27,12 +27,27 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_slips(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            known = {field.alias or name: field for name, field in cls.model_fields.items()}
-            for key, value in data.items():
-                if key not in known:
-                    raise ValueError(f"unknown key '{key}'; {suggestion(str(key), list(known))}")
-                if isinstance(value, bool) and known[key].annotation is not bool:
-                    raise ValueError(f"{key} cannot be true or false")  # it would pass as 1 or 0
-        return data
+    def _catch_slips(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
+        for key, value in data.items():
+            if key not in known:
+                raise ValueError(f"unknown key '{key}'; {suggestion(str(key), list(known))}")
+            if isinstance(value, bool) and known[key] is not bool:
+                raise ValueError(f"{key} cannot be true or false")  # it would pass as 1 or 0
+        return {key: respell(value, _keywords(known[key])) for key, value in data.items()}
+
+
+def respell(value: Any, keywords: list[str]) -> Any:
+    """A keyword, or a list of them, may be typed in any letter case."""
+    if isinstance(value, list) and keywords:
+        return [respell(item, keywords) for item in value]
+    typed = value.strip().lower() if isinstance(value, str) else None
+    return next((word for word in keywords if word.lower() == typed), value)
+
+
+def _keywords(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [word for word in get_args(annotation) if isinstance(word, str)]
+    return [word for part in get_args(annotation) for word in _keywords(part)]

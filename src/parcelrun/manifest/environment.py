@@ -1,8 +1,8 @@
 """The game, and how an action is played on it. Equal in both conditions."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from parcelrun.manifest.base import Settings, Sha256
 from parcelrun.manifest.milestones import Milestone
@@ -43,7 +43,7 @@ class Errands(Settings):
 
 class Environment(Settings):
     game: Literal["courier", "firered", "rom"] = "courier"
-    scenario: str = "parcel"
+    scenario: Annotated[str, StringConstraints(to_lower=True)] = "parcel"
     starter: str | None = None  # null: the game's default
     task: str | None = None  # replaces the scenario's
     milestones: list[Milestone] | None = Field(None, max_length=200)  # replace the scenario's

@@ -12,6 +12,11 @@ from parcelrun import limits
 from parcelrun.errors import BadInput
 
 Loaded = TypeVar("Loaded", bound=BaseModel)
+UNSEEN = {
+    b"\n\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}".encode(): "the file has a no-break space; type a plain one",
+    b"```": "remove the ``` lines",
+}
 
 
 def load(path: Path, kind: type[Loaded], what: str = "manifest") -> Loaded:
@@ -30,6 +35,7 @@ def read_yaml(path: Path, what: str = "manifest") -> dict[str, Any]:
         # The library's own message quotes the line, which may hold a pasted key.
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", None) or error).partition(" with value")[0]
+        problem += "".join(f" ({hint})" for sign, hint in UNSEEN.items() if sign in source)
         raise BadInput(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
     except (ValueError, TypeError, LookupError, AssertionError) as error:
         raise BadInput(f"{path}: {error}") from None

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from parcelrun.manifest.base import Settings, suggestion
+from parcelrun.manifest.base import Settings, respell, suggestion
 
 PLUGIN = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 PROVIDERS = ["openai-compatible", "openai", "anthropic", "gemini", "openrouter", "scripted"]
@@ -61,6 +61,7 @@ class ModelSettings(Settings):
     @field_validator("provider")
     @classmethod
     def _known_provider(cls, provider: str) -> str:
+        provider = respell(provider, PROVIDERS)
         if provider not in PROVIDERS and not PLUGIN.fullmatch(provider):
             raise ValueError(f"unknown provider '{provider}'; {suggestion(provider, PROVIDERS)}")
         return provider

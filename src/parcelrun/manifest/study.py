@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from parcelrun.manifest.base import Identifier, Settings, suggestion
+from parcelrun.manifest.base import Identifier, Settings, respell, suggestion
 from parcelrun.manifest.environment import Environment
 from parcelrun.manifest.model import PLUGIN, ModelSettings
 
@@ -55,6 +55,7 @@ class Condition(Settings):
     @field_validator("memory")
     @classmethod
     def _known_policy(cls, policy: str) -> str:
+        policy = respell(policy, POLICIES)
         if policy not in POLICIES and not PLUGIN.fullmatch(policy):
             raise ValueError(f"unknown policy '{policy}'; {suggestion(policy, POLICIES)}")
         return policy
