@@ -153,6 +153,8 @@ def test_a_packet_is_refused_past_the_limit_or_beside_other_labels(packet, retur
         packet_desk(packet, "bob")
     with pytest.raises(BadInput, match="rater's name"):
         packet_desk(packet, "../bob")
+    with pytest.raises(BadInput, match=r"ends in \.zip"):
+        write_packet(Packet(packet), returned)
     monkeypatch.setattr(limits, "PACKET_PART_BYTES", 100)
     with pytest.raises(BadInput, match="over the limit"):
         Packet(packet)

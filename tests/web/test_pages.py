@@ -114,7 +114,7 @@ def test_two_raters_disagree_and_the_ruling_reaches_the_report(browser, blind, t
 
 def test_a_rater_marks_a_milestone_a_room_and_a_span(browser, tmp_path):
     (tmp_path / "game.gba").write_bytes(Courier().cartridge(Environment(), 5, None))
-    game = {"game": "rom", "task": "Go out.", "milestones": [{"id": "out"}]}
+    game = {"game": "rom", "task": "Go out.", "milestones": [{"id": "out"}, {"id": "far"}]}
     root = write_study(tmp_path, memories=["window"], actions=20, environment=game)
     (root / "local.yaml").write_text("rom: game.gba")
     run(root)
@@ -122,13 +122,14 @@ def test_a_rater_marks_a_milestone_a_room_and_a_span(browser, tmp_path):
     with served("annotate", root, "--rater", "ann") as (url, _):
         begin(page, url)
         page.locator("#tasks button").last.click()
-        judge(page, [["ArrowRight", "ArrowRight", "1"]])
+        judge(page, [["ArrowRight", "ArrowRight", "1"], ["n"]])
         press(page, "o", *"Hall", "Enter")
         expect(page.locator("#marks .room")).to_have_attribute("title", "Hall")
         press(page, "a", "ArrowLeft", "E", "Shift+ArrowRight", "R", "5", "y", "c")
         expect(page.locator("#tasks .CONFIRMED")).to_have_count(1)
-    milestone, room, span = rater_desk(root, "ann").book.history()
-    assert (milestone.reached_step, room.step, room.room) == (2, 2, "Hall")
+    milestone, missed, room, span = rater_desk(root, "ann").book.history()
+    assert (milestone.reached_step, missed.reached_step) == (2, None)
+    assert (room.step, room.room) == (2, "Hall")
     assert (span.evidence.prior_memory_step, span.start_step, span.recovery_step) == (1, 2, 11)
     assert (span.type, span.severity, len(span.evidence.frame_refs)) == (
         "duplicate_objective",

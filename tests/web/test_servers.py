@@ -15,6 +15,7 @@ from parcelrun.annotation.desk import rater_desk
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
+from parcelrun.games.firered.game import FireRed
 from parcelrun.manifest.environment import Environment
 from parcelrun.study.start import read_start
 from parcelrun.web import server
@@ -160,6 +161,18 @@ def test_a_start_saved_by_hand_is_run_and_replayed_then_never_changed(own_rom):
     with Session(own_rom) as session:
         assert not session.can_save
     assert parcelrun.verify_study(own_rom).replayed
+
+
+def test_firered_with_no_start_is_played_from_power_on(own_rom, monkeypatch):
+    """Only the header is FireRed's, so the oracle must admit that it cannot tell."""
+    rom = (own_rom.parent / "game.gba").read_bytes()
+    (own_rom.parent / "game.gba").write_bytes(rom[:0xA0] + b"POKEMON FIREBPRE" + rom[0xB0:])
+    monkeypatch.setattr(FireRed, "cartridge", lambda _, environment, seed, rom: rom)
+    with Session(write_study(own_rom, environment={"game": "firered"})) as session:
+        session.press(Press(button="START", real_time=True))
+        state = session.state()
+    assert (state["real_time"], state["can_save"], len(state["milestones"])) == (True, True, 8)
+    assert not state["reading"].get("awaits_input")
 
 
 def test_a_courier_study_is_played_from_its_first_frame(finished, tmp_path):

@@ -77,6 +77,8 @@ class Page(Record):
 
 def write_packet(material: Material, target: Path) -> None:
     """Every member has one date, and the order is that of the random ids."""
+    if target.suffix.lower() != ".zip":  # or a slip could write over a returned labels file
+        raise BadInput(f"A packet's name ends in .zip, and {target} does not.")
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.draft")
     written: set[str] = set()

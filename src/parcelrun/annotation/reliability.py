@@ -32,9 +32,8 @@ class Reliability:
     kappa: float | None
     raw_agreement: float | None
     positive_agreement: float | None
-    type_alpha: float | None  # among labels that confirm, as are the next two
+    type_alpha: float | None  # among labels that confirm, as is the next
     severity_alpha: float | None
-    length_alpha: float | None
     milestone_alpha: float | None
     span_f1: float | None  # of added spans; a window's span is given, and would flatter
     span_overlap: float | None
@@ -81,7 +80,6 @@ def reliability(frozen: Frozen) -> Reliability:
         positive_agreement=positive,
         type_alpha=confirmed(lambda x: TYPES.index(x.type), "nominal"),
         severity_alpha=confirmed(lambda x: SEVERITIES.index(x.severity), "ordinal"),
-        length_alpha=confirmed(lambda x: len(range(*span(x, brief))), "ratio"),
         milestone_alpha=agreement.alpha(milestones, "interval"),
         span_f1=f1,
         span_overlap=overlap,

@@ -44,8 +44,8 @@ class Reel(Trial):
             raise CheckFailed(f"trials/{slot.id}/{TRACE} is missing, or lies outside the study.")
         super().__init__(study.folder(slot))
         self._stores: list[dict[str, Entry]] = [{}]
-        self._hide = _model_hider(study.plan) if blind else str
-        self._describe = lru_cache(4096)(lambda text: self._hide(_describe(text)))
+        self._hide = hide = _model_hider(study.plan) if blind else str
+        self._describe = lru_cache(4096)(lambda text: hide(_describe(text)))
 
     def refresh(self) -> None:
         """Nothing is read until `reach` asks for it."""

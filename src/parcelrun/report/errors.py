@@ -41,7 +41,6 @@ AGREEMENT = {
     "positive_agreement": "Verdict: agreement on confirming",
     "type_alpha": "Type: α",
     "severity_alpha": "Severity: ordinal α",
-    "length_alpha": "Steps to recovery: ratio α",
     "milestone_alpha": "Milestone step: interval α",
     "span_f1": "Added spans: F1",
     "span_overlap": "Added spans: overlap of matches",

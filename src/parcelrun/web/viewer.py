@@ -1,6 +1,7 @@
 """`view`: a study's trials, step by step, as they run or afterwards."""
 
 import asyncio
+import sys
 from bisect import bisect_left
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +23,7 @@ from parcelrun.report.results import evaluate
 from parcelrun.web.server import discreet, picture, reply, site
 
 OPEN_TRIALS = 4
-STEPS_PER_TURN = 25  # read between two chances for a request to be answered
+STEPS_PER_TURN = 8  # read between two chances for a request to be answered
 TOTALS = ("milestones", "actions", "calls", "total_cost")
 
 
@@ -79,6 +80,7 @@ class Viewer:
 
 def viewer(root: Path) -> Starlette:
     pages = Viewer(root)
+    sys.setswitchinterval(0.0005)  # or a step waits its turn behind the timeline's thread
     routes = [
         Route("/api/trials", pages.trials),
         Route("/api/runs/{trial}/timeline", pages.timeline),

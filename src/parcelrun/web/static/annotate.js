@@ -92,6 +92,9 @@ function draw() {
   $("done").hidden = done < keys.length;
   for (const button of $("verdicts").children) button.ariaPressed = button.id === labels[task.key]?.verdict;
   $("milestones").replaceChildren(...(task.milestones ?? []).map(milestoneRow));
+  if (task.milestones?.length) {
+    $("milestones").append(el("button", { onclick: neverReached }, el("kbd", {}, "n"), " The rest were never reached"));
+  }
   $("names").replaceChildren(...[...new Set(Object.values(labels).map((x) => x.room))].filter(Boolean).map((x) => new Option(x)));
   $("tasks").replaceChildren(...tasks.map((each, index) => el("button", {
     className: labels[each.key]?.verdict ?? (each.key || isOpen(each) ? "" : "marked"),
@@ -126,6 +129,11 @@ async function save(answer) {
 
 const mark = (milestone, reached_step) => save({ kind: "milestone", milestone, reached_step });
 
+async function neverReached() {
+  const asked = task;
+  for (const id of asked.milestones ?? []) if (task === asked && !labels[`${task.run}:${id}`]) await mark(id, null);
+}
+
 async function judge(verdict) {
   if (!task.key || saving) return;
   const judged = task;
@@ -153,6 +161,7 @@ function start() {
   const here = (index) => () => task.milestones?.[index] && mark(task.milestones[index], view.step);
   keys({
     ...Object.fromEntries([...Array(9).keys()].map((index) => [index + 1, here(index)])),
+    n: () => neverReached(),
     c: () => judge("CONFIRMED"),
     x: () => judge("REJECTED"),
     u: () => judge("UNCERTAIN"),

@@ -1,9 +1,10 @@
 import { $, api, el, fields, keys, say, words } from "./page.js";
+import { chart, drawRoute } from "./route.js";
 import { StepView, milestoneMarks } from "./step.js";
 
 const POLL_MILLISECONDS = 1000;
 const view = new StepView();
-let timeline = null, events = [], listed = "";
+let timeline = null, events = [], maps = new Map(), listed = "";
 
 const money = (cost) => (cost == null ? "cost unknown" : `$${cost.toFixed(4)}`);
 
@@ -44,44 +45,18 @@ function locate() {
   current?.classList.add("current");
   $("events").scrollTop = (current?.offsetTop ?? 0) - $("events").clientHeight / 3;
   const here = timeline?.route[view.step];
-  $("mapped").hidden = !timeline?.route.some(Boolean);
-  if (here) drawRoute(here);
-}
-
-/** Every tile that the trial visits on this map, and the way walked up to this step. */
-function drawRoute([map, x, y]) {
-  const canvas = $("route"), pen = canvas.getContext("2d");
-  const tiles = [...new Map(timeline.route.filter((p) => p?.[0] === map).map((p) => [`${p}`, p])).values()];
-  const [[left, right], [top, bottom]] = [1, 2].map((axis) => {
-    const values = tiles.map((tile) => tile[axis]);
-    return [Math.min(...values), Math.max(...values)];
-  });
-  const size = Math.min(48, canvas.width / (right - left + 2), canvas.height / (bottom - top + 2));
-  pen.reset();
-  pen.setTransform(size, 0, 0, size, (canvas.width - size * (left + right)) / 2, (canvas.height - size * (top + bottom)) / 2);
-  pen.fillStyle = "#8884";
-  for (const [, x, y] of tiles) pen.fillRect(x - 0.45, y - 0.45, 0.9, 0.9);
-  const walked = new Set();
-  for (let step = 1; step <= view.step; step++) {
-    const [from, to] = [timeline.route[step - 1], timeline.route[step]];
-    if (from?.[0] !== map || to?.[0] !== map || walked.has(`${from}>${to}`)) continue;
-    walked.add(`${from}>${to}`);
-    pen.moveTo(from[1], from[2]);
-    pen.lineTo(to[1], to[2]);
+  $("mapped").hidden = !maps.size;
+  if (here) {
+    drawRoute($("route"), maps, here, view.step);
+    $("map").textContent = `map ${here[0]}, at ${here[1]}, ${here[2]}`;
   }
-  Object.assign(pen, { lineWidth: 0.2, lineCap: "round", strokeStyle: "#2b7fc2", fillStyle: "#d55e00" });
-  pen.stroke();
-  pen.beginPath();
-  pen.arc(x, y, 0.36, 0, 2 * Math.PI);
-  pen.fill();
-  $("map").textContent = `map ${map}, at ${x}, ${y}`;
 }
 
 async function loadTimeline() {
   const { run } = view, following = timeline && view.step >= timeline.steps - 1;
   const fresh = await api(`runs/${run}/timeline?known=${timeline?.steps}`);
   if (!fresh || run !== view.run) return;
-  timeline = fresh;
+  [timeline, maps] = [fresh, chart(fresh.route)];
   const { steps, stop, reached, loops, findings = [], totals } = timeline;
   events = [
     ...milestoneMarks(reached),
@@ -113,7 +88,7 @@ async function loadTimeline() {
 async function open(name, step = 0) {
   $("trials").value = name;
   $("trials").blur();
-  [timeline, events] = [null, []];
+  [timeline, events, maps] = [null, [], new Map()];
   $("events").replaceChildren();
   view.timeline(0, []);
   say("");
