@@ -86,10 +86,8 @@ def run_episode(
     from parcelrun.evidence.study import MANIFEST
     from parcelrun.study import create
 
-    root, text = (
-        Path(output),
-        create.episode_text(Path(manifest), Path(model_config), memory).encode(),
-    )
+    root = Path(output)
+    text = create.episode_text(Path(manifest), Path(model_config), memory).encode()
     if not ((root / MANIFEST).exists() and (root / MANIFEST).read_bytes() == text):
         create.create(root, text, _path(rom), _path(save), Path(manifest).parent)
     run_study(root, observer=observer)

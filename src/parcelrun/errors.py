@@ -1,6 +1,11 @@
 """Expected failures. Each message names the cause and, where there is one, the fix."""
 
 
+def printable(text: str) -> str:
+    """Text may quote a server or a file; neither may steer a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+
+
 class ParcelrunError(Exception):
     """A check failed or a trial could not be completed."""
 

@@ -29,7 +29,7 @@ def refused(folder, message):
     ("edit", "message"),
     [
         (lambda events: events[2].update(prompt_sha256="0" * 64), "prompt rebuilt"),
-        (lambda events: events[3]["cost"].update(total=0), "cost is not its usage"),
+        (lambda events: events[3]["cost"].update(total=0), "is not its usage"),
         (lambda events: events[3].update(problem="disliked"), "wrongly marked as invalid"),
         (lambda events: events[3].update(text="{}"), "wrongly marked as valid"),
         (lambda events: events[2].update(step=0), "asked twice"),

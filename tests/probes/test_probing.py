@@ -207,7 +207,7 @@ def test_a_changed_model_halts_a_resumed_set_which_can_be_given_up(world):
 
 
 def test_one_prober_at_a_time(world):
-    with FileLock(world / ".run/prober.lock"), pytest.raises(ParcelrunError, match="already"):
+    with FileLock(world / ".run/probing.lock"), pytest.raises(ParcelrunError, match="already"):
         probe_study(world)
 
 

@@ -125,6 +125,7 @@ def test_some_faults_halt_the_whole_study_resumably(tmp_path, fault, message):
             with pytest.raises(parcelrun.Halted, match=message):
                 run(write_study(tmp_path, server.model(), pairs=3, actions=6), jobs=2)
         assert len(server.ledger) <= 5 + 2 * 2
+        parcelrun.report_study(tmp_path)  # a report of half a study is old, not wrong
         server.script = lambda *_: Answer()
         run(tmp_path)
     assert [(row["actions"], row["included"]) for row in rows(tmp_path)] == [(6, 1)] * 6

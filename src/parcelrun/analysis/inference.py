@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 ALPHA = 0.05
 FEWEST_PAIRS = 6  # five can never reach p < 0.05
@@ -128,6 +128,8 @@ def restricted_mean(
 
 def detectable_effect(pairs: int, power: float = 0.8) -> float:
     """In standard deviations of the paired differences, by the t-test. Needs three pairs."""
+    from scipy import optimize  # slow to import, and only `check` needs it
+
     critical = special.stdtrit(pairs - 1, 1 - ALPHA / 2)
 
     def shortfall(shift: float) -> float:

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 from parcelrun.agent.contract import InvalidReply
 from parcelrun.agent.prompt import make_contract
-from parcelrun.episode.journal import raw_hashes
+from parcelrun.audit.calls import call_problems
 from parcelrun.errors import ParcelrunError
 from parcelrun.evidence.checksums import SUMS, read_sums
 from parcelrun.evidence.events import MODEL_OUTCOMES
 from parcelrun.evidence.study import Study
-from parcelrun.evidence.trial import RAW, TRACE
+from parcelrun.evidence.trial import TRACE
 from parcelrun.memory.registry import BUILT_IN, make_policy
-from parcelrun.models.money import cost_of
-from parcelrun.models.protocol import Response
 from parcelrun.probes.plan import PLAN, PROBES, ProbeSet, probe_sets
 from parcelrun.probes.points import draw
 
@@ -44,6 +42,8 @@ def _of_plan(study: Study, probes: ProbeSet) -> Iterator[str]:
 def _of_calls(study: Study, probes: ProbeSet) -> Iterator[str]:
     manifest, questions = study.plan.manifest, list(probes.plan.questions())
     price = probes.plan.price.price if probes.plan.price else None
+    for step, problem in call_problems(probes.record, price, study.is_bundle):
+        yield f"{TRACE}, step {step}: {problem}"
     contracts = {
         c.id: make_contract(manifest, study.plan.scenario, make_policy(c, manifest.agent))
         for c in manifest.conditions
@@ -59,10 +59,6 @@ def _of_calls(study: Study, probes: ProbeSet) -> Iterator[str]:
             yield f"{where}: the prompt rebuilt from the record is not the one that was sent"
         if not (done := call.finished):
             continue
-        reported = done.cost.total if done.cost.source == "reported" else None
-        response = Response(None, done.outcome, done.usage, reported, status=done.status)
-        if cost_of(response, price) != done.cost:
-            yield f"{where}: the cost is not its usage at the plan's prices"
         contract = contracts.get(questions[step].point.condition)
         if contract and done.outcome == "answered":
             try:
@@ -83,9 +79,3 @@ def _of_end(study: Study, probes: ProbeSet) -> Iterator[str]:
         return
     if len(probes.answers) < probes.plan.calls:
         yield f"{TRACE}: it ends before every question has an answer"
-    # Raw replies are synced at the end, so a kill before a resume may have lost some.
-    if not (study.is_bundle or record.resumes):
-        stored = raw_hashes(probes.folder / RAW) if (probes.folder / RAW).exists() else set()
-        for done in probes.answers.values():
-            if done.raw_sha256 and done.raw_sha256 not in stored:
-                yield f"{RAW}: it does not hold the reply to call {done.call}"

@@ -10,6 +10,7 @@ from parcelrun.agent.contract import Answer, InvalidReply, parse, unfenced
 from parcelrun.agent.mind import Mind, question, repair
 from parcelrun.agent.prompt import make_contract
 from parcelrun.agent.recall import first_mind
+from parcelrun.audit.calls import Problem
 from parcelrun.episode.progress import Progress
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
@@ -23,10 +24,7 @@ from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import Call, Trial
 from parcelrun.memory.protocol import Turn
 from parcelrun.memory.registry import BUILT_IN, make_policy
-from parcelrun.models.money import cost_of
-from parcelrun.models.protocol import Request, Response
-
-Problem = tuple[int, str]  # step, and what is wrong there
+from parcelrun.models.protocol import Request
 
 
 class Audit:
@@ -49,7 +47,7 @@ class Audit:
             yield 0, "the trace belongs to another trial, or the frozen study was changed"
         if started.frame != self.slot.pair.first_frame:
             yield 0, "the first frame is not the pair's"
-        yield from self._money()
+        yield from self._cap()
         mind = first_mind(self.plan, self.slot.condition.id, started.frame)
         for decision in self.trial.decisions:
             if problems := [*self._thinking(decision, mind), *self._pressing(decision)]:
@@ -127,22 +125,13 @@ class Audit:
             yield "presses that the model asked for were left out"
         progress.decisions += 1
 
-    def _money(self) -> Iterator[Problem]:
-        price, cap = self.plan.price(self.slot.condition.id), self.plan.manifest.budget.max_cost
-        spent = 0.0
+    def _cap(self) -> Iterator[Problem]:
+        cap, spent = self.plan.manifest.budget.max_cost, 0.0
         for call in self.trial.calls:
-            reserve, done = call.started.reserve, call.finished
+            reserve = call.started.reserve
             if cap is not None and (reserve is None or dollars(spent + reserve) > cap + 1e-9):
                 yield call.started.step, f"call {call.started.call} did not fit under max_cost"
             spent += (reserve or 0) if call.cost is None else call.cost
-            if done:
-                reported = done.cost.total if done.cost.source == "reported" else None
-                response = Response(None, done.outcome, done.usage, reported, status=done.status)
-                if cost_of(response, price) != done.cost:
-                    yield (
-                        done.step,
-                        f"the cost of call {done.call} is not its usage at the frozen prices",
-                    )
 
     def _ending(self) -> Iterator[str]:
         stop, calls = self.trial.stop, self.trial.calls

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from parcelrun.audit.records import Problem
+from parcelrun.audit.calls import Problem
 from parcelrun.emulator.frame import Frame
 from parcelrun.evidence.events import Action, TrialStarted
 from parcelrun.evidence.trial import Trial

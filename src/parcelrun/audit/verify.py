@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,19 +10,19 @@ from itertools import chain, islice
 from pathlib import Path
 
 from parcelrun import limits
+from parcelrun.audit.calls import Problem, call_problems
 from parcelrun.audit.integrity import SHOWN, failure, file_problems
 from parcelrun.audit.probes import probe_problems
-from parcelrun.audit.records import Audit, Problem
+from parcelrun.audit.records import Audit
 from parcelrun.audit.replay import Pictures, replay, unreplayed
 from parcelrun.emulator.library import core_version
 from parcelrun.emulator.snapshot import Snapshot
-from parcelrun.episode.journal import raw_hashes
 from parcelrun.episode.stage import check_rom, pair_rom, replay_start, staged
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import TECHNICAL_STOPS
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.study import SAVE, Study
-from parcelrun.evidence.trial import RAW, TRACE, Trial, read_stop
+from parcelrun.evidence.trial import TRACE, Trial, read_stop
 from parcelrun.games.romfile import local_rom_path, read_rom
 from parcelrun.memory.registry import BUILT_IN
 from parcelrun.report.results import Result, Results, evaluate, map_trials, no_collection
@@ -109,7 +110,7 @@ def _problems(study: Study, game: _Game | None, slot: Slot, trial: Trial) -> Ite
             yield 0, "the trace has no start"
         return
     yield from Audit(study, slot, trial, started).problems()
-    yield from _raw_problems(study, trial)
+    yield from call_problems(trial, plan.price(slot.condition.id), study.is_bundle)
     pictures = Pictures(
         trial, plan.manifest.environment.scale, study.is_bundle and not plan.built_in
     )
@@ -119,21 +120,6 @@ def _problems(study: Study, game: _Game | None, slot: Slot, trial: Trial) -> Ite
     rom = read_rom(game.rom) if game.rom else pair_rom(study, slot.pair)
     with staged(plan, slot.pair, rom, game.start) as console:
         yield from replay(trial, started, pictures, console)
-
-
-def _raw_problems(study: Study, trial: Trial) -> Iterator[Problem]:
-    # Raw replies are synced when a trial ends, so a kill before that may have lost some.
-    if (
-        study.is_bundle
-        or trial.resumes
-        or trial.stop is None
-        or trial.stop.reason in TECHNICAL_STOPS
-    ):
-        return
-    stored = raw_hashes(trial.folder / RAW) if (trial.folder / RAW).exists() else set()
-    for call in trial.calls:
-        if (done := call.finished) and done.raw_sha256 and done.raw_sha256 not in stored:
-            yield done.step, f"{RAW} does not hold the reply to call {done.call}"
 
 
 def _schedule_problems(study: Study) -> Iterator[str]:
@@ -162,14 +148,17 @@ def _report_problems(results: Results, study: Study, notes: list[str]) -> Iterat
         yield f"report/trials.csv: {error}"
         return
     again = "; `parcelrun report` rewrites it"
+    ended = Counter((row.get("pair"), row.get("rerun")) for row in rows if row.get("stop_reason"))
     for row in rows:
-        true = fresh.pop(row.get("trial", ""), None)
-        if true is None:
-            yield f"report/trials.csv: no trace has the row {str(row.get('trial'))[:80]!r}{again}"
-        elif wrong := [name for name in row if name in true and row[name] != true[name]]:
-            yield (
-                f"report/trials.csv, {row['trial']}: {wrong[0]} is not what the trace gives{again}"
-            )
+        name = row.get("trial", "")
+        if not row.get("stop_reason") and name in fresh:
+            continue  # it was written while the trial ran
+        if ended[row.get("pair"), row.get("rerun")] < len(study.arms):
+            row.pop("included", None)  # that waited on the pair's other trial
+        if (true := fresh.pop(name, None)) is None:
+            yield f"report/trials.csv: no trace has the row {str(name)[:80]!r}{again}"
+        elif wrong := [column for column in row if column in true and row[column] != true[column]]:
+            yield f"report/trials.csv, {name}: {wrong[0]} is not what the trace gives{again}"
     if fresh and study.is_bundle:
         yield f"report/trials.csv: {next(iter(fresh))} has no row"
     elif fresh:

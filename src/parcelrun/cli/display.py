@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.table import Table
 
 from parcelrun.cli.printing import console
-from parcelrun.errors import Halted
+from parcelrun.errors import Halted, printable
 from parcelrun.evidence.plan import Check
 from parcelrun.study.readiness import Bill
 from parcelrun.study.runner import Observer
@@ -65,7 +65,7 @@ class Display(Observer):
             self._live.update(table, refresh=True)
 
     def _say(self, line: str) -> None:
-        console.print("".join(c if c.isprintable() else " " for c in line), soft_wrap=True)
+        console.print(printable(line), soft_wrap=True)
 
 
 def _cells(trial: TrialStatus) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from parcelrun.cli import evidence, pages, probes, studies
-from parcelrun.errors import ParcelrunError
+from parcelrun.errors import ParcelrunError, printable
 from parcelrun.version import VERSION
 
 app = typer.Typer(
@@ -42,7 +42,5 @@ def main() -> None:
     try:
         app()
     except (ParcelrunError, OSError) as error:
-        # A message may quote a server or a file; neither may steer the terminal.
-        message = "".join(c if c.isprintable() or c == "\n" else "?" for c in str(error))
-        print(f"parcelrun: {message}", file=sys.stderr)
+        print(f"parcelrun: {printable(str(error))}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

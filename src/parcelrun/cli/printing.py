@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as RichTable
+
+from parcelrun.errors import printable
 
 if TYPE_CHECKING:
     from parcelrun.audit.verify import Verified
     from parcelrun.report.page import Report
+    from parcelrun.report.tables import Table
 
 console = Console(markup=False, highlight=False, emoji=False)
 
@@ -21,10 +24,14 @@ def show_verified(verified: Verified) -> None:
     print(f"Study hash: {verified.study_sha256}", *verified.notes, sep="\n")
 
 
+def show_table(table: Table) -> None:
+    shown = RichTable(*table.columns, box=box.SIMPLE_HEAD, title=table.title, collapse_padding=True)
+    for row in table.shown:
+        shown.add_row(*map(printable, row))
+    console.print(shown)
+
+
 def show_report(report: Report) -> None:
-    table = Table(*report.comparison.columns, box=box.SIMPLE_HEAD)
-    for row in report.comparison.shown:
-        table.add_row(*row)
-    console.print(table)
+    show_table(report.comparison)
     console.print(report.result)
     print(f"\nReport: {report.page}")

@@ -8,7 +8,7 @@ from typer import Option, Typer
 
 from parcelrun import api
 from parcelrun.cli.options import BaseUrl, Folder, Yes
-from parcelrun.errors import BadInput
+from parcelrun.errors import BadInput, printable
 
 app = Typer()
 
@@ -77,22 +77,13 @@ def probe(
             observer=display,
             progress=_tenths,
         )
-    from rich import box
-    from rich.table import Table
-
-    from parcelrun.cli.printing import console
+    from parcelrun.cli.printing import console, show_table
     from parcelrun.report.probes import SCOPE
 
     for probed in sets:
         for table in probed.tables:
-            shown = Table(
-                *table.columns, box=box.SIMPLE_HEAD, title=table.title, collapse_padding=True
-            )
-            for row in table.shown:
-                shown.add_row(*row)
-            console.print(shown)
-        # It quotes the served model's id, which may not steer the terminal.
-        console.print("".join(c if c.isprintable() else " " for c in " ".join(probed.text)))
+            show_table(table)
+        console.print(printable(" ".join(probed.text)))
     console.print(f"{SCOPE}\nNext: parcelrun report {folder}")
 
 

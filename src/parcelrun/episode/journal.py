@@ -1,11 +1,19 @@
 """Writes one trial: its trace, its frames and the providers' raw replies."""
 
 from collections import OrderedDict
-from pathlib import Path
 from typing import BinaryIO
 
 from parcelrun.emulator.frame import Frame
-from parcelrun.evidence.events import AnyEvent, CallFinished, CallStarted, Cost, Stop, compact
+from parcelrun.evidence.events import (
+    AnyEvent,
+    CallFinished,
+    CallStarted,
+    Cost,
+    Resumed,
+    Stop,
+    compact,
+    now,
+)
 from parcelrun.evidence.files import sha256, sync, write_whole
 from parcelrun.evidence.trial import FRAMES, RAW, Trial
 
@@ -27,6 +35,11 @@ class Journal:
 
     def sync(self) -> None:
         self.past.trace.sync()
+
+    def note_resume(self, step: int) -> None:
+        if last := self.past.last:
+            away, torn = (now() - last.time).total_seconds(), self.past.trace.torn_bytes
+            self.append(Resumed(step=step, stopped_seconds=away, torn_bytes=torn))
 
     def close_call(self) -> None:
         """A call that was in flight at a kill may have been billed: its cost is unknown."""
@@ -96,8 +109,3 @@ def raw_line(call: int, body: str) -> tuple[bytes, str]:
     """A provider's body as a line of the raw file, and that line's hash."""
     line = compact({"call": call, "body": body}).encode()
     return line, sha256(line)
-
-
-def raw_hashes(path: Path) -> set[str]:
-    with path.open("rb") as file:
-        return {sha256(line.rstrip(b"\n")) for line in file}

@@ -9,7 +9,7 @@ from parcelrun.episode.journal import Journal
 from parcelrun.episode.loop import Episode
 from parcelrun.episode.signals import Signals
 from parcelrun.errors import Halted
-from parcelrun.evidence.events import Resumed, Stop, TrialStarted, now
+from parcelrun.evidence.events import Stop, TrialStarted
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.console import Console
@@ -47,10 +47,7 @@ def play_trial(
         journal.save_frame(frame)
         if past.last is None:
             journal.append(started)
-        else:
-            away = (now() - past.last.time).total_seconds()
-            step, torn = len(past.decisions), past.trace.torn_bytes
-            journal.append(Resumed(step=step, stopped_seconds=away, torn_bytes=torn))
+        journal.note_resume(len(past.decisions))
         return Episode(plan, slot, started, console, model, policy, journal, signals).play()
 
 

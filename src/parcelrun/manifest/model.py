@@ -61,7 +61,7 @@ class ModelSettings(Settings):
     @field_validator("provider")
     @classmethod
     def _known_provider(cls, provider: str) -> str:
-        provider = respell(provider, PROVIDERS)
+        provider = str(respell(provider, PROVIDERS))
         if provider not in PROVIDERS and not PLUGIN.fullmatch(provider):
             raise ValueError(f"unknown provider '{provider}'; {suggestion(provider, PROVIDERS)}")
         return provider

@@ -55,7 +55,7 @@ class Condition(Settings):
     @field_validator("memory")
     @classmethod
     def _known_policy(cls, policy: str) -> str:
-        policy = respell(policy, POLICIES)
+        policy = str(respell(policy, POLICIES))
         if policy not in POLICIES and not PLUGIN.fullmatch(policy):
             raise ValueError(f"unknown policy '{policy}'; {suggestion(policy, POLICIES)}")
         return policy

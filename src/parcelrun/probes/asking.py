@@ -13,7 +13,7 @@ from parcelrun.episode.journal import Journal
 from parcelrun.episode.signals import Signals
 from parcelrun.errors import Halted
 from parcelrun.evidence.checksums import add_sums, files_under
-from parcelrun.evidence.events import Resumed, Stop, StopReason, now
+from parcelrun.evidence.events import Stop, StopReason
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import FRAMES
 from parcelrun.memory.registry import make_policy
@@ -75,9 +75,7 @@ def ask_all(
     price = plan.price.price if plan.price else None
     terms = Terms(settings, price, max_cost, manifest.agent.technical_retries, scale)
     with closing(Journal(past, scale)) as journal:
-        if past.last:
-            away, torn = (now() - past.last.time).total_seconds(), past.trace.torn_bytes
-            journal.append(Resumed(step=len(probes.answers), stopped_seconds=away, torn_bytes=torn))
+        journal.note_resume(len(probes.answers))
         # Past the last question, so that an earlier run's faults do not count against this one.
         caller = Caller(make_model(settings), terms, journal, signals, total)
         for step, question in enumerate(plan.questions()):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from parcelrun.analysis.metrics import Cell
+from parcelrun.errors import printable
 
 UNKNOWN = "–"
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -84,7 +85,7 @@ def interval(bounds: tuple[float | None, float | None] | None) -> str | None:
 
 
 def _one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return " ".join(printable(text).split())
 
 
 def _inert(cell: Cell) -> Cell:

@@ -8,15 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from parcelrun import limits
 from parcelrun.audit.integrity import require_integrity
-from parcelrun.errors import BadInput, CheckFailed, Halted, ParcelrunError
+from parcelrun.errors import BadInput, CheckFailed, Halted
 from parcelrun.evidence.checksums import add_sums, files_under
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.study import SCRATCH, Study
+from parcelrun.evidence.study import Study
 from parcelrun.manifest.load import read_yaml, validate
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.money import cost_bound, input_bound
@@ -27,7 +25,7 @@ from parcelrun.probes.plan import PLAN, PROBES, Brief, ProbePlan, ProbeSet, prob
 from parcelrun.probes.points import Drawn, draw, eligible
 from parcelrun.study.create import parse_model
 from parcelrun.study.readiness import Bill, check_model
-from parcelrun.study.runner import Observer
+from parcelrun.study.runner import Observer, exclusive
 
 DEFAULT_CAP = 5.0  # US dollars, for each set
 TARGET_SAMPLES = 20
@@ -117,17 +115,10 @@ def give_up(root: Path, name: str) -> None:
 
 @contextmanager
 def _sole_prober(root: Path) -> Iterator[Study]:
-    study = Study(root)
-    if study.is_bundle:
-        raise BadInput(f"{root} is a bundle. To run it again: parcelrun init NEW --from {root}")
-    if study.blind:
-        raise BadInput("Probes give the arms away. Finish labelling and run `parcelrun unblind`.")
-    lock = FileLock(root / SCRATCH / "prober.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ParcelrunError(f"Another Parcelrun process is already probing {root}.") from None
-    try:
+    with exclusive(root, "probing"):
+        study = Study(root)
+        if study.blind:
+            raise BadInput("Probes give the arms away. Finish labelling, then `parcelrun unblind`.")
         require_integrity(study)
         # A kill may have come between a file and its checksum.
         for found in probe_sets(study):
@@ -135,8 +126,6 @@ def _sole_prober(root: Path) -> Iterator[Study]:
                 root, files_under(found.folder) if found.record.stop else [found.folder / PLAN]
             )
         yield study
-    finally:
-        lock.release()
 
 
 def _probe(

@@ -15,7 +15,7 @@ from parcelrun.errors import BadInput, Halted, ParcelrunError
 from parcelrun.evidence.checksums import add_sums, files_under
 from parcelrun.evidence.events import TECHNICAL_STOPS
 from parcelrun.evidence.plan import Check, Pair, Plan
-from parcelrun.evidence.study import MANIFEST, SCRATCH, Study, is_frozen
+from parcelrun.evidence.study import BUNDLE, MANIFEST, SCRATCH, Study, is_frozen
 from parcelrun.evidence.trial import read_stop
 from parcelrun.games.romfile import local_rom
 from parcelrun.plugins import look_in
@@ -48,20 +48,19 @@ class Observer:
 
 
 @contextmanager
-def exclusive(root: Path) -> Iterator[None]:
+def exclusive(root: Path, doing: str = "running") -> Iterator[None]:
     if not (root / MANIFEST).is_file():
         raise BadInput(
             f"{root / MANIFEST} does not exist. Make a study with: parcelrun init {root}"
         )
-    lock = FileLock(root / SCRATCH / "runner.lock")
+    if (root / BUNDLE).exists():
+        raise BadInput(f"{root} is a bundle. To run it again: parcelrun init NEW --from {root}")
     try:
-        lock.acquire(blocking=False)
+        held = FileLock(root / SCRATCH / f"{doing}.lock").acquire(blocking=False)
     except Timeout:
-        raise ParcelrunError(f"Another Parcelrun process is already running {root}.") from None
-    try:
+        raise ParcelrunError(f"Another Parcelrun process is already {doing} {root}.") from None
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def check(root: Path, observer: Observer) -> list[Check]:
@@ -120,8 +119,6 @@ def _open(root: Path, ray: str | None, dry_run: bool, observer: Observer) -> Stu
 
 def _reopen(root: Path) -> Study:
     study = Study(root)
-    if study.is_bundle:
-        raise BadInput(f"{root} is a bundle. To run it again: parcelrun init NEW --from {root}")
     planning.refuse_changes(study)
     if study.plan.start:
         check_rom(study.plan.start, local_rom(root))
