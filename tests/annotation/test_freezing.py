@@ -166,6 +166,17 @@ def test_a_frozen_file_that_the_sums_do_not_list_counts_for_nothing(planted):
     assert counts(planted) == before
 
 
+@pytest.mark.parametrize("forge", [list.clear, list.pop, lambda x: x[0].update(run_id="0" * 16)])
+def test_frozen_labels_that_do_not_fit_together_are_called_damaged(planted, forge):
+    both(planted)
+    Archive(Study(planted)).freeze()
+    data = json.loads((planted / frozen.FROZEN).read_text())
+    forge(data["cases"][0]["labels"])
+    (planted / frozen.FROZEN).write_text(json.dumps(data))
+    with pytest.raises(CheckFailed, match="damaged"):
+        rows(planted)
+
+
 def test_added_spans_are_matched_or_disputed(planted):
     ann, bob = both(planted)
     run_id = next(iter(ann.material.brief.runs))

@@ -1,6 +1,9 @@
 """Frozen labels: the only ones that change a number, and the only ones that are published."""
 
 from functools import lru_cache
+from typing import Self
+
+from pydantic import model_validator
 
 from parcelrun.analysis.detectors import detect
 from parcelrun.analysis.findings import Finding, Standing
@@ -8,7 +11,7 @@ from parcelrun.analysis.metrics import Judgement
 from parcelrun.annotation.cases import Case
 from parcelrun.annotation.labels import ErrorLabel, MilestoneLabel, RoomLabel
 from parcelrun.annotation.rounds import Round, one_per_decision
-from parcelrun.errors import CheckFailed
+from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.checksums import SUMS
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.readings import Record
@@ -29,6 +32,19 @@ class Frozen(Record):
     cases: list[Case]
     rooms: list[RoomLabel]
 
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        """A bundle's copy is a stranger's."""
+        for case in self.cases:
+            raters, window = [x.rater for x in case.labels], case.key in self.round.brief.windows
+            if not raters or (window and raters != sorted(self.raters)):
+                raise ValueError("a rater's label is missing")
+            for label in (*case.labels, case.final):
+                self.round.brief.check(label)
+                if label.kind == "room" or (window and label.key != case.key):
+                    raise ValueError("a label is in the wrong case")
+        return self
+
 
 def read_frozen(study: Study) -> Frozen | None:
     """Labels are frozen once SHA256SUMS lists them."""
@@ -41,7 +57,7 @@ def read_frozen(study: Study) -> Frozen | None:
 def _parse(data: bytes) -> Frozen:
     try:
         return Frozen.model_validate_json(data)
-    except ValueError:
+    except (ValueError, BadInput):
         raise CheckFailed(f"{FROZEN} is damaged.") from None
 
 
