@@ -71,6 +71,12 @@ BYOK = {"cost": 0.001, "is_byok": True, "cost_details": {"upstream_inference_cos
         # 500 × 3 + 1,200 × 0.3 + 300 × 3.75 + 500 × 15 = 10,485 millionths of a dollar
         ("openai-compatible", OPENAI_USAGE, "derived", 0.010485),
         ("openai", OPENAI_USAGE, "derived", 0.010485),
+        (
+            "openai-compatible",
+            OPENAI_USAGE | {"completion_tokens": 100, "total_tokens": 2500},
+            "derived",
+            0.010485,
+        ),
         ("anthropic", ANTHROPIC_USAGE, "derived", 0.010485),
         # 800 × 3 + 1,200 × 0.3 + (100 + 400) × 15 = 10,260
         ("gemini", GEMINI_USAGE, "derived", 0.01026),

@@ -118,7 +118,7 @@ def test_duplicate_pairs_count_once_and_few_pairs_are_only_described(finished):
 def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
     players = [{"provider": "scripted", "name": name} for name in ("reader", "random")]
     conditions = [{"id": model["name"], "model": model} for model in players]
-    run(write_study(tmp_path, design="models", conditions=conditions, pairs=6, actions=1))
+    run(write_study(tmp_path, design="models", conditions=conditions, pairs=6, actions=3))
     report = parcelrun.report_study(tmp_path)
     page = report.page.read_text()
     assert (
@@ -176,3 +176,10 @@ def test_no_text_can_add_a_row_or_a_column(text):
         8,
     ]
     assert table.latex().replace(r"\&", "").count("&") == 2
+
+
+def test_a_report_written_elsewhere_deletes_nothing(finished, tmp_path):
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures/mine.pdf").write_text("mine")
+    parcelrun.report_study(finished, output=tmp_path)
+    assert (tmp_path / "figures/mine.pdf").read_text() == "mine"

@@ -22,7 +22,7 @@ TRACE = "trials/p01-facts/trace.jsonl"
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    root = write_study(tmp_path_factory.mktemp("original"), actions=20)
+    root = write_study(tmp_path_factory.mktemp("original"), actions=20, budget={"max_cost": 9})
     run(root)
     return root
 
@@ -165,6 +165,10 @@ def invent_press_and_reply(records):
     find(records, "call_finished", 7)["text"] = json.dumps(reply)
 
 
+def cut_short_for_cost(records):
+    records[7:] = [records[-1] | {"step": 2, "reason": "COST_BUDGET_EXHAUSTED"}]
+
+
 def plant_memory(records):
     hint = {"operation": "add", "key": "f99", "entry": {"content": {"status": "confirmed"}}}
     find(records, "decision", 7)["changes"].append(hint)
@@ -189,6 +193,23 @@ def plant_memory(records):
             lambda r: find(r, "decision", 7)["actions"][0]["reading"].update(x=99),
             "step 7: the replay differs in its oracle",
         ),
+        (
+            lambda r: find(r, "call_finished", 7)["cost"].update(source="reported", total=0),
+            "step 7: the cost",
+        ),
+        (
+            lambda r: find(r, "call_finished", 7).update(served_model="x"),
+            "step 7: call 7 was answered",
+        ),
+        (
+            lambda r: find(r, "call_started", 7)["settings"].update(top_p=1),
+            "step 7: call 7 has other",
+        ),
+        (
+            lambda r: r[-1].update(reason="EMULATOR_FAILURE"),
+            "step 20: the record does not lead to EMU",
+        ),
+        (cut_short_for_cost, "step 2: the record does not lead to COST"),
         (lambda r: r[-1].update(reason="SUCCESS"), "step 20: the record does not lead to SUCCESS"),
         (
             lambda r: r[-1].update(reason="MODEL_API_FAILURE"),

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 from support.server import Answer, Server
-from support.studies import rows, run, trials, write_study
+from support.studies import cli, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun import limits
@@ -84,11 +84,11 @@ def test_retry_after_is_honoured_and_not_charged_to_the_clock(tmp_path):
     first, second = trial.calls
     assert (second.started.time - first.finished.time).total_seconds() >= 1
     assert (trial.stop.time - first.started.time).total_seconds() - trial.stop.elapsed > 0.9
-    assert [backoff(n, None, 0) for n in (1, 2, 3, 20)] == [1, 2, 4, 60]
+    assert [backoff(n, None, 0) for n in (1, 2, 3, 20)] == [1, 4, 16, 60]
 
 
 def test_a_technical_failure_reruns_the_pair_and_keeps_the_original(tmp_path):
-    with scripted(*[Answer()] * 3, *[Answer(status=500, headers=NOW)] * 4) as server:
+    with scripted(*[Answer()] * 3, *[Answer(status=500, headers=NOW)] * 6) as server:
         run(write_study(tmp_path, server.model(), actions=2))
     assert [(row["trial"], row["stop_reason"], row["included"]) for row in rows(tmp_path)] == [
         ("p01-window", "ACTION_BUDGET_EXHAUSTED", 0),
@@ -101,14 +101,43 @@ def test_a_technical_failure_reruns_the_pair_and_keeps_the_original(tmp_path):
     parcelrun.verify_study(tmp_path)
 
 
-def test_an_outage_uses_up_one_pair_and_not_the_study(tmp_path):
-    with scripted(*[Answer(status=500, headers=NOW)] * 12) as server:
-        with pytest.raises(parcelrun.Halted, match="Pair 1 failed on every rerun"):
-            run(write_study(tmp_path, server.model(), pairs=2, actions=1), jobs=1)
-        assert len(server.ledger) == 12
-        with pytest.raises(parcelrun.ParcelrunError, match="Pair 1 could not be completed"):
-            run(tmp_path)
+def test_an_outage_halts_the_study_and_costs_no_pair(tmp_path):
+    with Server(lambda *_: Answer(status=529, headers=NOW)) as server:
+        for _ in range(4):
+            with pytest.raises(parcelrun.Halted, match="server is down"):
+                run(write_study(tmp_path, server.model(), pairs=2, actions=1), jobs=2)
+        server.script = lambda *_: Answer()
+        run(tmp_path)
+    assert [row["pair"] for row in rows(tmp_path) if row["included"]] == [1, 1, 2, 2]
+    parcelrun.verify_study(tmp_path)
+
+
+def test_reruns_are_capped(tmp_path):
+    script = ([Answer()] + [Answer(status=500, headers=NOW)] * 6) * 3
+    with scripted(*script) as server, pytest.raises(parcelrun.ParcelrunError, match="Pair 1 could"):
+        run(write_study(tmp_path, server.model(), pairs=2, actions=2), jobs=1)
+    assert [row["stop_reason"] for row in rows(tmp_path)][:3] == ["MODEL_API_FAILURE"] * 3
     assert [row["pair"] for row in rows(tmp_path) if row["included"]] == [2, 2]
+
+
+def test_a_prompt_too_long_is_the_models_result_unless_it_is_the_first(tmp_path):
+    too_long = Answer(status=400, body={"error": {"message": "over the context length"}})
+    with scripted(too_long, Answer(), too_long, too_long) as server:
+        with pytest.raises(parcelrun.Halted, match="larger context"):
+            run(write_study(tmp_path, server.model(), ["window"]))
+        run(tmp_path)
+    assert rows(tmp_path)[0]["stop_reason"] == "INVALID_MODEL_OUTPUT"
+    parcelrun.verify_study(tmp_path)
+
+
+def test_a_blind_study_quotes_no_server(tmp_path):
+    busy = Answer(status=529, body={"error": {"message": "zebra is busy"}}, headers=NOW)
+    with scripted(Answer(), *[busy] * 6) as server:
+        write_study(tmp_path, server.model(), actions=2, analysis={"raters": ["a"]})
+        printed = cli("run", tmp_path, "--skip-dry-run").stdout + cli("report", tmp_path).stdout
+    printed += (tmp_path / "report/summary.json").read_text()
+    assert "MODEL_API_FAILURE" in printed
+    assert not any(word in printed for word in ("zebra", "-window", "-facts"))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from support.studies import cli, csv_rows, rows, run, trials, write_study
 import parcelrun
 from parcelrun.agent.recall import minds
 from parcelrun.evidence.study import Study
+from parcelrun.study.runner import Observer
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "tests/support/example.yaml").read_text()
@@ -250,3 +251,31 @@ def test_a_real_server(tmp_path):
     for row in rows(tmp_path):
         assert row["stop_reason"] in ("ACTION_BUDGET_EXHAUSTED", "INVALID_MODEL_OUTPUT")
         assert row["input_tokens"] > 0 < row["output_tokens"]
+
+
+def test_a_manifest_edited_at_the_last_moment_is_not_frozen(tmp_path):
+    class Editor(Observer):
+        def quoted(self, bill):
+            write_study(tmp_path, actions=2)
+
+    with pytest.raises(parcelrun.BadInput, match="edited during the checks"):
+        parcelrun.run_study(write_study(tmp_path), dry_run=False, observer=Editor())
+    assert not (tmp_path / "frozen").exists()
+
+
+def test_a_damaged_study_is_not_run_and_a_result_cannot_be_given_up(study_copy):
+    with pytest.raises(parcelrun.BadInput, match="has ended in SUCCESS"):
+        parcelrun.abort_trial(study_copy, "p01-facts", "I dislike it")
+    shutil.rmtree(study_copy / "trials/p01-facts")
+    with pytest.raises(parcelrun.CheckFailed, match="p01-facts"):
+        run(study_copy)
+
+
+def test_a_home_folder_never_enters_the_record(tmp_path):
+    environment = os.environ | {"HOME": "/home/someone"}
+    with Server(lambda *_: Answer(model="/home/someone/m.gguf")) as server:
+        named = write_study(tmp_path / "a", server.model(name="/home/someone/m.gguf"))
+        assert "names your home folder" in cli("run", named, env=environment).stderr
+        root = write_study(tmp_path / "b", server.model(), ["window"], actions=1)
+        cli("run", root, "--skip-dry-run", env=environment)
+    assert trials(root)["p01-window"].calls[0].finished.served_model == "~/m.gguf"

@@ -8,7 +8,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 Level = Literal["nominal", "ordinal", "interval", "ratio"]
 Units = Sequence[Sequence[float]]  # for each thing rated, the values that it was given
@@ -59,6 +58,8 @@ def overlap(a: Span, b: Span) -> float:
 
 def match_spans(first: Sequence[Span], second: Sequence[Span]) -> list[tuple[int, int]]:
     """Indices, one to one, of the spans that overlap by half or more."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
     if not first or not second:
         return []
     overlaps = np.array([[overlap(a, b) for b in second] for a in first])

@@ -19,6 +19,7 @@ from parcelrun.evidence.events import now
 from parcelrun.evidence.files import file_sha256, write_whole
 from parcelrun.evidence.study import ANNOTATIONS, SCRATCH, UNBLINDED, Study
 from parcelrun.evidence.trial import read_stop
+from parcelrun.models.keys import redact
 
 RATERS, RULINGS = f"{ANNOTATIONS}/raters", f"{ANNOTATIONS}/rulings.jsonl"
 ADJUDICATOR = "adjudicator"
@@ -129,7 +130,7 @@ class Archive:
         hide = hider(ids)
 
         def unnamed(label: Label, id: str | None = None) -> Label:
-            update = {"rater": id or ids[label.rater], "notes": hide(label.notes)}
+            update = {"rater": id or ids[label.rater], "notes": hide(redact(label.notes, None))}
             return label.model_copy(update=update)
 
         def case_of(case: Case) -> Case:

@@ -7,7 +7,7 @@ from parcelrun.errors import CheckFailed
 from parcelrun.evidence.checksums import SUMS, read_sums
 from parcelrun.evidence.files import file_sha256
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.study import SEAL, Study
+from parcelrun.evidence.study import SEAL, UNBLINDED, Study
 from parcelrun.evidence.trial import FRAMES, TRACE, read_stop
 
 SHOWN = 10
@@ -45,13 +45,13 @@ def file_problems(study: Study) -> list[str]:
         trial = rest.partition("/")[0]
         if study.is_bundle and not study.plan.built_in and f"/{FRAMES}/" in name:
             continue  # redrawn by a replay
-        if folder == "frozen" or (folder == "trials" and trial in listed):
+        if folder == "frozen" or name == UNBLINDED or (folder == "trials" and trial in listed):
             problems.setdefault(name, f"{name}: not in {SUMS}")
         elif name == f"trials/{trial}/{TRACE}" and (trial not in slots or trial in ended):
             cause = (
                 "not in the schedule"
                 if trial not in slots
-                else f"not in {SUMS}; if a run was killed, resume it"
+                else f"not in {SUMS}; if a run was killed, `parcelrun check` lists it"
             )
             problems[name] = f"{name}: {cause}"
     if SEAL not in sums:

@@ -42,7 +42,9 @@ def _of_plan(study: Study, probes: ProbeSet) -> Iterator[str]:
 def _of_calls(study: Study, probes: ProbeSet) -> Iterator[str]:
     manifest, questions = study.plan.manifest, list(probes.plan.questions())
     price = probes.plan.price.price if probes.plan.price else None
-    for step, problem in call_problems(probes.record, price, study.is_bundle):
+    for step, problem in call_problems(
+        probes.record, probes.plan.brief.model, price, study.is_bundle
+    ):
         yield f"{TRACE}, step {step}: {problem}"
     contracts = {
         c.id: make_contract(manifest, study.plan.scenario, make_policy(c, manifest.agent))

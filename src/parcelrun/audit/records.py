@@ -11,7 +11,7 @@ from parcelrun.agent.mind import Mind, question, repair
 from parcelrun.agent.prompt import make_contract
 from parcelrun.agent.recall import first_mind
 from parcelrun.audit.calls import Problem
-from parcelrun.episode.progress import Progress
+from parcelrun.episode.progress import Progress, result_due
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
     Decision,
@@ -24,7 +24,10 @@ from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import Call, Trial
 from parcelrun.memory.protocol import Turn
 from parcelrun.memory.registry import BUILT_IN, make_policy
+from parcelrun.models.money import cost_bound, input_bound
 from parcelrun.models.protocol import Request
+
+LARGEST_ADDITION = 32_000  # bytes that a repair or a summary can add to a request
 
 
 class Audit:
@@ -60,7 +63,7 @@ class Audit:
             yield from ((step, problem) for problem in self._prompts(step, request))
         if any(called > step for called in self.calls):
             yield step, "a call belongs to no step"
-        yield from ((step, problem) for problem in self._ending())
+        yield from ((step, problem) for problem in self._ending(mind))
 
     def _thinking(self, decision: Decision, mind: Mind) -> Iterator[str]:
         if decision.frame_before != mind.frames[-1]:
@@ -78,8 +81,8 @@ class Audit:
                 kind = call.started.purpose.replace("repair", "decision")
                 if kind == "memory" or done.problem is None:
                     valid[kind].append("" if done.problem else done.text or "")
-        if not valid["decision"] or self._reply(valid["decision"][-1]) != decision.reply:
-            yield "the recorded reply is not what a call returned"
+        if len(valid["decision"]) != 1 or not self._says(valid["decision"][0], decision.reply):
+            yield "the recorded reply is not the one valid reply of its step"
         elif self.policy:
             ask = partial(_recorded_answer, valid["memory"])
             turn = Turn(decision.step, decision.frame_before, decision.reply, ask, lambda *_: None)
@@ -88,15 +91,15 @@ class Audit:
             if self.policy.write(mind.store, turn) != decision.changes:
                 yield "the memory changes do not follow from the reply"
 
-    def _reply(self, text: str) -> Reply | None:
+    def _says(self, text: str, reply: Reply) -> bool:
         try:
-            return (
-                self.contract.parse(text)
-                if self.contract
-                else Reply.model_validate_json(unfenced(text))
-            )
+            if self.contract:
+                return self.contract.parse(text) == reply
+            # A plug-in's part may have defaults that only its code knows.
+            sent = Reply.model_validate_json(unfenced(text))
+            return sent.model_copy(update={"memory": reply.memory}) == reply
         except (InvalidReply, ValidationError):
-            return None
+            return False
 
     def _prompts(self, step: int, request: Request) -> Iterator[str]:
         asked = request
@@ -112,6 +115,9 @@ class Audit:
         progress, actions, requested = self.progress, decision.actions, decision.reply.buttons
         if [action.button for action in actions] != requested[: len(actions)]:
             yield "the presses are not the ones that the model asked for"
+        earlier = self.trial.decisions[decision.step - 1].elapsed if decision.step else 0
+        if earlier >= self.plan.manifest.budget.max_wall_time_seconds:
+            yield "play went on after the time ran out"
         for action in actions:
             if reason := progress.stop_reason(ended=False):
                 yield f"play went on after {reason}"
@@ -133,30 +139,38 @@ class Audit:
                 yield call.started.step, f"call {call.started.call} did not fit under max_cost"
             spent += (reserve or 0) if call.cost is None else call.cost
 
-    def _ending(self) -> Iterator[str]:
+    def _ending(self, mind: Mind) -> Iterator[str]:
         stop, calls = self.trial.stop, self.trial.calls
         if stop is None:
             return
         if calls and calls[-1].finished is None:
             yield "a call has no result"
-        due = self.progress.stop_reason(stop.reason == "MISSION_ENDED", stop.elapsed)
-        # The clock is read between decisions, so it may have run out during the last call.
-        undecided = due in (None, "TIME_BUDGET_EXHAUSTED")
-        agent, budget = self.plan.manifest.agent, self.plan.manifest.budget
-        last = self.calls.get(stop.step, [])
-        invalid = sum(call.invalid and call.started.purpose != "memory" for call in last)
-        faults = sum(
-            c.finished is not None and c.finished.outcome not in MODEL_OUTCOMES for c in last
-        )
+        # The clock is read between decisions, so it binds only if it is the reason given.
+        clock = stop.elapsed if stop.reason == "TIME_BUDGET_EXHAUSTED" else 0
+        due = result_due(self.plan, self.trial, stop.reason == "MISSION_ENDED", clock)
+        last = [call.finished for call in self.calls.get(stop.step, []) if call.finished]
+        faults = sum(call.outcome not in MODEL_OUTCOMES for call in last)
         possible = {
-            "INVALID_MODEL_OUTPUT": invalid == agent.invalid_output_retries + 1,
-            "MODEL_API_FAILURE": faults > agent.technical_retries,
-            "COST_BUDGET_EXHAUSTED": budget.max_cost is not None,
-        }.get(stop.reason, False)
-        if stop.reason not in (due, "EMULATOR_FAILURE", "MANUAL_ABORT") and not (
-            undecided and possible
-        ):
+            "MODEL_API_FAILURE": faults > self.plan.manifest.agent.technical_retries,
+            "COST_BUDGET_EXHAUSTED": self._near_the_cap(mind),
+            "EMULATOR_FAILURE": True,
+            "MANUAL_ABORT": True,
+        }
+        if not (stop.reason == due if due else possible.get(stop.reason)):
             yield f"the record does not lead to {stop.reason}"
+
+    def _near_the_cap(self, mind: Mind) -> bool:
+        """The refused call is not on record, so this allows for the dearest that it could be."""
+        manifest, model = self.plan.manifest, self.slot.condition.model
+        cap, price = manifest.budget.max_cost, self.plan.price(self.slot.condition.id)
+        if cap is None or price is None or self.policy is None:
+            return cap is not None  # a plug-in's charge can be any size
+        done = [call.finished for call in self.trial.calls if call.finished]
+        tokens = input_bound(_request(mind, list(mind.store)), model, manifest.environment.scale)
+        tokens += LARGEST_ADDITION + max((call.usage.input or 0 for call in done), default=0)
+        dearest = max((call.cost.total or 0 for call in done), default=0)
+        reserve = max(dearest, cost_bound(tokens, model.max_output_tokens, price))
+        return (self.trial.spend().upper or 0) + reserve > cap
 
 
 def _request(mind: Mind, reads: list[str]) -> Request:

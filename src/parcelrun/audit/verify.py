@@ -56,10 +56,11 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
     game = _find_game(study, rom, notes)
     checked = map_trials(study, slots, partial(_check_trial, study, game), REPLAY_WEIGHT)
     results = [result for result, _ in checked if result]
+    everything = Results(study.plan, study.arms, results, study)
     problems = [*chain.from_iterable(found for _, found in checked), *_schedule_problems(study)]
     if not problems and not only:
         problems += probe_problems(study)
-        problems += _report_problems(Results(study.plan, study.arms, results, study), study, notes)
+        problems += _report_problems(everything, study, notes)
     if problems:
         other = (
             [f"(the study ran on {study.seal.core}; this is {core_version()})"]
@@ -69,8 +70,12 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
         raise failure([*other, *problems])
     if unfinished := sum(result.stop is None for result in results):
         notes.append(f"{unfinished} trials are unfinished, so no checksum covers them yet.")
-    if not only and (absent := len(study.plan.schedule) - len({s.pair.number for s in slots})):
-        notes.append(f"{absent} of the {len(study.plan.schedule)} planned pairs have no trial.")
+    if not only and (complete := len(everything.complete)) < len(study.plan.schedule):
+        notes.append(
+            f"Only {complete} of the {len(study.plan.schedule)} planned pairs are complete."
+        )
+    if study.is_bundle:
+        notes.append("Of report/, only trials.csv was checked. `parcelrun report` makes it anew.")
     for policy in sorted({slot.condition.memory for slot in slots} - BUILT_IN.keys()):
         notes.append(f"The plug-in {policy} was not run: its logged changes were taken as given.")
     decisions = sum(int(result["decisions"] or 0) for result in results)
@@ -110,7 +115,9 @@ def _problems(study: Study, game: _Game | None, slot: Slot, trial: Trial) -> Ite
             yield 0, "the trace has no start"
         return
     yield from Audit(study, slot, trial, started).problems()
-    yield from call_problems(trial, plan.price(slot.condition.id), study.is_bundle)
+    yield from call_problems(
+        trial, slot.condition.model, plan.price(slot.condition.id), study.is_bundle
+    )
     pictures = Pictures(
         trial, plan.manifest.environment.scale, study.is_bundle and not plan.built_in
     )

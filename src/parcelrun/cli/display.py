@@ -16,6 +16,7 @@ from parcelrun.study.runner import Observer
 from parcelrun.study.status import Board, TrialStatus
 
 COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
+LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
 MOST_ROWS = 16
 
 
@@ -46,13 +47,17 @@ class Display(Observer):
 
     def progressed(self, board: Board) -> None:
         plan, trials = board.study.plan, list(board.trials.values())
-        for trial in trials:
-            stop, faults = self._told.get(trial.name, (None, 0))
+        blind = board.study.blind  # the order of running, or any figure, would name an arm
+        for id, trial in board.trials.items():
+            stop, faults = self._told.get(id, (None, 0))
             if trial.faults > faults and not trial.stop:
-                self._say(f"{trial.name}: fault {trial.faults}: {trial.last_fault}")
+                self._say(
+                    f"{trial.name}: fault {trial.faults}: "
+                    f"{'a retry' if blind else trial.last_fault}"
+                )
             if trial.stop != stop:
-                self._say("{:14}{:>5} actions{:>4} milestones{:>10}  {}".format(*_cells(trial)))
-            self._told[trial.name] = (trial.stop, trial.faults)
+                self._say(f"{trial.name} ended" if blind else LINE.format(*_cells(trial)))
+            self._told[id] = (trial.stop, trial.faults)
         if console.is_terminal:
             costs = [trial.cost for trial in trials if trial.cost is not None]
             planned = len(plan.schedule) * len(plan.manifest.conditions)
@@ -60,7 +65,7 @@ class Display(Observer):
             caption = done + f", ${sum(costs):,.2f} so far" * bool(costs)
             table = Table(*COLUMNS, box=box.SIMPLE_HEAD, caption=caption)
             for trial in [trial for trial in trials if not trial.stop][:MOST_ROWS]:
-                table.add_row(*_cells(trial))
+                table.add_row(*((trial.name,) if blind else _cells(trial)))
             self._live.start()
             self._live.update(table, refresh=True)
 

@@ -28,6 +28,7 @@ from parcelrun.models.protocol import Model, Request, Response
 
 Validator = Callable[[str], object]  # raises InvalidReply
 SHORT = 500  # characters of a provider's id or message that are kept
+PASSING = ("busy", "lost", "unreachable")
 PROBLEMS = {
     "refused": "the model refused",
     "truncated": "the reply was cut off at the output limit",
@@ -49,6 +50,7 @@ class Terms:
     max_cost: float | None
     technical_retries: int  # in one step
     scale: int
+    rerun: bool = False
 
 
 class Caller:
@@ -63,6 +65,10 @@ class Caller:
         self._excess_input = 0
         self._dearest = max((call.cost or 0 for call in past.calls), default=0)
         self._step, self._failures = step, 0
+        self._answered = any(
+            c.finished and c.finished.outcome in MODEL_OUTCOMES for c in past.calls
+        )
+        self._key = read_key(terms.settings)
         self._bought = deque(call for call in past.calls if call.started.step >= step)
         if terms.settings.provider != "scripted":  # a script's call went nowhere, and can go on
             journal.close_call()
@@ -78,23 +84,24 @@ class Caller:
         """The model's own result, valid or not. Raises Stopped or Halted if there is none."""
         if step != self._step:
             self._step, self._failures = step, 0
-        while True:
-            old = self._reuse(request)
-            call = old or self._send(purpose, request, seed, validate)
+        while call := self._reuse(request):
             if call.outcome in MODEL_OUTCOMES:
                 return call
-            if call.outcome in ("denied", "model_changed") and not old:
+        while (call := self._send(purpose, request, seed, validate)).outcome not in MODEL_OUTCOMES:
+            if call.outcome == "denied":
                 raise Halted(f"A call was not accepted. {call.problem}")
-            # After a resume, an outage that halted the study does not count against the model.
-            if call.outcome in ("busy", "lost") or (call.outcome == "unreachable" and not old):
-                self._failures += 1
+            if call.outcome == "model_changed":
+                raise Halted(f"{call.problem} Resume only once the first is served again.")
+            self._failures += call.outcome in PASSING
             if self._failures > self._terms.technical_retries:
-                if call.outcome == "unreachable":
-                    raise Halted(f"The model's server cannot be reached. {call.problem}")
+                # An outage is waited out. It must not use up a pair's reruns.
+                if call.outcome == "unreachable" or (self._terms.rerun and not self._answered):
+                    raise Halted(f"The model's server is down. {call.problem}")
                 raise Stopped("MODEL_API_FAILURE", call.problem or "")
-            if not old:
-                self._signals.sleep(call.backoff)
-                self._epoch += call.backoff
+            self._signals.sleep(call.backoff)
+            self._epoch += call.backoff
+        self._answered = True
+        return call
 
     def charge(self, step: int, label: str, cost: float) -> None:
         self._afford(cost)
@@ -143,8 +150,7 @@ class Caller:
         response = self._answer(request, seed)
         latency = round(time.monotonic() - began, 4)
         response = self._judge(response, validate)
-        passing = response.outcome in ("busy", "lost", "unreachable")
-        retrying = passing and self._failures < self._terms.technical_retries
+        retrying = response.outcome in PASSING and self._failures < self._terms.technical_retries
         wait = (
             backoff(self._failures + 1, response.retry_after, seed % 100 / 100) if retrying else 0
         )
@@ -156,15 +162,23 @@ class Caller:
 
     def _answer(self, request: Request, seed: int) -> Response:
         try:
-            return self._model.ask(request, seed)
+            response = self._model.ask(request, seed)
         except Exception as error:  # a plug-in's bug; its call stays on record, cost unknown
-            message = redact(f"{type(error).__name__}: {error}", read_key(self._terms.settings))
-            raise Halted(f"The model's code raised {message}") from None
+            raise Halted(redact(f"The model's code raised {error!r}", self._key)) from None
+        # The providers have done this already; a plug-in may not have.
+        text, problem, raw = (
+            part and redact(part, self._key)
+            for part in (response.text, response.error, response.raw)
+        )
+        return replace(response, text=text, error=problem, raw=raw)
 
     def _judge(self, response: Response, validate: Validator) -> Response:
         """Puts the reason in `error` if the reply may not be used."""
         if response.outcome not in MODEL_OUTCOMES:
             return response
+        if response.outcome == "context_overflow" and not self._answered:
+            advice = "Even the first prompt is too long: give the server a larger context."
+            return replace(response, outcome="denied", error=f"{advice} {response.error or ''}")
         if served := response.served_model:
             first = self._signals.first_served(self._terms.settings, served[:SHORT])
             if served[:SHORT] != first:

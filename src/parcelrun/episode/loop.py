@@ -46,6 +46,7 @@ class Episode:
             manifest.budget.max_cost,
             manifest.agent.technical_retries,
             manifest.environment.scale,
+            slot.rerun > 0,
         )
         self.caller = Caller(model, terms, journal, signals, len(journal.past.decisions))
 

@@ -3,6 +3,7 @@
 from parcelrun.analysis.routes import RouteWatcher
 from parcelrun.evidence.events import Action, StopReason, TrialStarted
 from parcelrun.evidence.plan import Plan
+from parcelrun.evidence.trial import Trial
 
 
 class Progress:
@@ -31,3 +32,18 @@ class Progress:
             "TIME_BUDGET_EXHAUSTED": elapsed >= plan.manifest.budget.max_wall_time_seconds,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def result_due(plan: Plan, trial: Trial, ended: bool, elapsed: float) -> StopReason | None:
+    """The model's own result, if the record already settles it."""
+    if trial.started is None:
+        return None
+    progress = Progress(plan, trial.started)
+    progress.decisions = len(trial.decisions)
+    for _, _, action in trial.actions():
+        progress.count(action)
+    last = (call for call in trial.calls if call.started.step == progress.decisions)
+    invalid = sum(call.invalid and call.started.purpose != "memory" for call in last)
+    if invalid > plan.manifest.agent.invalid_output_retries:
+        return "INVALID_MODEL_OUTPUT"
+    return progress.stop_reason(ended, elapsed)

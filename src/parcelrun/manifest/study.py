@@ -15,7 +15,7 @@ PrimaryMetric = Literal["progress_area", "progress", "weighted_progress"]
 class AgentSettings(Settings):
     max_actions_per_decision: int = Field(1, ge=1, le=32)
     invalid_output_retries: int = Field(1, ge=0, le=10)
-    technical_retries: int = Field(3, ge=0, le=20)
+    technical_retries: int = Field(5, ge=0, le=20)
     window_frames: int = Field(1, ge=1, le=16)
     window_decisions: int = Field(12, ge=0, le=200)
     memory_max_records: int = Field(64, ge=1, le=2000)

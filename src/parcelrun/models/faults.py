@@ -46,4 +46,4 @@ def backoff(failures: int, retry_after: float | None, jitter: float) -> float:
     """Seconds before the next attempt. `jitter`, from 0 to 1, keeps parallel trials apart."""
     if retry_after is not None:
         return retry_after
-    return min(60.0, 2.0 ** (failures - 1)) * (1 + jitter / 4)
+    return min(60.0, 4.0 ** (failures - 1)) * (1 + jitter / 4)

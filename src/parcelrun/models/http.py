@@ -27,6 +27,7 @@ RESERVED = frozenset(
     | {"max_tokens", "max_completion_tokens", "maxOutputTokens"}
     | {"stream", "n", "candidateCount", "tools", "models"}
 )
+MERGED = frozenset({"generationConfig", "output_config", "reasoning"})  # with our own fields
 
 
 class HttpModel(ABC):
@@ -41,6 +42,9 @@ class HttpModel(ABC):
         ]
         if reserved := RESERVED.intersection([*settings.options, *nested]):
             raise BadInput(f"Parcelrun sets '{min(reserved)}' itself. Remove it from options.")
+        for name in MERGED.intersection(settings.options):
+            if not isinstance(settings.options[name], dict):
+                raise BadInput(f"options.{name} must hold keys and values.")
         self.settings = settings
         self.key = read_key(settings)
         self.enforce_schema = settings.enforce_schema

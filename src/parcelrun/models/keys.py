@@ -2,12 +2,14 @@
 
 import json
 import os
+from pathlib import Path
 from urllib.parse import quote
 
 from parcelrun.errors import BadInput
 from parcelrun.manifest.model import ModelSettings
 
 SHORTEST_SECRET = 8  # a local server's placeholder, such as "x", would mangle every reply
+HOME = f"{Path.home()}{os.sep}"
 
 
 def read_key(settings: ModelSettings) -> str | None:
@@ -29,4 +31,5 @@ def redact(text: str, key: str | None) -> str:
         escaped = json.dumps(key)[1:-1]
         for form in {key, escaped, escaped.replace("/", "\\/"), quote(key, safe="")}:
             text = text.replace(form, "[key]")
-    return text
+    # A local server names its model by its file, and the record is published.
+    return text.replace(HOME, f"~{os.sep}") if len(HOME) >= SHORTEST_SECRET else text

@@ -29,7 +29,8 @@ class OpenAICompatible(HttpModel):
             timeout=self.timeout,
             max_retries=0,
         )
-        self._endpoint = f"{self._client.base_url}chat/completions"  # or it is joined at each call
+        # In full, or the SDK would join it anew at each call.
+        self._endpoint = f"{str(self._client.base_url).rstrip('/')}/chat/completions"
         if settings.provider != "openai":  # the SDK took these from OPENAI_* variables
             self._client.organization = self._client.project = None
             self._client._custom_headers = {}
@@ -74,15 +75,19 @@ class OpenAICompatible(HttpModel):
         outcome = ENDINGS.get(string(choice, "finish_reason"), "answered")
         if refusal := string(choice, "message", "refusal"):
             outcome = "refused"
+        prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+        if prompt is not None and output is not None:
+            # Some servers bill reasoning but count it only in the total.
+            output = max(output, (count(usage, "total_tokens") or 0) - prompt)
         return Response(
             text=refusal or string(choice, "message", "content") or "".join(parts),
             outcome=outcome if choice else "lost",
             usage=Usage(
-                input=count(usage, "prompt_tokens"),
+                input=prompt,
                 cached_input=count(usage, "prompt_tokens_details", "cached_tokens"),
                 cache_write=count(usage, "prompt_tokens_details", "cache_write_tokens"),
                 image=count(usage, "prompt_tokens_details", "image_tokens"),
-                output=count(usage, "completion_tokens"),
+                output=output,
                 reasoning=count(usage, "completion_tokens_details", "reasoning_tokens"),
             ),
             served_model=string(body, "model"),

@@ -6,7 +6,7 @@ from parcelrun.analysis.inference import FEWEST_PAIRS
 from parcelrun.report.results import Results
 from parcelrun.report.summary import Summary
 
-SCRIPTED = "These are scripted players at example rates, not findings about any model."
+SCRIPTED = "These trials are by scripted players at example rates, not findings about any model."
 COUNTED = {
     "truncated_outputs": (
         "had replies cut off at the output limit; max_output_tokens may be too low"
@@ -17,8 +17,10 @@ COUNTED = {
 }
 
 
-def is_scripted(results: Results) -> bool:
-    return any(c.model.provider == "scripted" for c in results.plan.manifest.conditions)
+def scripted_notice(results: Results) -> str | None:
+    scripted = [c.model.provider == "scripted" for c in results.plan.manifest.conditions]
+    mixed = "One arm is a scripted player at example rates, not a model."
+    return SCRIPTED if all(scripted) else mixed if any(scripted) else None
 
 
 def limitations(results: Results, summary: Summary) -> list[str]:
@@ -27,8 +29,8 @@ def limitations(results: Results, summary: Summary) -> list[str]:
 
 def _of_design(results: Results, summary: Summary) -> Iterator[str]:
     manifest, pairs = results.plan.manifest, summary.complete_pairs
-    if is_scripted(results):
-        yield SCRIPTED
+    if notice := scripted_notice(results):
+        yield notice
     if manifest.design == "models":
         yield (
             "Both arms had the same memory policy: a difference is between models, "
@@ -69,6 +71,11 @@ def _of_trials(results: Results, summary: Summary) -> Iterator[str]:
     early = {"COST_BUDGET_EXHAUSTED", "TIME_BUDGET_EXHAUSTED"}
     if count := sum(n for arm in stops for reason, n in arm.items() if reason in early):
         yield f"In {count} trials, money or time ran out before actions did."
+    if count := sum(arm.get("INVALID_MODEL_OUTPUT", 0) for arm in stops):
+        yield (
+            f"{count} trials ended on invalid replies, so they show the reply format "
+            "more than play."
+        )
     levels = {trial[summary.primary_metric] for trial in trials}
     if levels == {0}:
         yield "Floor: no trial reached a milestone, so the study cannot show a difference."

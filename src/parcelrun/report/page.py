@@ -1,7 +1,6 @@
 """Writes report/: the page, the trial rows, the summary, and each table and figure."""
 
 import json
-import shutil
 from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from jinja2 import Environment, PackageLoader
 from parcelrun.analysis.metrics import Row
 from parcelrun.report import figures, sections
 from parcelrun.report.errors import errors
-from parcelrun.report.limitations import SCRIPTED, is_scripted, limitations
+from parcelrun.report.limitations import limitations, scripted_notice
 from parcelrun.report.probes import probes
 from parcelrun.report.results import Results
 from parcelrun.report.section import Plot, Section
@@ -59,7 +58,8 @@ def write(folder: Path, results: Results) -> Report:
             for kind in ("svg", "pdf")
         }
     headline, evidence = verdict(results, summary)
-    result = f"{headline}. {evidence}" + f" {SCRIPTED}" * is_scripted(results)
+    notice = scripted_notice(results)
+    result = f"{headline}. {evidence} {notice or ''}".strip()
     data = {"result": result, **summary.to_json(), "limitations": caveats}
     for section in body:
         data |= section.data
@@ -75,7 +75,7 @@ def write(folder: Path, results: Results) -> Report:
             summary=summary,
             headline=headline,
             evidence=evidence,
-            banner=SCRIPTED if is_scripted(results) else None,
+            banner=notice,
             arms=list(zip(results.names, figures.COLOURS, strict=False)),
             answers=answers(results, summary),
             sections=[section for section in body if section.blocks],
@@ -85,8 +85,6 @@ def write(folder: Path, results: Results) -> Report:
     for table in (block for block in blocks if isinstance(block, Table)):
         forms = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
         texts |= {f"tables/{table.name}.{kind}": text for kind, text in forms.items()}
-    for part in ("figures", "tables"):
-        shutil.rmtree(folder / part, ignore_errors=True)
     for name, content in (files | {name: text.encode() for name, text in texts.items()}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)

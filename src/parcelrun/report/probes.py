@@ -25,7 +25,7 @@ from parcelrun.probes.outcomes import (
 )
 from parcelrun.probes.plan import ProbeSet, probe_sets
 from parcelrun.report import figures
-from parcelrun.report.limitations import is_scripted
+from parcelrun.report.limitations import scripted_notice
 from parcelrun.report.results import Results
 from parcelrun.report.section import Plot, Section
 from parcelrun.report.summary import Summary
@@ -180,7 +180,7 @@ def probes(results: Results, summary: Summary) -> Section:
     section = Section("Probes", [SCOPE], {"probes": {found.name: found.data for found in sets}})
     if any("conditions" in found.data for found in sets):
         section.blocks.append(RULE)
-    if is_scripted(results) and any(not s.data["model"].startswith("scripted:") for s in sets):
+    if scripted_notice(results) and any(not s.data["model"].startswith("scripted:") for s in sets):
         section.blocks.append("A script played the trials, but a model's replies here are its own.")
     for probed in sets:
         section.blocks.append(" ".join(probed.text))

@@ -115,7 +115,8 @@ class Results:
     def _exclusion(self, pair: list[Result]) -> str | None:
         for trial in pair:
             if trial.stop and trial.stop.reason in TECHNICAL_STOPS:
-                return f"{trial.name} ended in {trial.stop.reason}: {trial.stop.detail}"
+                detail = "" if self.blind else f": {trial.stop.detail}"  # it may name the model
+                return f"{trial.name} ended in {trial.stop.reason}{detail}"
         finished = len(pair) == len(self.arms) and all(trial.stop for trial in pair)
         return None if finished else "the pair is not finished"
 

@@ -6,7 +6,7 @@ from parcelrun.report import figures
 from parcelrun.report.results import Result, Results
 from parcelrun.report.section import Gallery, Plot, Section
 from parcelrun.report.summary import Arm, Summary, total
-from parcelrun.report.tables import Table, interval, money, percent, show
+from parcelrun.report.tables import Table, interval, money, money_between, percent, show
 
 PAGE_COLUMNS = {
     "trial": "Trial",
@@ -48,9 +48,8 @@ def _column(arm: Arm) -> dict[str, Cell]:
         )
     return column | {
         "Actions per milestone": arm.actions_per_milestone,
-        "Cost per milestone": None
-        if arm.cost_per_milestone is None
-        else money(arm.cost_per_milestone),
+        "Cost in all": money_between(arm.cost_lower, arm.cost_upper),
+        "Cost per milestone": money_between(*arm.cost_per_milestone_bounds),
     }
 
 
@@ -134,9 +133,8 @@ def cost(results: Results, summary: Summary) -> Section:
     note = "US dollars. Retry cost includes repairs. A dash is unknown, or not counted apart."
     section = Section("Cost", [Table("cost", "Mean per trial", ["", *results.names], rows, note)])
     if summary.spend_lower is not None:
-        upper = f" to {money(summary.spend_upper)}" if bounds else ""
-        spend = f"All trials, the excluded too, cost {money(summary.spend_lower)}{upper}."
-        section.blocks.insert(0, spend)
+        spend = money_between(summary.spend_lower, summary.spend_upper)
+        section.blocks.insert(0, f"All trials, the excluded too, cost {spend}.")
     if summary.cost_gap:
         caption = "The gap in known cost per trial, by its parts."
         section.blocks.append(

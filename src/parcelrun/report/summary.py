@@ -52,6 +52,7 @@ class Arm:
     cost_upper: float | None
     cost_per_milestone: float | None  # ratios of sums
     cost_per_milestone_interval: Interval | None
+    cost_per_milestone_bounds: Interval  # from cost_lower and cost_upper
     cost_per_point: float | None
     actions_per_milestone: float | None
     actions_to: dict[str, tuple[float, float]]  # restricted mean and its standard error
@@ -131,6 +132,7 @@ def _describe(results: Results, index: int) -> Arm:
     distinct = [pair[index] for pair in results.distinct]
     scored = _known(trials, "progress") is not None
     cost, milestones = total(trials, "total_cost"), total(trials, "milestones")
+    lower, upper = total(trials, "cost_lower"), total(trials, "cost_upper")
     costs, counts = _known(distinct, "total_cost"), _known(distinct, "milestones")
     spreads = {
         metric: Spread(statistics.fmean(v), statistics.median(v), min(v), max(v)) if v else None
@@ -150,10 +152,11 @@ def _describe(results: Results, index: int) -> Arm:
         zero_progress=sum(trial["milestones"] == 0 for trial in trials),
         stop_reasons=dict(Counter(trial.stop.reason for trial in trials if trial.stop)),
         metrics=spreads,
-        cost_lower=total(trials, "cost_lower"),
-        cost_upper=total(trials, "cost_upper"),
+        cost_lower=lower,
+        cost_upper=upper,
         cost_per_milestone=ratio(cost, milestones),
         cost_per_milestone_interval=inference.fieller(costs, counts) if costs and counts else None,
+        cost_per_milestone_bounds=(ratio(lower, milestones), ratio(upper, milestones)),
         cost_per_point=ratio(cost, total(trials, "points")),
         actions_per_milestone=ratio(total(trials, "actions"), milestones),
         actions_to={

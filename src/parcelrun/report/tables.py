@@ -74,6 +74,12 @@ def money(amount: float | None) -> str:
     return f"{'−' * (amount < 0)}${abs(amount):,.{2 if abs(amount) >= 1 or not amount else 4}f}"
 
 
+def money_between(lower: float | None, upper: float | None) -> str:
+    if lower is None or lower == upper:
+        return money(lower)
+    return f"{money(lower)} " + ("or more" if upper is None else f"to {money(upper)}")
+
+
 def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.0%}"
 

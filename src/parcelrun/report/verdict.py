@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from parcelrun.analysis.inference import ALPHA, FEWEST_PAIRS
 from parcelrun.report.results import Results
 from parcelrun.report.summary import Arm, Summary, total
-from parcelrun.report.tables import UNKNOWN, interval, money, percent, show
+from parcelrun.report.tables import UNKNOWN, interval, money_between, percent, show
 
 MEANINGS = {
     "progress_area": "progress averaged over the action budget",
@@ -54,7 +54,7 @@ def verdict(results: Results, summary: Summary) -> tuple[str, str]:
     if summary.complete_pairs < summary.planned_pairs:
         return f"Interim: {summary.complete_pairs} of {summary.planned_pairs} pairs", evidence
     if paired.p >= ALPHA:
-        return "Inconclusive", f"{evidence} That shows no difference, and does not show equality."
+        return "Inconclusive", f"{evidence} That shows neither a difference nor equality."
     if results.plan.manifest.design == "same":
         return "Equal arms differed by chance", evidence
     behind, ahead = (a, b) if (paired.mean or 0) > 0 else (b, a)
@@ -88,9 +88,8 @@ def _far(arm: Arm) -> tuple[str, str]:
 def _cost(arm: Arm) -> tuple[str, str]:
     if arm.cost_lower is None:
         return UNKNOWN, "no price is known" if arm.trials else ""
-    exact = arm.metrics["total_cost"] is not None
-    spend = money(arm.cost_lower) + ("" if exact else f" to {money(arm.cost_upper)}")
-    return money(arm.cost_per_milestone), f"{spend} in all"
+    spend = money_between(arm.cost_lower, arm.cost_upper)
+    return money_between(*arm.cost_per_milestone_bounds), f"{spend} in all"
 
 
 def _actions(arm: Arm) -> tuple[str, str]:

@@ -23,6 +23,7 @@ from parcelrun.manifest.environment import Environment
 from parcelrun.manifest.load import load, read_yaml, validate
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
+from parcelrun.models.http import dig, given, items
 from parcelrun.models.prices import find_price
 from parcelrun.study.planning import plugin_files
 from parcelrun.study.start import boot_start
@@ -84,9 +85,8 @@ def manifest_text(
 def episode_text(manifest: Path, model_config: Path, memory: str | None) -> str:
     """A manifest for one episode: the given settings, with one condition and one trial."""
     data, model = read_yaml(manifest), read_yaml(model_config, "model settings")
-    conditions = data.get("conditions")
-    first = conditions[0] if isinstance(conditions, list) and conditions else {}
-    policy = {key: first[key] for key in ("memory", "memory_options") if key in first}
+    first = next(iter(items(data, "conditions")), None)
+    policy = given(memory=dig(first, "memory"), memory_options=dig(first, "memory_options"))
     condition: dict[str, Any] = {"id": "episode", **({"memory": memory} if memory else policy)}
     condition |= model if "model" in model else {"model": model}
     validate(condition["model"], ModelSettings, str(model_config))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from parcelrun import processes
 from parcelrun.episode.journal import Journal
+from parcelrun.episode.progress import result_due
 from parcelrun.episode.signals import Signals
 from parcelrun.errors import Halted
 from parcelrun.evidence.checksums import add_sums, files_under
@@ -36,26 +37,27 @@ def play_pair(root: Path, number: int) -> None:
     warm_up(plan)
     for rerun in range(plan.manifest.trials.max_reruns + 1):
         for slot in plan.slots(plan.schedule[number - 1], rerun):
-            earlier = read_stop(study.folder(slot))
-            stop = earlier or _play_trial(study, slot, signals)
-            if not earlier:
+            if (stop := read_stop(study.folder(slot))) is None:
+                stop = _play_trial(study, slot, signals)
                 add_sums(root, files_under(study.folder(slot)))
             if stop.reason in TECHNICAL_STOPS:
                 break
         else:
             return
-    if stop.reason == "MODEL_API_FAILURE" and not earlier:
-        # Going on would spend every other pair's reruns on the same outage.
-        raise Halted(f"Pair {number} failed on every rerun. The last error: {stop.detail}")
 
 
-def end_trial(study: Study, slot: Slot, reason: StopReason, detail: str) -> None:
-    """Stop a trial from outside its process."""
+def end_trial(study: Study, slot: Slot, reason: StopReason, detail: str) -> Stop:
+    """Stop a trial from outside its process, unless it already has a result."""
     with worker.trial_lock(study.root, slot):
         past = study.trial(slot)
+        if past.stop:
+            return past.stop
+        if due := result_due(study.plan, past, ended=False, elapsed=past.elapsed):
+            reason, detail = due, ""
+        stop = Stop(step=len(past.decisions), reason=reason, detail=detail, elapsed=past.elapsed)
         with closing(Journal(past, study.plan.manifest.environment.scale)) as journal:
-            step = len(past.decisions)
-            journal.finish(Stop(step=step, reason=reason, detail=detail, elapsed=past.elapsed))
+            journal.finish(stop)
+        return stop
 
 
 def _play_trial(study: Study, slot: Slot, signals: Signals) -> Stop:
@@ -70,8 +72,7 @@ def _play_trial(study: Study, slot: Slot, signals: Signals) -> Stop:
         status = process.exitcode
         if status and (status == worker.HUNG or status in CRASHES):
             fault = "hung" if status == worker.HUNG else f"crashed (SIG{CRASHES[status]})"
-            if not read_stop(study.folder(slot)):
-                end_trial(study, slot, "EMULATOR_FAILURE", f"the core {fault}")
+            return end_trial(study, slot, "EMULATOR_FAILURE", f"the core {fault}")
         if stop := read_stop(study.folder(slot)):
             return stop
     raise Halted(f"A trial's process was killed {KILLS} times. Is memory short? Try fewer --jobs.")

@@ -27,6 +27,7 @@ from parcelrun.manifest.load import load
 from parcelrun.manifest.milestones import Scenario
 from parcelrun.manifest.study import Manifest
 from parcelrun.memory.registry import make_policy
+from parcelrun.models.keys import redact
 from parcelrun.models.prices import find_price
 from parcelrun.plugins import look_in
 from parcelrun.seeds import derive_seed
@@ -37,12 +38,22 @@ IDLE_CHOICES = 256
 ORIGINAL_MANIFEST = "frozen/manifest.yaml"
 
 
+def sources(root: Path) -> list[str | None]:
+    return [file_sha256(root / n) if (root / n).is_file() else None for n in (MANIFEST, PROMPT)]
+
+
 def outline(root: Path) -> Plan:
     """The plan without its start and schedule, which need the emulator."""
     manifest, scenario = resolve(load(root / MANIFEST, Manifest))
     look_in(root)
     policies = {c.id: make_policy(c, manifest.agent) for c in manifest.conditions}
     template = _template(root)
+    published = (root / MANIFEST).read_text("utf-8", "replace") + template
+    if redact(published, None) != published:
+        raise BadInput(
+            "The manifest or prompt names your home folder, and both are published. "
+            "If that is a local model's name, give the server an alias for it."
+        )
     return Plan(
         manifest=manifest,
         scenario=scenario,

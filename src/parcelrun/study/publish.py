@@ -1,5 +1,6 @@
 """Reports and bundles, made only of evidence that passes its integrity checks."""
 
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +21,16 @@ def report(root: Path, folder: Path) -> page.Report:
         return page.write(folder, Results(plan, {c.id: c.id for c in plan.manifest.conditions}, []))
     study = Study(root)
     require_integrity(study)
-    return page.write(folder, gather(study))
+    results = gather(study)
+    if folder.resolve() == (root / "report").resolve():  # any other may hold the user's own
+        for part in ("figures", "tables"):
+            shutil.rmtree(folder / part, ignore_errors=True)
+    return page.write(folder, results)
 
 
 def export(root: Path, target: Path) -> None:
+    if target.is_dir():
+        raise BadInput(f"{target} is a folder. Name a file, such as {target / 'bundle.zip'}.")
     study = Study(root)
     require_integrity(study)
     if study.blind:

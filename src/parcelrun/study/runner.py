@@ -9,6 +9,7 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
+from parcelrun.audit.integrity import require_integrity
 from parcelrun.episode.signals import Signals
 from parcelrun.episode.stage import check_rom
 from parcelrun.errors import BadInput, Halted, ParcelrunError
@@ -26,6 +27,7 @@ from parcelrun.study.pairs import end_trial, play_pair, warm_up
 from parcelrun.study.preflight import game_checks
 from parcelrun.study.readiness import Bill, check_models, check_power, worst_case
 from parcelrun.study.status import Board
+from parcelrun.study.worker import trial_lock
 
 PAID_JOBS = 4  # gentle on rate limits and on a local server
 REFRESH_SECONDS = 0.25
@@ -99,21 +101,24 @@ def abort(root: Path, name: str, reason: str) -> None:
     with exclusive(root):
         study = Study(root)
         slot = study.find(name)
-        if read_stop(study.folder(slot)):
-            raise BadInput(f"{name} has already ended. Only an unfinished trial can be given up.")
         if not 0 < len(reason.strip()) <= 1000:
             raise BadInput("Give a reason of at most 1,000 characters; the report shows it.")
-        end_trial(study, slot, "MANUAL_ABORT", reason)
+        stop = end_trial(study, slot, "MANUAL_ABORT", reason)
         add_sums(root, files_under(study.folder(slot)))
+        if stop.reason != "MANUAL_ABORT":
+            raise BadInput(f"{name} has ended in {stop.reason}, so it cannot be given up.")
 
 
 def _open(root: Path, ray: str | None, dry_run: bool, observer: Observer) -> Study:
+    sources = planning.sources(root)
     plan = planning.outline(root)
     warm_up(plan)
     check_models(plan, reach=not ray)
     plan = planning.schedule(root, plan)
     checks = game_checks(root, plan, observer.checked, again=False, dry_run=dry_run)
     observer.quoted(worst_case(plan))
+    if planning.sources(root) != sources:
+        raise BadInput("The manifest or prompt was edited during the checks. Run it again.")
     return planning.freeze(root, plan.model_copy(update={"checks": checks}))
 
 
@@ -122,9 +127,12 @@ def _reopen(root: Path) -> Study:
     planning.refuse_changes(study)
     if study.plan.start:
         check_rom(study.plan.start, local_rom(root))
-    # A kill may have come between a trial's stop and its checksums.
-    ended = [study.folder(slot) for slot in study.slots() if read_stop(study.folder(slot))]
-    add_sums(root, [path for folder in ended for path in files_under(folder)])
+    ended = []
+    for slot in study.slots():
+        with trial_lock(root, slot):
+            ended += files_under(study.folder(slot)) if read_stop(study.folder(slot)) else []
+    add_sums(root, ended)  # a kill may have come between a trial's stop and its checksums
+    require_integrity(study)
     return study
 
 
@@ -185,4 +193,6 @@ def _play_pairs(
     for future in futures:
         future.result()
     if reasons:
-        raise Halted(f"{reasons[0]}\nNothing is lost. To resume: parcelrun run {study.root}")
+        raise Halted(
+            f"{reasons[0]}\nAll that was played is kept. To resume: parcelrun run {study.root}"
+        )

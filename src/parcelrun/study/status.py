@@ -58,7 +58,7 @@ class Board:
     def refresh(self) -> None:
         for slot in self.study.slots():
             if slot.id not in self.trials:
-                self.trials[slot.id] = TrialStatus(self.study.name(slot))
+                self.trials[slot.id] = TrialStatus(slot.name("?") if self.study.blind else slot.id)
                 self._open[slot.id] = Trace(self.study.folder(slot) / TRACE, EVENTS)
         for id, trace in list(self._open.items()):
             for event in trace.read():
