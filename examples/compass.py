@@ -15,7 +15,7 @@ class Compass:
         self.sent: Json = {"model": settings.name, **settings.options}
 
     def ask(self, request: Request, seed: int) -> Response:
-        seen = {"screen": "unknown", "landmarks": [], "change": "", "place": "", "certainty": 0}
+        seen = {"screen": "unknown", "landmarks": [], "change": "", "place": "", "certainty": "low"}
         reply = {
             "observation": seen,
             "goal": "Wander.",

@@ -21,7 +21,7 @@ from parcelrun.models.protocol import Response
 from parcelrun.plugins import load_class
 from parcelrun.study.conformance import check_policy, check_provider
 
-SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": 1}
+SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
 REPLY = {"observation": SEEN, "goal": "g", "completed_milestones": [], "reason": "", "action": "A"}
 
 
@@ -181,8 +181,8 @@ CONTRACT = Contract(DEFAULT_BUTTONS, ["one"], 1, None)
         {"then": ["A"]},
         {"goal": "x" * 401},
         {"completed_milestones": ["two"]},
-        {"observation": SEEN | {"certainty": 1.1}},
-        {"observation": SEEN | {"certainty": "1"}},
+        {"observation": SEEN | {"certainty": 1}},
+        {"observation": SEEN | {"landmarks": ["x"] * 9}},
     ],
 )
 def test_a_bad_reply_is_refused_whole(change):

@@ -66,7 +66,7 @@ class Script:
         self.reading = before.model_copy(update=moved | after)
         reply = Reply(
             observation=Observation(
-                screen=before.screen, landmarks=[sees], change="", place="Outside", certainty=1
+                screen=before.screen, landmarks=[sees], change="", place="Outside", certainty="high"
             ),
             goal=self.goal,
             completed_milestones=self.claims,

@@ -53,7 +53,7 @@ def random_trace(random, length):
         return Action(button=button, frames=1, frame=HASH, reading=reading(), reached=reached)
 
     def decision(step):
-        seen = {"landmarks": [pick(TEXTS)], "change": pick(TEXTS), "place": "", "certainty": 1}
+        seen = {"landmarks": [pick(TEXTS)], "change": pick(TEXTS), "place": "", "certainty": "high"}
         reply = Reply(
             observation=Observation(screen=pick(["overworld", "dialog"]), **seen),
             goal=pick(TEXTS),

@@ -118,7 +118,7 @@ def test_duplicate_pairs_count_once_and_few_pairs_are_only_described(finished):
 def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
     players = [{"provider": "scripted", "name": name} for name in ("reader", "random")]
     conditions = [{"id": model["name"], "model": model} for model in players]
-    run(write_study(tmp_path, design="models", conditions=conditions, pairs=6, actions=3))
+    run(write_study(tmp_path, design="models", conditions=conditions, pairs=8, actions=3))
     report = parcelrun.report_study(tmp_path)
     page = report.page.read_text()
     assert (
@@ -128,7 +128,7 @@ def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
     )
     assert [
         (arm.zero_progress, arm.cost_per_milestone) for arm in report.summary.conditions.values()
-    ] == [(6, None)] * 2
+    ] == [(8, None)] * 2
 
 
 def test_figures_and_tables_come_in_every_form(finished):

@@ -12,7 +12,7 @@ from parcelrun import limits
 from parcelrun.models.faults import backoff
 
 NOW = {"Retry-After": "0"}
-SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": 1}
+SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
 # Valid under `window`; each fault below spoils it in one way.
 POISON = {
     "observation": SEEN,

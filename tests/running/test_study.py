@@ -19,7 +19,7 @@ from parcelrun.study.runner import Observer
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "tests/support/example.yaml").read_text()
-SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": 1}
+SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
 STANDING_STILL = {
     "observation": SEEN,
     "goal": "",

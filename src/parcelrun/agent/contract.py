@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, create_model
 
-from parcelrun.evidence.events import Reply, compact
+from parcelrun.evidence.events import Certainty, Reply, compact
 from parcelrun.evidence.readings import Screen
 from parcelrun.manifest.environment import Button
 from parcelrun.manifest.load import explain
@@ -30,7 +30,7 @@ class ObservationPart(Part):
     landmarks: list[Name] = Field(max_length=MAX_LANDMARKS)
     change: Sentence
     place: Name
-    certainty: float = Field(ge=0, le=1)
+    certainty: Certainty
 
 
 class Answer(Part):

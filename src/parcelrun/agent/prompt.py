@@ -12,10 +12,11 @@ from parcelrun.memory.protocol import MemoryPolicy
 REPLY = f"""\
 Return one JSON object and nothing else. In `observation`, `screen` is the kind of screen, \
 `landmarks` lists at most {MAX_LANDMARKS} things that you see, `change` says what your last action \
-did, `place` is where you think you are, and `certainty` is from 0 to 1. `completed_milestones` \
-lists the milestones that you believe are done. `place` and each landmark hold at most {MAX_NAME} \
-characters; `change`, `goal` and `reason` at most {MAX_SENTENCE}. If the input has `rejected`, \
-your last reply broke a rule and nothing was pressed: send it again, corrected. The schema:
+did, `place` is where you think you are, and `certainty` is how sure you are. \
+`completed_milestones` lists the milestones that you believe are done. `place` and each landmark \
+hold at most {MAX_NAME} characters; `change`, `goal` and `reason` at most {MAX_SENTENCE}. If the \
+input has `rejected`, your last reply broke a rule and nothing was pressed: send it again, \
+corrected. The schema:
 """
 
 

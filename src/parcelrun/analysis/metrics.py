@@ -162,6 +162,9 @@ def _calls(trial: Trial) -> Row:
         "calls": len(trial.calls),
         "invalid_outputs": sum(call.invalid for call in trial.calls),
         "truncated_outputs": outcomes["truncated"],
+        "rejected_memory_changes": sum(
+            bool(c.rejected) for d in trial.decisions for c in d.changes
+        ),
         "failed_calls": sum(n for outcome, n in outcomes.items() if outcome not in MODEL_OUTCOMES),
     }
     for name in ("input", "output"):

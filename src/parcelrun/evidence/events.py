@@ -46,6 +46,8 @@ Outcome = Literal[
     "model_changed",
 ]
 MODEL_OUTCOMES = frozenset({"answered", "refused", "truncated", "context_overflow"})
+# Words, since a server can enforce an enum but not a range, and small models overshoot a range.
+Certainty = Literal["low", "medium", "high"]
 Purpose = Literal["decision", "repair", "memory"]
 
 
@@ -84,7 +86,7 @@ class Observation(Record):
     landmarks: list[str]
     change: str
     place: str
-    certainty: float  # 0 to 1
+    certainty: Certainty
 
 
 class Reply(Record):

@@ -28,7 +28,7 @@ def reply(
             "landmarks": [*sights, *(figures or claims.exits(scene))][:8],
             "change": f"I am at {spot}, facing {scene.facing}." if spot else "",
             "place": scene.place,
-            "certainty": 1 if scene.place else 0,
+            "certainty": "high" if scene.place else "low",
         },
         "goal": f"Act on this: {sights[0]}." if scene.text and sights else "Go on with the task.",
         "completed_milestones": done,

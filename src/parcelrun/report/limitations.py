@@ -12,6 +12,7 @@ COUNTED = {
         "had replies cut off at the output limit; max_output_tokens may be too low"
     ),
     "wrong_starter": "took another starter than the task named; it still scores",
+    "rejected_memory_changes": "had memory operations rejected, so less was stored than was asked",
     "resumes": "were interrupted and resumed from their traces",
     "failed_calls": "had calls that failed for technical reasons",
 }

@@ -41,10 +41,7 @@ def verdict(results: Results, summary: Summary) -> tuple[str, str]:
     if (paired := summary.comparisons.get(metric)) is None:
         return "One episode", stated
     if paired.p is None:
-        few = (
-            f"A test needs {FEWEST_PAIRS} distinct pairs and there are {pairs}, so this "
-            "only describes."
-        )
+        few = f"A test needs {FEWEST_PAIRS} distinct pairs and has {pairs}, so this only describes."
         return "Too few pairs to compare", f"{stated} {few}"
     a, b = results.names
     evidence = (
