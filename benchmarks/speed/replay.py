@@ -16,6 +16,7 @@ def against_the_bare_core(scratch: Path) -> None:
         scratch / "s", READER, ["window", "facts"], 12, 300, trials={"pairs": 12, "seed": 7}
     )
     timed("run", root)
+    timed("report", root)  # so that its rows are checked too
     study, plays = Study(root), []
     hold = study.plan.timing.hold_frames
     for slot in study.slots():
@@ -24,7 +25,7 @@ def against_the_bare_core(scratch: Path) -> None:
         plays.append((pair_rom(study, slot.pair), slot.pair.inputs + inputs))
     processors, rounds = os.sched_getaffinity(0), []
     os.sched_setaffinity(0, {min(processors)})
-    for _ in range(3):
+    for _ in range(5):
         began = time.perf_counter()
         for rom, inputs in plays:
             with Emulator(rom) as emulator:

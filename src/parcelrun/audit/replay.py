@@ -1,6 +1,7 @@
 """Does the game do what the trace says, and do the pictures show it?"""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from parcelrun.audit.calls import Problem
 from parcelrun.emulator.frame import Frame
@@ -14,6 +15,12 @@ DIFFERENCES = {
     "reading": "oracle reading",
     "frames": "timing",
 }
+
+
+@lru_cache(maxsize=2048)
+def _accepted(frame: str, scale: int) -> set[bytes]:
+    """The PNGs known to show this frame. Trials share many, above all the two of a pair."""
+    return set()
 
 
 class Pictures:
@@ -38,8 +45,15 @@ class Pictures:
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(replayed.png(self._scale))
             return
+        accepted = _accepted(name, self._scale)
         # Encoding is much quicker than decoding, and settles it unless the encoder has changed.
-        if not (replayed and replayed.png(self._scale) == png) and self._shows(png) != name:
+        if (
+            png in accepted
+            or (replayed and replayed.png(self._scale) == png)
+            or self._shows(png) == name
+        ):
+            accepted.add(png)
+        else:
             yield step, f"frames/{path.name} is not the picture that its name stands for"
 
     def _shows(self, png: bytes) -> str | None:

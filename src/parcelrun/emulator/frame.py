@@ -12,6 +12,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 WIDTH, HEIGHT = 240, 160
+_SHIFTS = np.array([11, 6, 0], np.uint16)
+_LEVELS = np.array([level << 3 | level >> 2 for level in range(32)], np.uint8)  # white is 255
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it returns
+# each picture's buffers to the system, and faulting them in again doubles the encoder's time.
+np.empty(1 << 23, np.uint8)
 
 
 class Frame:
@@ -25,22 +30,19 @@ class Frame:
 
     def png(self, scale: int) -> bytes:
         """Written by hand because Pillow takes longer than the emulator."""
-        present = np.zeros(1 << 16, np.bool_)
         pixels = self.pixels.astype(np.intp)
+        present = np.zeros(1 << 16, np.bool_)
         present[pixels] = True
-        colours = np.flatnonzero(present).astype(np.uint16)
+        colours = present.nonzero()[0]
         if len(colours) <= 256:
-            index = np.empty(1 << 16, np.uint8)
-            index[colours] = np.arange(len(colours))
-            rows, kind = index.take(pixels)[..., None], 3
-            palette = _chunk(b"PLTE", _rgb(colours).tobytes())
+            wide = np.empty((1 << 16, scale), np.uint8)  # each colour's index, `scale` times
+            wide[colours] = np.arange(len(colours))[:, None]
+            rows, kind, palette = wide.take(pixels, 0), 3, _chunk(b"PLTE", _rgb(colours).tobytes())
         else:
-            rows, kind, palette = _rgb(self.pixels), 2, b""
-        depth = rows.shape[2]
-        lines = np.zeros((HEIGHT, scale, 1 + WIDTH * scale * depth), np.uint8)
+            rows, kind, palette = _rgb(pixels).repeat(scale, 1), 2, b""
+        lines = np.zeros((HEIGHT, scale, 1 + rows.size // HEIGHT), np.uint8)
+        lines[:, 0, 1:] = rows.reshape(HEIGHT, -1)
         lines[:, 1:, 0] = 2  # the Up filter with no difference repeats a row
-        for offset in range(scale * depth):
-            lines[:, 0, 1 + offset :: scale * depth] = rows[..., offset % depth]
         header = struct.pack(">IIBBBBB", WIDTH * scale, HEIGHT * scale, 8, kind, 0, 0, 0)
         body = _chunk(b"IDAT", isal_zlib.compress(lines.data, 1))
         return b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header) + palette + body + _chunk(b"IEND")
@@ -62,9 +64,8 @@ class Frame:
         return cls(pixels)
 
 
-def _rgb(pixels: NDArray[np.uint16]) -> NDArray[np.uint8]:
-    channels = np.stack([pixels >> 11, pixels >> 6 & 31, pixels & 31], -1).astype(np.uint8)
-    return (channels << 3 | channels >> 2).astype(np.uint8)  # so that white is 255
+def _rgb(pixels: NDArray[np.integer]) -> NDArray[np.uint8]:
+    return _LEVELS[pixels[..., None] >> _SHIFTS & 31]
 
 
 def _chunk(tag: bytes, data: bytes = b"") -> bytes:

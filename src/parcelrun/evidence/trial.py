@@ -92,7 +92,7 @@ class Trial:
                 before = action.reading
 
     def frame_path(self, sha256: str) -> Path:
-        return self.folder / FRAMES / f"{sha256}.png"
+        return self.folder / f"{FRAMES}/{sha256}.png"
 
     def spend(self) -> Spend:
         costs = [call.cost for call in self.calls] + [charge.cost for charge in self.charges]
