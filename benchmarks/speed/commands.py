@@ -1,12 +1,18 @@
 """Each command as a user calls it, on a study and on one ten times as large."""
 
+import itertools
+import os
+import shutil
 import subprocess
 import time
 import urllib.request
 from pathlib import Path
 from statistics import median
 
-from benchmarks.speed.harness import COMMAND, ENDLESS, READER, timed, write_study
+from benchmarks.speed.decision import recorded_replies
+from benchmarks.speed.harness import COMMAND, ENDLESS, READER, Server, timed, write_study
+from parcelrun.evidence.checksums import add_sums, files_under
+from parcelrun.study import planning
 
 
 def small_against_large(scratch: Path) -> None:
@@ -67,14 +73,22 @@ def _first_page(*arguments: object) -> float:
 
 
 def large_reports(scratch: Path) -> None:
-    """The larger study has ten times the trials. Playing it takes about 15 minutes."""
-    seconds = []
-    for pairs in (12, 120):
-        root = write_study(
-            scratch / str(pairs), READER, ["window", "facts"], pairs, 2500, environment=ENDLESS
+    """Agents that wander and store a fact at each step. The larger study holds ten copies."""
+    with Server(recorded_replies(scratch, "facts", 1, 9973)) as server:
+        small, large = (
+            write_study(scratch / str(n), server.model, ["facts"] * 2, n, 2500, environment=ENDLESS)
+            for n in (12, 120)
         )
-        timed("run", root, "--skip-dry-run")
+        timed("run", small, "--skip-dry-run")
+    study = planning.freeze(large, planning.schedule(large, planning.outline(large)))
+    played = itertools.cycle(sorted((small / "trials").iterdir()))
+    for pair in study.plan.schedule:
+        for slot in study.plan.slots(pair):
+            shutil.copytree(next(played), study.folder(slot), copy_function=os.link)
+    add_sums(large, files_under(large / "trials"))
+    seconds = []
+    for trials, root in ((24, small), (240, large)):
         took, memory = timed("report", root, memory=True)
         seconds.append(took)
-        print(f"{2 * pairs} trials of 2,500 actions: {took:.1f} s in {memory:.0f} MB", flush=True)
+        print(f"{trials} trials of 2,500 actions: {took:.1f} s in {memory:.0f} MB", flush=True)
     print(f"Ten times the data takes {seconds[1] / seconds[0]:.1f} times as long.")
