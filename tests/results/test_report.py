@@ -29,7 +29,7 @@ def test_the_demo(tmp_path):
     window, facts = summary["conditions"].values()
     assert facts["completed"] == facts["trials"] >= 6
     assert window["actions_per_milestone"] >= 1.3 * facts["actions_per_milestone"]
-    assert summary["result"].startswith("“facts” got further")
+    assert summary["result"].startswith("“facts” progressed faster")
     assert (
         "progress_area" not in summary["holm"]
         and summary["holm"]["actions"] > summary["comparisons"]["actions"]["p"]

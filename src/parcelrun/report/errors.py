@@ -24,7 +24,7 @@ STANDINGS: list[Standing] = ["rater-confirmed", "oracle-proven", "candidate", "u
 ALPHA_FLOOR, ALPHA_TARGET = 0.667, 0.8
 UNRATED = (
     "No raters' labels are frozen, so only what the oracle proves is confirmed. "
-    "`parcelrun annotate` puts the detectors' candidates before raters."
+    "The annotate command puts the detectors' candidates before raters."
 )
 RATED = "Raters judged the detectors' candidates, mixed with random unflagged windows."
 AGREEMENT = {

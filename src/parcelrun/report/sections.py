@@ -152,7 +152,7 @@ def routes(results: Results, summary: Summary) -> Section:
     section, pair = Section("Routes", [table]), _by_repeats(results)[-1]
     if figure := figures.routes(pair):
         caption = (
-            f"The busiest maps of pair {pair[0].slot.pair.number}, which has the most repeated "
+            f"The busiest maps of pair {pair[0].slot.pair.number}; no pair has more repeated "
             "actions. Thicker lines were walked more often."
         )
         section.blocks.append(Plot("routes", caption, figure))

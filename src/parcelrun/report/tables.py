@@ -71,7 +71,8 @@ def show(cell: Cell) -> str:
 def money(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
-    return f"{'−' * (amount < 0)}${abs(amount):,.{2 if abs(amount) >= 1 or not amount else 4}f}"
+    decimals = 2 if amount >= 1 or not amount else 3 if amount >= 0.1 else 4
+    return f"${amount:,.{decimals}f}"
 
 
 def money_between(lower: float | None, upper: float | None) -> str:

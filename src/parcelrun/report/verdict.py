@@ -55,8 +55,10 @@ def verdict(results: Results, summary: Summary) -> tuple[str, str]:
     if results.plan.manifest.design == "same":
         return "Equal arms differed by chance", evidence
     behind, ahead = (a, b) if (paired.mean or 0) > 0 else (b, a)
-    sooner = ", or got there sooner," if metric == "progress_area" else ""
-    return f"“{ahead}” got further{sooner} than “{behind}”", evidence
+    ends = summary.comparisons["weighted_progress"]
+    further = ends.p is not None and ends.p < ALPHA and (ends.mean or 0) * (paired.mean or 0) > 0
+    how = "progressed faster" if metric == "progress_area" and not further else "got further"
+    return f"“{ahead}” {how} than “{behind}”", evidence
 
 
 def answers(results: Results, summary: Summary) -> list[Answer]:
