@@ -1,10 +1,13 @@
 """A user's own cartridge. A Courier world stands in for one that may not be published."""
 
+import io
 import json
 import zipfile
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.studies import rows, run
 
 import parcelrun
@@ -12,6 +15,7 @@ from parcelrun.emulator.machine import Emulator
 from parcelrun.emulator.snapshot import Snapshot
 from parcelrun.games.courier.game import Courier
 from parcelrun.games.firered import game as firered
+from parcelrun.games.romfile import read_rom
 from parcelrun.games.saveblock import BLOCK1_POINTER
 from parcelrun.manifest.environment import Environment
 
@@ -112,3 +116,15 @@ def test_a_stuck_firered_boot_leaves_the_study_and_a_diagnostic(tmp_path, monkey
         parcelrun.init_study(tmp_path / "s", game="firered", rom=tmp_path / "a.gba")
     assert json.loads((tmp_path / "s/check/diagnostic.json").read_text())
     assert (tmp_path / "s/manifest.yaml").exists()
+
+
+@given(st.integers(0, 330), st.binary(min_size=1, max_size=6))
+def test_a_damaged_zip_gives_its_rom_or_a_clear_error(tmp_path, at, junk):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("game.gba", ROM[:300])
+    damaged = data.getvalue()[: 2 + at] + junk + data.getvalue()[2 + at + len(junk) :]
+    (tmp_path / "a.zip").write_bytes(damaged)
+    try:
+        assert read_rom(tmp_path / "a.zip") == ROM[:300]
+    except parcelrun.BadInput as error:
+        assert "a.zip" in str(error)

@@ -29,7 +29,7 @@ def report(
     study: FolderOrBundle,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: DIR/report.")] = None,
 ) -> None:
-    """Write the HTML report, trials.csv, summary.json, figures and tables."""
+    """Write the HTML report, with its data, figures and tables."""
     from parcelrun.cli.printing import show_report
 
     show_report(api.report_study(study, output=out))
@@ -59,7 +59,7 @@ def peek(
     state: Annotated[Path, Argument(metavar="STATE", help="A .ss0 to .ss9 file.")],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show what the oracle reads in a desktop mGBA save state of FireRed."""
+    """Read a desktop mGBA save state of FireRed with the oracle."""
     from parcelrun.games.firered.peek import peek
 
     reading = peek(state)

@@ -17,7 +17,8 @@ DEMO_PAIRS = 8
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: studies/demo.")] = None,
     model: Annotated[
-        str | None, Option(metavar="PROVIDER:NAME", help="A real model, in place of the script.")
+        str | None,
+        Option(metavar="PROVIDER:NAME", help="A real model, on errands: about 700 calls."),
     ] = None,
     base_url: BaseUrl = None,
     yes: Yes = False,
@@ -28,7 +29,12 @@ def demo(
 
     names = (Path("studies", f"demo-{n}" if n > 1 else "demo") for n in count(1))
     root = out or next(name for name in names if not name.exists())
-    api.init_study(root, models=[model] if model else [], base_url=base_url, pairs=DEMO_PAIRS)
+    if model:  # each decision is paid for, and errands takes a fifth as many
+        api.init_study(
+            root, scenario="errands", models=[model], base_url=base_url, pairs=DEMO_PAIRS
+        )
+    else:
+        api.init_study(root, pairs=DEMO_PAIRS)
     with Display(yes) as display:
         api.run_study(root, observer=display)
     show_verified(api.verify_study(root))

@@ -65,7 +65,7 @@ class Frame:
 
 
 def _rgb(pixels: NDArray[np.integer]) -> NDArray[np.uint8]:
-    return _LEVELS[pixels[..., None] >> _SHIFTS & 31]
+    return np.asarray(_LEVELS[pixels[..., None] >> _SHIFTS & 31])
 
 
 def _chunk(tag: bytes, data: bytes = b"") -> bytes:

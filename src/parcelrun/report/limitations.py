@@ -39,8 +39,7 @@ def _of_design(results: Results, summary: Summary) -> Iterator[str]:
         )
     if results.blind:
         yield (
-            "The arms are called X and Y until the labels are frozen and `parcelrun "
-            "unblind` is run."
+            "The arms are called X and Y until the labels are frozen and the study is unblinded."
         )
     if 0 < pairs < summary.planned_pairs:
         yield (

@@ -29,7 +29,7 @@ from parcelrun.report.limitations import scripted_notice
 from parcelrun.report.results import Results
 from parcelrun.report.section import Plot, Section
 from parcelrun.report.summary import Summary
-from parcelrun.report.tables import Table, interval, money, percent, show
+from parcelrun.report.tables import Table, interval, money_between, percent, show
 
 SCOPE = (
     "Probes test reading memory, not writing it: a logged decision is sent again with its memory "
@@ -86,10 +86,12 @@ def _account(probes: ProbeSet, model: str) -> str:
         text += "of an interim result inflates false positives. "
     if plan.price is None and spend.total is None:
         return text + "The model has no price, so the probe spend is unknown."
-    upper = f" to {money(spend.upper)}" if spend.total is None else ""
     scripted = plan.brief.model.provider == "scripted"
     rates = ", at a scripted player's example rates" * scripted
-    return text + f"Probe spend, apart from the trials: {money(spend.lower)}{upper}{rates}."
+    return (
+        text
+        + f"Probe spend, apart from the trials: {money_between(spend.lower, spend.upper)}{rates}."
+    )
 
 
 def _add_choices(probed: Probed, condition: str) -> None:
