@@ -78,11 +78,7 @@ def against_the_peer(scratch: Path) -> None:
     )
     for policy in ("window", "facts"):
         rounds = [_round(scratch, policy, seed) for seed in range(100, 100 + ROUNDS)]
-        print(
-            f"| `{policy}` |",
-            " | ".join(f"{median(column):.2f}" for column in zip(*rounds, strict=True)),
-            "|",
-        )
+        _print_medians(policy, rounds)
 
 
 def _round(scratch: Path, policy: str, seed: int) -> list[float]:
@@ -105,18 +101,21 @@ def _round(scratch: Path, policy: str, seed: int) -> list[float]:
 
 
 def late_against_early(scratch: Path) -> None:
-    print("| Memory | Decisions 50 to 150, ms | 9,950 to 10,050, ms | Ratio |")
+    """A wanderer meets few new frames, so decision 1,000 is the like-for-like comparison."""
+    print("| Memory | At 100, ms | At 1,000, ms | At 10,000, ms | Against 100 | Against 1,000 |")
     for policy in ("window", "facts"):
         rounds = []
         for seed in range(3):
             with Server(recorded_replies(scratch, policy, seed, 10_051)) as server:
                 ours(scratch / f"{policy}{seed}", server, policy, seed, 10_051)
-            early, late = (
-                (server.arrivals[n + 50] - server.arrivals[n - 50]) * 10 for n in (100, 10_000)
+            times = server.arrivals
+            early, middle, late = (
+                (times[n + 50] - times[n - 50]) * 10 for n in (100, 1000, 10_000)
             )
-            rounds.append((early, late, late / early))
-        print(
-            f"| `{policy}` |",
-            " | ".join(f"{median(column):.2f}" for column in zip(*rounds, strict=True)),
-            "|",
-        )
+            rounds.append([early, middle, late, late / early, late / middle])
+        _print_medians(policy, rounds)
+
+
+def _print_medians(policy: str, rounds: list[list[float]]) -> None:
+    medians = (f"{median(column):.2f}" for column in zip(*rounds, strict=True))
+    print(f"| `{policy}` | {' | '.join(medians)} |")

@@ -112,7 +112,7 @@ def spending(decisions=10, text=100, reply=10, price=1e-6, retries=0.0):
 @pytest.mark.parametrize(
     ("change", "part", "gap"),
     [
-        ({"decisions": 20}, "number of decisions", 0.0014),
+        ({"decisions": 20}, "decisions, outside recovery", 0.0014),
         ({"text": 200}, "prompt length", 0.001),
         ({"reply": 20}, "reply length", 0.0004),
         ({"price": 2e-6}, "token price", 0.0014),

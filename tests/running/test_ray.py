@@ -99,3 +99,10 @@ def test_ray_gives_the_local_result_with_a_worker_killed_in_mid_trial(tmp_path, 
     assert workers and any(row["resumes"] for row in parcelrun.report_study(remote).trials)
     assert timeless(remote) == timeless(local)
     parcelrun.verify_study(remote)
+
+
+def test_a_dead_address_is_refused_at_once(tmp_path):
+    with socket.socket() as closed, pytest.raises(parcelrun.CheckFailed, match="No Ray cluster"):
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        parcelrun.run_study(write_study(tmp_path), ray=address, dry_run=False)

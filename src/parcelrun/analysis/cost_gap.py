@@ -13,7 +13,7 @@ def explain_gap(a: Sequence[Spending], b: Sequence[Spending]) -> dict[str, float
     change, middle = arms[1] - arms[0], arms.mean(0)
     decisions, text, image, reply, input_price, output_price, _ = middle[:7]
     parts = {
-        "number of decisions": change[0] * middle[6],
+        "decisions, outside recovery": change[0] * middle[6],
         "prompt length": decisions * change[1] * input_price,
         "images": decisions * change[2] * input_price,
         "reply length": decisions * change[3] * output_price,

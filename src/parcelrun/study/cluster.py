@@ -1,6 +1,7 @@
 """Pairs as tasks on a Ray cluster. The study must be on a file system that all nodes share."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from parcelrun.evidence.study import Study
 from parcelrun.plugins import look_in
 from parcelrun.study.pairs import KILLS, play_pair
 from parcelrun.study.planning import refuse_changes
-from parcelrun.study.readiness import check_models
+from parcelrun.study.readiness import check_models, require_listener
 
 
 @contextmanager
@@ -21,10 +22,13 @@ def on_ray(address: str) -> Iterator[Callable[[Path, int], None]]:
         raise BadInput("--ray needs Ray. In the checkout, run: pip install '.[ray]'") from error
     if address == "local":
         raise BadInput("--ray joins a cluster that is running. To run here, leave it out.")
+    # Ray itself would keep trying a dead address for minutes.
+    if head := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d+)", address):
+        require_listener(head[1], int(head[2]), f"No Ray cluster answers at {address}")
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise CheckFailed(f"No Ray cluster answers at {address}: {error}") from error
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise CheckFailed(f"Cannot join the Ray cluster at {address}: {error}") from error
     # Ray must not repeat a task by itself. Ours is sent again below, and resumes from its trace.
     task = ray.remote(max_retries=0, num_cpus=1)(_task)
 

@@ -46,14 +46,16 @@ def check_model(settings: ModelSettings) -> None:
     proxied = {url.scheme, "all"} & urllib.request.getproxies().keys()
     if not url.hostname or (proxied and not urllib.request.proxy_bypass(url.hostname)):
         return
+    port = url.port or (443 if url.scheme == "https" else 80)
+    require_listener(url.hostname, port, f"No server answers at {settings.base_url}")
+
+
+def require_listener(host: str, port: int, complaint: str) -> None:
     try:
-        port = url.port or (443 if url.scheme == "https" else 80)
-        socket.create_connection((url.hostname, port), timeout=5).close()
-    except OSError as error:
-        raise CheckFailed(
-            f"No server answers at {settings.base_url} ({error.strerror or error}). "
-            "Start it, or correct base_url."
-        ) from error
+        socket.create_connection((host, port), timeout=5).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CheckFailed(f"{complaint} ({cause}). Start it, or correct the address.") from error
 
 
 def check_power(plan: Plan) -> Check:
