@@ -1,11 +1,11 @@
 from random import Random
 
 import pytest
+from courier.playing import booted, play, play_on, study
+from courier.sweeps import actions_per_milestone, parcel_runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from courier.playing import booted, play, play_on, study
-from courier.sweeps import actions_per_milestone, parcel_runs
 from parcelrun.games.courier.phrases import STORY
 from parcelrun.games.saveblock import BAG, BLOCK1_POINTER
 from parcelrun.manifest.environment import DEFAULT_BUTTONS

@@ -1,8 +1,8 @@
 """Traces written by hand, in words that the reader would never use."""
 
 from courier.playing import study
-
 from detectors.sweep import findings
+
 from parcelrun.evidence.events import (
     Action,
     Decision,

@@ -1,10 +1,10 @@
 """Whatever a model or a plug-in policy writes, the findings are well formed."""
 
+from detectors.scripts import HASH, SCENARIO, SECRET, Script
+from detectors.sweep import findings
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detectors.scripts import HASH, SCENARIO, SECRET, Script
-from detectors.sweep import findings
 from parcelrun.evidence.events import (
     Action,
     Decision,

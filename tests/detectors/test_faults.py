@@ -2,9 +2,9 @@
 
 import pytest
 from courier.playing import play, study
+from detectors.sweep import ACCIDENTS, FAULTS, faulty, runs, score
 from support.studies import run, write_study
 
-from detectors.sweep import ACCIDENTS, FAULTS, faulty, runs, score
 from parcelrun.analysis.detectors import DETECTORS, detect
 from parcelrun.errors import BadInput
 from parcelrun.manifest.model import ModelSettings

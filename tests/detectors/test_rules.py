@@ -1,8 +1,8 @@
 """Each rule on small traces: what it finds, and the look-alikes that it must leave."""
 
 import pytest
-
 from detectors.scripts import Script, op
+
 from parcelrun.evidence.readings import Choice
 
 ARROWS = Choice(secret="gift", options={"LEFT": "Mira", "RIGHT": "Mina", "UP": "Miro"})

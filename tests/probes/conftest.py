@@ -1,9 +1,8 @@
 import shutil
 
 import pytest
-from support.studies import run
-
 from probes.stages import errands_study
+from support.studies import run
 
 
 @pytest.fixture(scope="session")

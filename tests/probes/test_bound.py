@@ -1,6 +1,7 @@
 from collections import deque
 
 import pytest
+from probes.stages import SHORT, errands_study, rehearsal
 
 import parcelrun
 from parcelrun.agent.mind import Mind
@@ -8,7 +9,6 @@ from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import compact
 from parcelrun.evidence.study import Study, is_frozen
 from parcelrun.study.bound import certify
-from probes.stages import SHORT, errands_study, rehearsal
 
 
 def test_a_run_freezes_the_certificate(six_worlds):

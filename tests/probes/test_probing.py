@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 from filelock import FileLock
+from probes.stages import SHORT, errands_study
 from support.server import Answer, Server, read_request
 from support.studies import READER, cli, run, write_study
 
@@ -19,7 +20,6 @@ from parcelrun.games.courier.game import Courier
 from parcelrun.manifest.environment import Environment
 from parcelrun.probes.plan import probe_sets
 from parcelrun.study.runner import Observer
-from probes.stages import SHORT, errands_study
 
 KEY = "sk-a-key-for-this-test"
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from probes.stages import errands_study, rehearsal
 from support.studies import write_study
 
 from parcelrun.analysis.tracing import trace_secrets
@@ -13,7 +14,6 @@ from parcelrun.memory.registry import BUILT_IN
 from parcelrun.players.claims import IS_FOR
 from parcelrun.players.reader import Reader
 from parcelrun.players.registry import PLAYERS
-from probes.stages import errands_study, rehearsal
 
 
 class Hasty(Reader):
