@@ -104,7 +104,9 @@ def unpack(bundle: Path, folder: Path) -> None:
 @contextmanager
 def opened(path: Path) -> Iterator[Path]:
     """A study's folder: the path itself, or a bundle unpacked for the while."""
-    if not path.is_file():
+    if not path.exists():
+        raise BadInput(f"{path} does not exist.")
+    if path.is_dir():
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
