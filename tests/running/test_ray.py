@@ -32,7 +32,7 @@ def cluster():
         environment = os.environ | {
             "HOME": home,
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
-            "GRPC_DNS_RESOLVER": "native",  # reads localhost from the hosts file
+            "RES_OPTIONS": "attempts:0",  # names come from the hosts file, never from DNS
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, with no route look-up
         }
