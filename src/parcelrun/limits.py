@@ -1,5 +1,7 @@
 """The largest inputs that Parcelrun accepts. docs/format.md lists them."""
 
+import zipfile
+import zlib
 from pathlib import Path
 
 from parcelrun.errors import BadInput
@@ -21,6 +23,9 @@ PROBE_CALLS = 20_000  # in one probe set
 PROBE_PLAN_BYTES = 32 * MIB
 BUNDLE_BYTES = 16 * GIB  # unpacked
 BUNDLE_FILES = 2_000_000
+
+# What zipfile raises on a damaged, encrypted or unreadable archive.
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
 def read_limited(path: Path, limit: int, what: str) -> bytes:

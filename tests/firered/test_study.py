@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from firered.memory import PARCEL_IDS
 from firered.stand_in import StandIn
-from support.server import Answer, Server
+from support.server import REPLY, Answer, Server
 
 import parcelrun
 from parcelrun.emulator.frame import HEIGHT, WIDTH, Frame
@@ -16,9 +16,6 @@ from parcelrun.evidence.trial import read_stop
 from parcelrun.games.console import Console
 from parcelrun.games.firered import game
 from parcelrun.study import pairs, worker
-
-SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "low"}
-REPLY = {"observation": SEEN, "goal": "", "completed_milestones": [], "reason": ""}
 
 
 class Acted:

@@ -4,7 +4,7 @@ import json
 from random import Random
 
 import pytest
-from support.server import Answer, Server
+from support.server import REPLY, Answer, Server
 from support.studies import cli, rows, run, trials, write_study
 
 import parcelrun
@@ -12,15 +12,7 @@ from parcelrun import limits
 from parcelrun.models.faults import backoff
 
 NOW = {"Retry-After": "0"}
-SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
-# Valid under `window`; each fault below spoils it in one way.
-POISON = {
-    "observation": SEEN,
-    "goal": "",
-    "completed_milestones": [],
-    "reason": "poison",
-    "action": "START",
-}
+POISON = REPLY | {"reason": "poison", "action": "START"}  # each fault spoils it in one way
 FAULTS = [
     *(Answer(status=status, headers=NOW) for status in (429, 500, 529)),
     Answer(body={"error": {"code": 502}}, headers=NOW),

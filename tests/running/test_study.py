@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.server import Answer, Server
+from support.server import REPLY, Answer, Server
 from support.studies import cli, csv_rows, rows, run, trials, write_study
 
 import parcelrun
@@ -19,14 +19,6 @@ from parcelrun.study.runner import Observer
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "tests/support/example.yaml").read_text()
-SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
-STANDING_STILL = {
-    "observation": SEEN,
-    "goal": "",
-    "completed_milestones": [],
-    "reason": "",
-    "action": "WAIT",
-}
 
 
 def example(root, url, *changes):
@@ -178,7 +170,7 @@ def test_plugins_report_their_own_costs_and_the_cap_counts_them(tmp_path):
     ],
 )
 def test_stop_reasons(tmp_path, budget, reason, actions):
-    with Server(lambda *_: Answer(json.dumps(STANDING_STILL), delay=0.01)) as server:
+    with Server(lambda *_: Answer(json.dumps(REPLY), delay=0.01)) as server:
         run(write_study(tmp_path, server.model(), ["window"], actions=50, budget=budget))
     (row,) = rows(tmp_path)
     assert (row["stop_reason"], row["cost_per_milestone"]) == (reason, None)

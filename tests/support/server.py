@@ -12,6 +12,16 @@ from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import Request, Screenshot
 from parcelrun.players.registry import make_player
 
+SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
+# A valid reply under `window`.
+REPLY = {
+    "observation": SEEN,
+    "goal": "",
+    "completed_milestones": [],
+    "reason": "",
+    "action": "WAIT",
+}
+
 
 @dataclass
 class Answer:

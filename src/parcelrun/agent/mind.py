@@ -27,8 +27,10 @@ class Mind:
         self._recent: deque[str] = deque(maxlen=settings.window_decisions)
         self._goal = ""
 
-    def request(self, memory: Iterable[Entry], png: Callable[[str], bytes]) -> Request:
-        """`text` is one JSON object: memory, recent and goal."""
+    def request(
+        self, memory: Iterable[Entry], png: Callable[[str], bytes] = lambda _: b""
+    ) -> Request:
+        """`text` is one JSON object: memory, recent and goal. Its hash needs no `png`."""
         records, recent = ",".join(entry.text for entry in memory), ",".join(self._recent)
         text = f'{{"memory":[{records}],"recent":[{recent}],"goal":{compact(self._goal)}}}'
         images = tuple(Screenshot(frame, png(frame)) for frame in self.frames)

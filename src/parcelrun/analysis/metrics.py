@@ -12,7 +12,7 @@ from parcelrun.analysis.findings import Finding
 from parcelrun.analysis.routes import Repeat, RouteWatcher
 from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, dollars
 from parcelrun.evidence.plan import Plan
-from parcelrun.evidence.trial import Call, Trial
+from parcelrun.evidence.trial import Spend, Trial
 
 Cell = str | int | float | None
 Row = dict[str, Cell]
@@ -89,11 +89,11 @@ def measure(plan: Plan, trial: Trial, routes: RouteWatcher, judgement: Judgement
             moves[origin, (after.map, after.x or 0, after.y or 0), repeated] += 1
         frame = action.frame
         trajectory.update(f"{action.button}{frame}".encode())
-    marks, spending = _marks(plan, trial, judgement), _spending(trial, recovering)
     actions, spend = classes.total(), trial.spend()
+    marks, spending = _marks(plan, trial, judgement), _spending(trial, spend, recovering)
     row = _progress(plan, marks, judgement)
     row |= {"actions": actions, "decisions": len(trial.decisions)}
-    row |= _calls(trial) | _money(trial, spending)
+    row |= _calls(trial) | _money(trial, spend, spending)
     row |= {
         "cost_per_milestone": ratio(spend.total, len(marks)),
         "cost_per_point": ratio(spend.total, number(row["points"])),
@@ -182,16 +182,13 @@ def _sum_known(values: Iterable[float | None]) -> float | None:
     return round(sum(known), 12) if known else None
 
 
-def _first_tries(trial: Trial) -> Iterable[tuple[Call, CallFinished]]:
+def _first_tries(trial: Trial) -> list[CallFinished]:
     """The calls that every agent must pay for: no repair, fault or memory call."""
-    for call in trial.calls:
-        done = call.finished
-        if done and call.started.purpose == "decision" and done.outcome in MODEL_OUTCOMES:
-            yield call, done
+    return [done for c in trial.calls if c.started.purpose == "decision" and (done := c.answer)]
 
 
-def _spending(trial: Trial, recovering: set[int]) -> Spending:
-    first = [done for _, done in _first_tries(trial)]
+def _spending(trial: Trial, spend: Spend, recovering: set[int]) -> Spending:
+    first = _first_tries(trial)
     ordinary = [done for done in first if done.step not in recovering]
     memory = math.fsum(call.cost or 0 for call in trial.calls if call.started.purpose == "memory")
     memory += math.fsum(charge.cost for charge in trial.charges)
@@ -203,15 +200,15 @@ def _spending(trial: Trial, recovering: set[int]) -> Spending:
         decisions=len(ordinary),
         tokens=(text, image, sum(done.usage.output or 0 for done in ordinary)),
         cost=(base - output, output),
-        retries=abs(dollars(trial.spend().lower - tried - memory)),
+        retries=abs(dollars(spend.lower - tried - memory)),
         memory=dollars(memory),
         recovery=dollars(tried - base),
     )
 
 
-def _money(trial: Trial, spending: Spending) -> Row:
-    spend, billed = trial.spend(), _billed(trial)
-    first = [done.cost for _, done in _first_tries(trial)]
+def _money(trial: Trial, spend: Spend, spending: Spending) -> Row:
+    billed = _billed(trial)
+    first = [done.cost for done in _first_tries(trial)]
     prompt, image = _sum_known(c.input for c in first), _sum_known(c.image for c in first)
     uncached = [call.cost.uncached if call else None for call in billed]
     uncached += [charge.cost for charge in trial.charges]

@@ -1,7 +1,6 @@
 """What a rater is shown: read from the study, or from a packet that holds nothing else."""
 
 import zipfile
-import zlib
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -19,7 +18,6 @@ from parcelrun.manifest.load import explain
 BRIEF = "packet.json"
 PAGE_STEPS = 32
 OPEN_TRIALS = 32
-ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 Part = TypeVar("Part", bound=Record)
 
 
@@ -113,7 +111,7 @@ class Packet:
     def __init__(self, path: Path) -> None:
         try:
             self._archive = zipfile.ZipFile(path)
-        except ZIP_ERRORS as error:
+        except limits.ZIP_ERRORS as error:
             raise BadInput(f"{path} is neither a study's folder nor a packet: {error}") from None
         self.brief = self._parse(BRIEF, Brief)
 
@@ -142,7 +140,7 @@ class Packet:
                 data = member.read(limits.PACKET_PART_BYTES + 1)
         except KeyError:
             raise self._unusable(f"it has no {name}") from None
-        except ZIP_ERRORS as error:
+        except limits.ZIP_ERRORS as error:
             raise self._unusable(str(error)) from None
         if len(data) > limits.PACKET_PART_BYTES:
             raise self._unusable(f"{name} is over the limit of {limits.PACKET_PART_BYTES:,} bytes")

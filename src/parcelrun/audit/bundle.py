@@ -4,7 +4,6 @@ import json
 import os
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -97,7 +96,7 @@ def unpack(bundle: Path, folder: Path) -> None:
                 raise BadInput(f"{bundle} is not a Parcelrun bundle: it has no {BUNDLE}.")
             # A stranger's local.yaml could point at any file here. zipfile keeps the rest inside.
             archive.extractall(folder, [m for m in members if Path(m.filename).name != LOCAL])
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+    except limits.ZIP_ERRORS as error:
         raise BadInput(f"Cannot unpack {bundle}: {error}") from error
 
 

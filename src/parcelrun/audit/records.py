@@ -77,7 +77,7 @@ class Audit:
         yield from self._prompts(decision.step, request)
         valid = {"decision": deque[str](), "memory": deque[str]()}
         for call in self.calls[decision.step]:
-            if (done := call.finished) and done.outcome in MODEL_OUTCOMES:
+            if done := call.answer:
                 kind = call.started.purpose.replace("repair", "decision")
                 if kind == "memory" or done.problem is None:
                     valid[kind].append("" if done.problem else done.text or "")
@@ -174,7 +174,7 @@ class Audit:
 
 
 def _request(mind: Mind, reads: list[str]) -> Request:
-    return mind.request([mind.store[key] for key in reads], lambda _: b"")
+    return mind.request([mind.store[key] for key in reads])
 
 
 def _recorded_answer(texts: deque[str], _question: str) -> str | None:

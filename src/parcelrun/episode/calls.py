@@ -60,14 +60,13 @@ class Caller:
         past = journal.past
         self._epoch = time.monotonic() - past.elapsed
         self._calls = len(past.calls)
-        self._spent = past.spend().upper or past.spend().lower
+        spend = past.spend()
+        self._spent = spend.upper or spend.lower
         # The cap trusts what a server has really billed over our own bounds.
         self._excess_input = 0
         self._dearest = max((call.cost or 0 for call in past.calls), default=0)
         self._step, self._failures = step, 0
-        self._answered = any(
-            c.finished and c.finished.outcome in MODEL_OUTCOMES for c in past.calls
-        )
+        self._answered = any(call.answer for call in past.calls)
         self._key = read_key(terms.settings)
         self._bought = deque(call for call in past.calls if call.started.step >= step)
         if terms.settings.provider != "scripted":  # a script's call went nowhere, and can go on

@@ -51,9 +51,13 @@ class Call:
         return self.finished.cost.total if self.finished else None
 
     @property
+    def answer(self) -> CallFinished | None:
+        """The model's own result, valid or not. Null after a technical fault."""
+        return self.finished if self.finished and self.finished.outcome in MODEL_OUTCOMES else None
+
+    @property
     def invalid(self) -> bool:
-        done = self.finished
-        return done is not None and done.outcome in MODEL_OUTCOMES and done.problem is not None
+        return self.answer is not None and self.answer.problem is not None
 
 
 @dataclass(frozen=True)

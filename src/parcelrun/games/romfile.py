@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-import zlib
 from pathlib import Path
 
 from parcelrun import limits
@@ -49,5 +48,5 @@ def read_rom(path: Path) -> bytes:
                 )
             with archive.open(roms[0]) as member:
                 return member.read(limits.ROM_BYTES)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+    except limits.ZIP_ERRORS as error:
         raise BadInput(f"Cannot unpack {path}: {error}") from error

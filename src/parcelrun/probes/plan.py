@@ -9,7 +9,7 @@ from pydantic import AwareDatetime, Field, ValidationError
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, Digest, Json, now
+from parcelrun.evidence.events import CallFinished, Digest, Json, now
 from parcelrun.evidence.plan import PriceEntry
 from parcelrun.evidence.readings import Record
 from parcelrun.evidence.study import Study
@@ -105,8 +105,7 @@ class ProbeSet:
     @cached_property
     def answers(self) -> dict[int, CallFinished]:
         """The model's own results, valid or not, by question."""
-        finished = (call.finished for call in self.record.calls)
-        return {done.step: done for done in finished if done and done.outcome in MODEL_OUTCOMES}
+        return {done.step: done for call in self.record.calls if (done := call.answer)}
 
 
 def probe_sets(study: Study) -> list[ProbeSet]:

@@ -28,7 +28,7 @@ class Drawn:
     def add(
         self, slot: Slot, step: int, mind: Mind, edits: Mapping[str, Memory], stake: Stake | None
     ) -> None:
-        asked = {name: mind.request(memory, lambda _: b"") for name, memory in edits.items()}
+        asked = {name: mind.request(memory) for name, memory in edits.items()}
         self.requests |= {request.sha256: request for request in asked.values()}
         self.points.append(
             Point(

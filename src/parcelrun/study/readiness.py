@@ -79,7 +79,7 @@ def call_bound(plan: Plan, condition: Condition, full: bool) -> float | None:
     agent = plan.manifest.agent
     mind = first_mind(plan, condition.id, "")
     mind.frames.extend([""] * (agent.window_frames - 1) * full)
-    request = mind.request([], lambda _: b"")
+    request = mind.request([])
     tokens = input_bound(request, condition.model, plan.manifest.environment.scale)
     if full:
         tokens += agent.window_decisions * WINDOW_DECISION_BYTES

@@ -97,7 +97,7 @@ def _details(reel: Reel, step: int) -> dict[str, Any]:
     mind = first_mind(plan, reel.slot.condition.id, reel.decisions[first].frame_before)
     for past in reel.decisions[first:step]:
         mind.follow(past)
-    request = mind.request((store[key] for key in decision.reads if key in store), lambda _: b"")
+    request = mind.request(store[key] for key in decision.reads if key in store)
     calls = _calls(reel, step)
     charges = [charge for charge in reel.charges if charge.step == step]
     return {
