@@ -21,7 +21,7 @@ from courier.sweeps import (  # noqa: E402
     sibling_requests,
 )
 
-from parcelrun.players.registry import make_player  # noqa: E402
+from parcelrun.players.reader import make_player  # noqa: E402
 from parcelrun.players.see import see  # noqa: E402
 
 SIBLING_WORLDS = 5  # each is played once for every secret

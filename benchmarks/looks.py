@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parcelrun.analysis.inference import ALPHA, holm, sign_flip_p
-from parcelrun.analysis.levels import look_levels
-from parcelrun.analysis.looks import is_decisive
+from parcelrun.analysis.stats import ALPHA, holm, sign_flip_p
+from parcelrun.early_stopping import alpha_spending, is_decisive
 
 LOOKS = (8, 16, 24)
 STUDIES = 4000
@@ -28,7 +27,7 @@ class Simulated:
 def simulate(conditions: int, effect: float, studies: int) -> Simulated:
     """Each condition but the baseline gains `effect` standard deviations of the differences."""
     random = np.random.default_rng(conditions)
-    levels = look_levels(LOOKS, conditions - 1)
+    levels = alpha_spending(LOOKS, conditions - 1)
     claims = 0
     played = 0
     for _ in range(studies):

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import parcelrun
-from parcelrun.analysis.inference import ALPHA, EXACT_PAIRS, FEWEST_PAIRS, sign_flip
 from parcelrun.analysis.results import gather
+from parcelrun.analysis.stats import ALPHA, EXACT_PAIRS, FEWEST_PAIRS, sign_flip
 from parcelrun.evidence.study import Study
-from parcelrun.probes.effects import by_world
+from parcelrun.probes.results import by_world
 
 ACCURACIES = (0.5, 0.75)
 # On what was shown. The fifth that was not is always answered rightly, which makes 60% and 70%.

@@ -9,8 +9,8 @@ from support.studies import write_study
 
 import parcelrun
 from parcelrun import processes
-from parcelrun.providers import HELPERS, MAKERS
-from parcelrun.study.pairs import LATE_IMPORTS
+from parcelrun.models.registry import HELPERS, MAKERS
+from parcelrun.study.workers import LATE_IMPORTS
 
 settings.register_profile(
     "quick",
@@ -31,7 +31,7 @@ def pytest_collection_finish():
 def fork_server():
     """A fork server keeps the imports of its first study, so give it those of every test."""
     makers = [maker.partition(":")[0] for maker in (*MAKERS.values(), *HELPERS.values())]
-    processes.warm_up(["parcelrun.study.worker", "parcelrun.verify.study", *makers, *LATE_IMPORTS])
+    processes.warm_up(["parcelrun.study.workers", "parcelrun.verify.study", *makers, *LATE_IMPORTS])
 
 
 @pytest.fixture(scope="session")

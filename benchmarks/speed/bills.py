@@ -18,17 +18,15 @@ import numpy as np
 
 import parcelrun
 from parcelrun.agent.layouts import LAYOUTS
-from parcelrun.analysis.inference import holm, sign_flip_p
-from parcelrun.analysis.levels import look_levels
-from parcelrun.analysis.looks import is_decisive
-from parcelrun.evidence.matchups import Place, grid_matchups
-from parcelrun.evidence.steps import Steps
+from parcelrun.analysis.stats import holm, sign_flip_p
+from parcelrun.early_stopping import alpha_spending, is_decisive
+from parcelrun.evidence.context import Steps
+from parcelrun.evidence.plan import GridCell, grid_contrasts
 from parcelrun.evidence.study import Study
 from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings
-from parcelrun.models.money import MILLION, cost_of
-from parcelrun.models.prices import find_price
+from parcelrun.models.cost import MILLION, cost_of, find_price
 from parcelrun.models.protocol import Request
-from parcelrun.providers import make_model
+from parcelrun.models.registry import make_model
 from parcelrun.study.create import WINDOW_DROP
 from tests.support.caching_server import CachingServer
 
@@ -154,9 +152,9 @@ def _mean_pairs(effect: float) -> float:
     grid = {}
     for row in range(len(TABLE)):
         for column in range(len(MEMORIES)):
-            grid[f"{row} {column}"] = Place(row, column)
-    matchups = grid_matchups(grid)
-    levels = look_levels(LOOKS, len(matchups))
+            grid[f"{row} {column}"] = GridCell(row, column)
+    contrasts = grid_contrasts(grid)
+    levels = alpha_spending(LOOKS, len(contrasts))
     random = np.random.default_rng(1)
 
     def pairs_played() -> int:
@@ -164,7 +162,7 @@ def _mean_pairs(effect: float) -> float:
         for id, place in grid.items():
             mean = effect * (min(1, place.row) + min(1, place.column))
             scores[id] = random.normal(mean, 0.5**0.5, LOOKS[-1])
-        gaps = [scores[matchup.condition] - scores[matchup.baseline] for matchup in matchups]
+        gaps = [scores[contrast.condition] - scores[contrast.baseline] for contrast in contrasts]
         for pairs, level in zip(LOOKS[:-1], levels, strict=False):
             ps = {index: sign_flip_p(gap[:pairs]) for index, gap in enumerate(gaps)}
             if is_decisive(holm(ps).values(), level):

@@ -23,10 +23,10 @@ from benchmarks.speed.harness import (
     timed,
     write_study,
 )
-from parcelrun.evidence.checksums import SUMS, format_sums, read_sums
-from parcelrun.evidence.ledger import TRACE
+from parcelrun.evidence.integrity import SUMS, format_sums, read_sums
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.archive import Archive
+from parcelrun.evidence.trace import TRACE
+from parcelrun.labelling.collect import Archive
 from parcelrun.labelling.labels import LABELS
 from parcelrun.labelling.rounds import token
 

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from benchmarks.speed.harness import Figure, Server, heading, row, timed, write_study
 from benchmarks.speed.replies import MISSION, SEED, replies_for, world
 from parcelrun import processes
-from parcelrun.emulator.machine import Emulator
-from parcelrun.evidence.ledger import TRACE
+from parcelrun.emulator import Emulator
 from parcelrun.evidence.study import Study, rom_file
+from parcelrun.evidence.trace import TRACE
 from parcelrun.games.starts import feed
 
 MEASURED = 150  # the last decisions of the mission; those before fill the window and the store

@@ -7,7 +7,7 @@ from statistics import median
 import gymnasium
 
 from benchmarks.speed.harness import READER, Figure, heading, row, timed, write_study
-from parcelrun.emulator.machine import Emulator
+from parcelrun.emulator import Emulator
 from parcelrun.evidence.study import Study
 from parcelrun.games.starts import feed, pair_rom
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from benchmarks.speed.harness import Figure, heading, row, timed
-from parcelrun.emulator.machine import Emulator
+from parcelrun.emulator import Emulator
 from parcelrun.evidence.study import Study
 from parcelrun.games.starts import feed, pair_rom
 

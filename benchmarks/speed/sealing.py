@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.speed.harness import READER, Figure, heading, row, timed, write_study
 from benchmarks.speed.replies import MISSION, SEED, world
-from parcelrun.evidence.checksums import SUMS, format_sums, merge_sums, read_sums, seal_trial
+from parcelrun.evidence.integrity import SUMS, checksum_trial, format_sums, merge_sums, read_sums
 from parcelrun.evidence.study import TRIALS
 
 EARLIER_TRIALS = (2, 2000)
@@ -49,5 +49,5 @@ def _listing(root: Path, played: Path, trials: int) -> Path:
 def _seal(root: Path, trial: Path, name: str) -> float:
     folder = shutil.copytree(trial, root / TRIALS / name, copy_function=os.link)
     began = time.perf_counter()
-    seal_trial(root, folder)
+    checksum_trial(root, folder)
     return 1000 * (time.perf_counter() - began)

@@ -128,22 +128,22 @@ def probe_study(
     progress: Callable[[int, int], None] = lambda answered, total: None,
 ) -> list[ProbeResult]:
     """Ask the choices of `errands`, or one decision, again with edited memory; or resume."""
-    from parcelrun.manifest.model_choice import chosen_model
-    from parcelrun.probes import sets as probing
-    from parcelrun.probes.options import chosen_options
+    from parcelrun.manifest.model import chosen_model
+    from parcelrun.probes.plan import chosen_options
+    from parcelrun.probes.run import probe
     from parcelrun.study import runner
 
     settings = chosen_model(model, base_url, _path(model_config))
     options = chosen_options(variants, samples, trial, step, entry, replacement)
     observer = observer or runner.Observer()
-    return probing.probe(Path(folder), settings, options, max_cost, jobs, observer, progress)
+    return probe(Path(folder), settings, options, max_cost, jobs, observer, progress)
 
 
 def give_up_probes(folder: Where, name: str) -> None:
     """Close an unfinished probe set. Its answers and spend stay on record."""
-    from parcelrun.probes import sets as probing
+    from parcelrun.probes.run import give_up
 
-    probing.give_up(Path(folder), name)
+    give_up(Path(folder), name)
 
 
 def fork_study(
@@ -162,9 +162,8 @@ def fork_study(
     save: Where | None = None,
 ) -> Path:
     """Write a study that plays on from one step of a trial. `contents` sets entries, by key."""
-    from parcelrun.manifest.model_choice import chosen_model
-    from parcelrun.study.forks.create import ForkOptions, create_fork
-    from parcelrun.study.forks.edits import WantedEdit
+    from parcelrun.forks.create import ForkOptions, WantedEdit, create_fork
+    from parcelrun.manifest.model import chosen_model
 
     keys = [forget] if isinstance(forget, str) else forget
     edit = WantedEdit(wipe, keys, contents or {})
@@ -203,7 +202,7 @@ def unblind_study(folder: Where) -> Report:
     """Freeze the adjudicated labels for good, name the conditions, and write the report again."""
     from parcelrun.evidence.integrity import require_integrity
     from parcelrun.evidence.study import Study
-    from parcelrun.labelling.archive import unblind
+    from parcelrun.labelling.collect import unblind
 
     study = Study(Path(folder))
     require_integrity(study)
@@ -223,7 +222,7 @@ def export_study(folder: Where, *, output: Where | None = None) -> Path:
 def animate_trial(folder: Where, trial: str, *, output: Where | None = None) -> Path:
     """Write one trial as an animated GIF."""
     from parcelrun.evidence.study import Study
-    from parcelrun.report.animation import animate
+    from parcelrun.study.publish import animate
 
     study = Study(Path(folder))
     if study.blind:

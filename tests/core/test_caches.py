@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from support.caching_server import CachingServer
 from support.server import REPLY, Answer, Server, read_request
 
+from parcelrun.agent.contract import default_template
 from parcelrun.agent.layouts import LAYOUTS
-from parcelrun.agent.prompt import default_template
 from parcelrun.evidence.context import PastDecision, WorkingWindow
 from parcelrun.evidence.events import Entry, Reply
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
-from parcelrun.models.caches import Markers, minimum_cached
-from parcelrun.models.likely_caching import likely_cache_use
-from parcelrun.providers import make_model
+from parcelrun.models.cost import Markers, minimum_cached
+from parcelrun.models.registry import make_model
+from parcelrun.study.estimate import likely_cache_use
 from parcelrun.study.planning import plan_for
 
 READER = {"provider": "scripted", "name": "reader"}

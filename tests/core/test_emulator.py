@@ -8,14 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from parcelrun.emulator import library
-from parcelrun.emulator.frame import HEIGHT, WIDTH, Frame
-from parcelrun.emulator.machine import Emulator
-from parcelrun.emulator.ram import EWRAM, EWRAM_SIZE
-from parcelrun.emulator.snapshot import Snapshot
+from parcelrun import emulator as library
+from parcelrun.emulator import EWRAM, EWRAM_SIZE, HEIGHT, WIDTH, Emulator, Frame, Snapshot
 from parcelrun.errors import BadInput
 from parcelrun.games.registry import GAMES
-from parcelrun.manifest.environment import DEFAULT_BUTTONS, Environment
+from parcelrun.manifest.study import DEFAULT_BUTTONS, Environment
 
 ROM = GAMES["courier"].cartridge(Environment(), 1, None)
 SYSTEM_CORE = next(Path("/usr/lib").glob("*/libretro/mgba_libretro.so"), None)

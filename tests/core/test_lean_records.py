@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parcelrun.evidence.events import Entry, LookedUp, Usage
-from parcelrun.evidence.ledger import EVENTS
-from parcelrun.evidence.trace import DamagedLine, Trace
+from parcelrun.evidence.trace import EVENTS, DamagedLine, Trace
 
 scalars = st.none() | st.booleans() | st.integers() | st.text()
 scalars |= st.floats(allow_nan=False, allow_infinity=False)

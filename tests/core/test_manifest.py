@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcelrun.agent.prompt import default_template
+from parcelrun.agent.contract import default_template
 from parcelrun.errors import BadInput
 from parcelrun.manifest.load import load
-from parcelrun.manifest.model_choice import parse_model
+from parcelrun.manifest.model import parse_model
 from parcelrun.manifest.study import Manifest
 from parcelrun.study.planning import plan_for
 

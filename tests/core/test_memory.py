@@ -11,16 +11,14 @@ from parcelrun.agent.layouts import LAYOUTS, NEWEST
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Entry, MemoryChange, Reply
-from parcelrun.manifest.environment import DEFAULT_BUTTONS
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.manifest.study import AgentSettings
+from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.history import History
+from parcelrun.memory.history import History, Summary
 from parcelrun.memory.protocol import Turn, fits
 from parcelrun.memory.registry import BUILT_IN
-from parcelrun.memory.summary import Summary
 from parcelrun.models.protocol import Response
-from parcelrun.plugins import load_class
+from parcelrun.plugins.load import load_class
 from parcelrun.study.conformance import check_policy, check_provider
 
 POLICIES = [policy.make for policy in BUILT_IN.values()]

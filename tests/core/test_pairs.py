@@ -9,10 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun.evidence.events import Stop
-from parcelrun.evidence.pairs import PairStatus
-from parcelrun.evidence.plan import Pair
-from parcelrun.evidence.study import blind_name
-from parcelrun.study.schedule import balanced_order
+from parcelrun.evidence.plan import Pair, balanced_order
+from parcelrun.evidence.study import PairStatus, blind_name
 
 PLAN = study()
 HASH = "0" * 64

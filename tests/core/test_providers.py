@@ -14,16 +14,12 @@ from support.server import Answer, Server
 from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Usage
-from parcelrun.manifest.base import STORED
-from parcelrun.manifest.load import read_yaml, validate
-from parcelrun.manifest.model import ModelSettings, Price
-from parcelrun.manifest.model_choice import parse_model
-from parcelrun.models.keys import without_account
-from parcelrun.models.money import cost_of, derive
-from parcelrun.models.names import is_substitute, same_model
-from parcelrun.models.prices import find_price
+from parcelrun.manifest.load import STORED, read_yaml, validate
+from parcelrun.manifest.model import ModelSettings, Price, parse_model
+from parcelrun.models.cost import cost_of, derive, find_price
+from parcelrun.models.errors import is_substitute, same_model, without_account
 from parcelrun.models.protocol import Request, Screenshot
-from parcelrun.providers import make_model
+from parcelrun.models.registry import make_model
 
 KEY = "sk-planted/0123456789"
 PROVIDERS = ["openai-compatible", "openai", "openrouter", "anthropic", "gemini"]

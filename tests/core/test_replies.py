@@ -9,20 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import Field
 
-from parcelrun.agent.contract import Contract, InvalidReply
+from parcelrun.agent.contract import Contract, InvalidReply, sift
 from parcelrun.agent.layouts import LAYOUTS
-from parcelrun.episode.progress import needs_a_look
 from parcelrun.evidence.context import WorkingWindow, apply_changes
-from parcelrun.evidence.events import Action, Decision, MemoryChange
-from parcelrun.evidence.readings import Reading
-from parcelrun.manifest.environment import DEFAULT_BUTTONS
-from parcelrun.manifest.study import AgentSettings
+from parcelrun.evidence.events import Action, Decision, MemoryChange, Reading
+from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
 from parcelrun.memory.facts import Facts
 from parcelrun.memory.history import History
-from parcelrun.memory.parts import sift
+from parcelrun.memory.notes import State
 from parcelrun.memory.protocol import Part, Turn
-from parcelrun.memory.state import State
 from parcelrun.study.conformance import check_policy
+from parcelrun.study.loop import drops_later_presses
 
 LAYOUT = LAYOUTS[2]
 SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
@@ -283,8 +280,8 @@ def test_a_repair_does_not_quote_the_reply():
 def test_a_list_stops_at_a_new_kind_of_screen_or_page(before, after, stops):
     rules = study().rules
     readings = Reading(screen=before), Reading(screen=after)
-    assert needs_a_look(rules, *readings) == stops
-    assert not needs_a_look(rules.model_copy(update={"lists_end_at": "boundary"}), *readings)
+    assert drops_later_presses(rules, *readings) == stops
+    assert not drops_later_presses(rules.model_copy(update={"lists_end_at": "boundary"}), *readings)
 
 
 @pytest.mark.parametrize("agent", [{}, {"summary_interval": 30, "window_decisions": 2}])

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun.agent.layouts import layout_of
-from parcelrun.evidence.steps import Steps
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import Trial
 
@@ -14,7 +14,7 @@ def test_steps_read_lazily_and_in_any_order_hold_what_was_sent(finished, wanted)
     trial = Trial(study.folder(slot), lazy=True)
     steps = Steps(trial, study.plan.agent)
     for step in wanted:
-        assert trial.reach(step)
+        assert trial.read_until(step)
         view = steps[step]
         request = layout_of(study.plan).decision(slot.condition, view.window, view.memory)
         assert request.sha256 == view.decision.prompt_sha256

@@ -11,12 +11,10 @@ from parcelrun.agent.contract import Contract
 from parcelrun.agent.layouts import LAYOUTS
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Reply
-from parcelrun.manifest.environment import DEFAULT_BUTTONS
-from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.caps import caps_for
-from parcelrun.memory.context import Context
+from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
+from parcelrun.memory.history import Context
 from parcelrun.memory.notes import Notes
-from parcelrun.memory.protocol import Lookup, Turn, fits
+from parcelrun.memory.protocol import Lookup, Turn, caps_for, fits
 from parcelrun.memory.retrieval import Album, Retrieval
 from parcelrun.study.conformance import check_policy
 

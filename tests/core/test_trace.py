@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from parcelrun import limits
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import Charge
-from parcelrun.evidence.ledger import EVENTS
-from parcelrun.evidence.trace import Trace
+from parcelrun.evidence.trace import EVENTS, Trace
 
 
 def written(path, labels):

@@ -5,22 +5,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 
-from parcelrun.agent.contract import make_contract
+from parcelrun.agent.contract import default_template, make_contract
 from parcelrun.agent.layouts import layout_of
-from parcelrun.agent.prompt import default_template
-from parcelrun.emulator.machine import Emulator
-from parcelrun.episode.progress import needs_a_look
+from parcelrun.emulator import Emulator
 from parcelrun.evidence.context import AgentContext
-from parcelrun.evidence.events import Action, Decision, MemoryChange, Reply
+from parcelrun.evidence.events import Action, Decision, MemoryChange, Reading, Reply, TargetFact
 from parcelrun.evidence.plan import Plan
-from parcelrun.evidence.readings import Reading, Secret
 from parcelrun.games.console import Console
 from parcelrun.games.courier.game import Courier
 from parcelrun.manifest.study import Manifest
 from parcelrun.memory.protocol import Turn
-from parcelrun.memory.registry import make_policy
+from parcelrun.memory.registry import make_memory
 from parcelrun.models.protocol import Request
-from parcelrun.players.registry import make_player
+from parcelrun.players.reader import make_player
+from parcelrun.study.loop import drops_later_presses
 from parcelrun.study.planning import plan_for
 
 GAME = Courier()
@@ -57,7 +55,7 @@ class Step:
 class Episode:
     steps: list[Step]
     reached: list[str]
-    secrets: list[Secret]
+    secrets: list[TargetFact]
     over: bool
 
     @property
@@ -81,7 +79,7 @@ def play_on(console: Console, plan: Plan, seed: int, limit=None, nights=True) ->
     """With `nights` off the window is never cleared, which shows what the night prevents."""
     [condition] = plan.conditions
     player = make_player(condition.model)
-    policy = make_policy(condition, plan.agent)
+    policy = make_memory(condition, plan.agent)
     contract = make_contract(plan, policy)
     layout = layout_of(plan)
     seeds = Random(f"calls {seed}")
@@ -115,7 +113,7 @@ def play_on(console: Console, plan: Plan, seed: int, limit=None, nights=True) ->
             before = reading
             reading = step.actions[-1].reading
             left -= 1
-            if needs_a_look(plan.rules, before, reading) or over():
+            if drops_later_presses(plan.rules, before, reading) or over():
                 break
         look()
         turn = Turn(len(steps), frame, reply, ask, print)

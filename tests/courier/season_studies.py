@@ -8,14 +8,14 @@ from pathlib import Path
 from probes.stages import rehearsal
 from support.studies import results, run, write_study
 
-from parcelrun.calls.signals import Signals
-from parcelrun.episode.trial import play_trial
-from parcelrun.evidence.ledger import TRACE
 from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.starts import console_at_start
+from parcelrun.models.caller import Signals
+from parcelrun.models.registry import make_model
 from parcelrun.players.see import see
-from parcelrun.providers import make_model
+from parcelrun.study.loop import play_trial
 
 LAST_SIXTEEN = "last_sixteen:LastSixteen"
 

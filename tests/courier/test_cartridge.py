@@ -9,15 +9,15 @@ from courier.playing import GAME, booted, play, play_on, study
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parcelrun.emulator.ram import IWRAM, Ram
+from parcelrun.emulator import IWRAM, Ram
 from parcelrun.errors import BadInput
-from parcelrun.games.courier import names, phrases
-from parcelrun.games.courier.dice import Dice
-from parcelrun.games.courier.font import GLYPHS
+from parcelrun.games.courier import phrases, world
+from parcelrun.games.courier.art import GLYPHS
 from parcelrun.games.courier.game import SCENARIOS
-from parcelrun.games.courier.legend import Legend
-from parcelrun.games.saveblock import BLOCK1_POINTER
-from parcelrun.manifest.environment import Environment
+from parcelrun.games.courier.oracle import Legend
+from parcelrun.games.courier.world import Rng
+from parcelrun.games.ram import BLOCK1_POINTER
+from parcelrun.manifest.study import Environment
 
 SYSTEM_CORE = next(Path("/usr/lib").glob("*/libretro/mgba_libretro.so"), None)
 seeds = st.integers(-(2**63), 2**63 - 1)
@@ -36,7 +36,7 @@ def test_two_processes_give_the_same_frames():
 
 
 def test_the_dice_never_change():
-    assert Dice(1, "world").shuffled(range(8)) == [7, 6, 0, 1, 2, 3, 4, 5]
+    assert Rng(1, "world").shuffled(range(8)) == [7, 6, 0, 1, 2, 3, 4, 5]
 
 
 @pytest.mark.skipif(SYSTEM_CORE is None, reason="needs libretro-mgba")
@@ -110,7 +110,7 @@ def test_answers_change_the_secrets_and_nothing_else(seed, scenario):
 
 @given(seeds, st.integers(1, 24), st.integers(2, 4))
 def test_no_two_people_share_a_name(seed, groups, size):
-    people = names.people(Dice(seed, "world"), groups, size)
+    people = world.people(Rng(seed, "world"), groups, size)
     assert len({name for group in people for name in group}) == groups * size
     assert all(len({name[0] for name in group}) == size for group in people)
 

@@ -8,8 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest, chisquare
 
-from parcelrun.games.courier.legend import Legend
-from parcelrun.manifest.environment import Environment, Timing
+from parcelrun.games.courier.oracle import Legend
+from parcelrun.manifest.study import Environment, Timing
 
 dials = st.fixed_dictionaries(
     {

@@ -13,7 +13,7 @@ from support.studies import run, write_study
 from parcelrun import BadInput
 from parcelrun.games.registry import resolve_scenario
 from parcelrun.gym_ids import IDS
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 
 DIALS = {"parcel": {}, "errands": {"count": 2}, "season": {"load": 16, "questions": 2}}
 

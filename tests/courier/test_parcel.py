@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from parcelrun.analysis.routes import RouteWatcher
 from parcelrun.games.courier.parcel import TOWN_MAP
 from parcelrun.games.courier.phrases import STORY
-from parcelrun.games.saveblock import BAG, BLOCK1_POINTER
-from parcelrun.manifest.environment import DEFAULT_BUTTONS, Timing
+from parcelrun.games.ram import BAG, BLOCK1_POINTER
+from parcelrun.manifest.study import DEFAULT_BUTTONS, Timing
 
 SEEDS = range(4)
 

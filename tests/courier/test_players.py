@@ -9,12 +9,12 @@ from courier.playing import play, study
 
 from parcelrun.agent.contract import Contract
 from parcelrun.agent.layouts import LAYOUTS, NEWEST
-from parcelrun.emulator.frame import Frame
+from parcelrun.emulator import Frame
 from parcelrun.errors import BadInput
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.protocol import Part
 from parcelrun.models.protocol import Request, Screenshot
-from parcelrun.players.registry import PLAYERS, make_player
+from parcelrun.players.reader import PLAYERS, make_player
 
 
 def player(name="reader", **options):

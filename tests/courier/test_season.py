@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from parcelrun.agent.contract import make_contract
-from parcelrun.manifest.environment import SKILLS
-from parcelrun.memory.registry import make_policy
-from parcelrun.players.notices import gather
-from parcelrun.players.questions import queries, read_question, solve
-from parcelrun.players.registry import make_player
+from parcelrun.manifest.study import SKILLS
+from parcelrun.memory.registry import make_memory
+from parcelrun.players.reader import make_player
+from parcelrun.players.season import gather, queries, read_question, solve
 from parcelrun.players.see import see
 
 seeds = st.integers(0, 2**63 - 1)
@@ -48,7 +47,7 @@ def test_whoever_kept_every_screenshot_can_answer_every_question(load, skills, s
     Random(seed).shuffle(album)  # as a search would hand them back
     assert sum(len(step.reply.observation.landmarks) for step in pages) == load
     reader = make_player(plan.conditions[0].model)
-    contract = make_contract(plan, make_policy(plan.conditions[0], plan.agent))
+    contract = make_contract(plan, make_memory(plan.conditions[0], plan.agent))
     for number, step in enumerate(questions):
         request = replace(step.request, images=(*album, *step.request.images))
         assert contract.parse(reader.ask(request, 0).text).action == right_button(step)

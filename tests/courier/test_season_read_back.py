@@ -8,15 +8,14 @@ from courier.season_studies import season_study
 from support.studies import results, run
 
 import parcelrun
-from parcelrun.analysis.questions import asked_questions
 from parcelrun.analysis.summary import summarise
+from parcelrun.analysis.tracing import asked_questions
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier import phrases
-from parcelrun.labelling.shown import ShownTrial
-from parcelrun.players.notices import gather
-from parcelrun.players.questions import ReadQuestion, solve
-from parcelrun.report.overview import overview_table
-from parcelrun.web.timeline import timeline_of
+from parcelrun.labelling.packet import ShownTrial
+from parcelrun.players.season import ReadQuestion, gather, solve
+from parcelrun.report.sections import overview_table
+from parcelrun.web.steps import timeline_of
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +62,7 @@ def test_the_timeline_marks_each_call_even_on_pages_that_follow_each_other(quiz)
     neighbours = 0
     for slot in study.counted_slots():
         shown = ShownTrial(study, slot, blind=False)
-        shown.trial.reach(100)
+        shown.trial.read_until(100)
         told = timeline_of(shown, blind=False).told
         for asked in asked_questions(shown.trial):
             steps = [each.step for each in told if each.secret == asked.id]

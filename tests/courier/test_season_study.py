@@ -4,11 +4,11 @@ import pytest
 from support.studies import rows, run, trials, write_study
 
 import parcelrun
-from parcelrun.agent.prompt import default_template
-from parcelrun.analysis.questions import asked_questions
+from parcelrun.agent.contract import default_template
+from parcelrun.analysis.tracing import asked_questions
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.study import Study
-from parcelrun.games.courier.season.scenario import _SeasonScript
+from parcelrun.games.courier.season import _SeasonScript
 from parcelrun.manifest.load import load
 from parcelrun.manifest.study import Manifest
 from parcelrun.study.planning import plan_for

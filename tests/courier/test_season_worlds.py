@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare, kstest
 
 from parcelrun.errors import BadInput
-from parcelrun.games.courier.dice import Dice
-from parcelrun.games.courier.legend import Legend
-from parcelrun.games.courier.season.generator import NEVER, generate, skills_asked
-from parcelrun.manifest.environment import SKILLS, Environment, Season
+from parcelrun.games.courier.oracle import Legend
+from parcelrun.games.courier.season import NEVER, generate, skills_asked
+from parcelrun.games.courier.world import Rng
+from parcelrun.manifest.study import SKILLS, Environment, Season
 
 dials = st.builds(
     Season,
@@ -25,9 +25,9 @@ seeds = st.integers(0, 2**63 - 1)
 
 
 def world_of(dials, seed, answer=None):
-    dice = Dice(seed, "answers")
-    answers = [dice.below(5) if answer is None else answer for _ in skills_asked(dials)]
-    return generate(dials, Dice(seed, "world"), answers)
+    rng = Rng(seed, "answers")
+    answers = [rng.below(5) if answer is None else answer for _ in skills_asked(dials)]
+    return generate(dials, Rng(seed, "world"), answers)
 
 
 def check_world(dials, world):

@@ -9,19 +9,20 @@ from parcelrun.evidence.events import (
     Decision,
     Observation,
     Reached,
+    Reading,
     Reply,
     Stop,
+    TargetFact,
     TrialStarted,
 )
-from parcelrun.evidence.readings import Reading, Secret
-from parcelrun.evidence.scenario import Scenario
-from parcelrun.manifest.milestones import Milestone, Predicate
+from parcelrun.evidence.plan import Scenario
+from parcelrun.manifest.study import Milestone, Predicate
 from parcelrun.memory.protocol import Turn
-from parcelrun.memory.registry import make_policy
+from parcelrun.memory.registry import make_memory
 
 HASH = "0" * 64
 MOVES = {"UP": (0, -1), "DOWN": (0, 1), "LEFT": (-1, 0), "RIGHT": (1, 0)}
-SECRET = Secret(id="gift", subject="vase", answer="Mira", options=["Mira", "Mina", "Miro"])
+SECRET = TargetFact(id="gift", subject="vase", answer="Mira", options=["Mira", "Mina", "Miro"])
 DESCRIPTIONS = {"out": "Leave your house.", "city": "Reach Viridian City.", "reward": "Get paid."}
 SCENARIO = Scenario(
     task="",
@@ -50,7 +51,7 @@ class Script:
 
     def __init__(self, memory="facts", **agent):
         self.plan = study(memory, agent=agent)
-        self.policy = make_policy(self.plan.conditions[0], self.plan.agent)
+        self.policy = make_memory(self.plan.conditions[0], self.plan.agent)
         self.reading = Reading(screen="overworld", awaits_input=True, map=(0, 0), x=0, y=0, bag=[])
         self.started = TrialStarted(
             step=0,

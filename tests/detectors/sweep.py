@@ -16,18 +16,17 @@ from courier.playing import booted, study
 from parcelrun.agent.contract import make_contract
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.detectors import detect
-from parcelrun.analysis.findings import Finding
 from parcelrun.analysis.routes import watch_routes
+from parcelrun.analysis.timeline import Finding
 from parcelrun.evidence.context import AgentContext
-from parcelrun.evidence.events import Decision, TrialStarted
+from parcelrun.evidence.events import Decision, TrialStarted, derive_seed
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.console import Console
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.protocol import Turn
-from parcelrun.memory.registry import make_policy
-from parcelrun.players.claims import IS_FOR
-from parcelrun.players.registry import make_player
-from parcelrun.seeds import derive_seed
+from parcelrun.memory.registry import make_memory
+from parcelrun.players.beliefs import IS_FOR
+from parcelrun.players.reader import make_player
 
 READER = make_player(ModelSettings(provider="scripted", name="reader"))
 AFTERMATH = 8  # decisions that the reader plays once the fault is over
@@ -73,7 +72,7 @@ class World:
     def __init__(self, console: Console, plan, seed: int) -> None:
         self.console, self.plan, self.seed = console, plan, seed
         self.scenario, self.pngs = console.scenario, {}
-        self.policy = make_policy(plan.conditions[0], plan.agent)
+        self.policy = make_memory(plan.conditions[0], plan.agent)
         self.contract = make_contract(plan, self.policy)
         self.started = TrialStarted(
             step=0,

@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 
 from parcelrun.evidence.events import (
     Action,
+    Choice,
     Decision,
     Entry,
     MemoryChange,
     Observation,
     Reached,
+    Reading,
     Reply,
 )
-from parcelrun.evidence.readings import Choice, Reading
 
 IDS = [milestone.id for milestone in SCENARIO.milestones]
 PLANTED = "gpt-secret"

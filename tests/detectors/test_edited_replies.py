@@ -5,13 +5,13 @@ from detectors.sweep import findings
 
 from parcelrun.evidence.context import AgentContext
 from parcelrun.memory.protocol import Turn
-from parcelrun.memory.registry import make_policy
+from parcelrun.memory.registry import make_memory
 
 
 def found(played, name, edit):
     """`edit` changes each reply's part for memory in place, given the step."""
     plan, trial = played[name]
-    policy = make_policy(plan.conditions[0], plan.agent)
+    policy = make_memory(plan.conditions[0], plan.agent)
     context = AgentContext(plan.agent, trial.started.frame)
     decisions = []
     for old in trial.decisions:

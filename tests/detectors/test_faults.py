@@ -8,12 +8,12 @@ from support.studies import run, write_study
 from parcelrun.analysis.detectors import DETECTORS, detect
 from parcelrun.errors import BadInput
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.players import faults
-from parcelrun.players.registry import make_player
+from parcelrun.players import reader
+from parcelrun.players.reader import make_player
 
 
 def test_every_injected_fault_is_found_once_and_nothing_else(results):
-    assert {result.fault for result in results} == {*faults.FAULTS, "clean"} - {"restart"}
+    assert {result.fault for result in results} == {*reader.FAULTS, "clean"} - {"restart"}
     scores = score(results)
     assert scores.keys() == DETECTORS.keys()
     for detector, counts in scores.items():
@@ -49,7 +49,7 @@ def test_a_study_can_name_a_fault(tmp_path):
     assert finding.recovery_step == places.index(f"{secret.answer}'s House") - 1
 
 
-@pytest.mark.parametrize("fault", faults.FAULTS)
+@pytest.mark.parametrize("fault", reader.FAULTS)
 def test_a_faulty_reader_keeps_nothing_and_plays_without_facts(fault):
     for scenario, memory in (("parcel", "state"), ("errands", "window")):
         steps = play(study(memory, options={"fault": fault}, scenario=scenario), 0, limit=12).steps

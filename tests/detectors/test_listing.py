@@ -6,8 +6,8 @@ import pytest
 from support.studies import READER, csv_rows, results, run, write_study
 
 import parcelrun
-from parcelrun.report.findings import MOST_LISTED, findings
-from parcelrun.report.section import Gallery
+from parcelrun.report.errors import MOST_LISTED, findings
+from parcelrun.report.tables import Gallery
 
 
 @pytest.fixture(scope="module")

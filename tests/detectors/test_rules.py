@@ -3,8 +3,7 @@
 import pytest
 from detectors.scripts import Script, frame, op
 
-from parcelrun.evidence.events import Entry, LookedUp
-from parcelrun.evidence.readings import Choice
+from parcelrun.evidence.events import Choice, Entry, LookedUp
 
 ARROWS = Choice(secret="gift", options={"LEFT": "Mira", "RIGHT": "Mina", "UP": "Miro"})
 TASK = op("add", "errand|is|whatever the agent likes to call it", kind="objective")

@@ -7,7 +7,7 @@ from detectors.sweep import FAULTS, findings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parcelrun.analysis.tracing import trace_secrets
+from parcelrun.analysis.tracing import trace_targets
 from parcelrun.evidence.events import Decision
 
 FREE_TEXT = {"goal", "reason", "landmarks", "change", "place"}
@@ -94,5 +94,5 @@ def test_a_real_models_replies_as_they_are(played, name):
     plan, trial = played[name]
     found = findings(plan, plan.scenario, trial.started, trial.decisions)
     assert [(finding.detector, finding.start_step) for finding in found] == EXPECTED[name]
-    broken = [t.broken for t in trace_secrets(plan, plan.conditions[0], trial) if t.broken]
+    broken = [t.broken for t in trace_targets(plan, plan.conditions[0], trial) if t.broken]
     assert broken == {"correction-reversed": ["written"], "cue-skipped": ["shown"]}.get(name, [])

@@ -5,9 +5,8 @@ import json
 import numpy as np
 from firered.stand_in import StandIn
 
-from parcelrun.emulator.frame import HEIGHT, WIDTH, Frame
-from parcelrun.emulator.snapshot import FLASH_SIZE, Snapshot
-from parcelrun.evidence.files import sha256
+from parcelrun.emulator import FLASH_SIZE, HEIGHT, WIDTH, Frame, Snapshot
+from parcelrun.evidence.events import sha256
 
 
 class Acted:

@@ -3,11 +3,11 @@
 import struct
 from itertools import permutations
 
-from parcelrun.emulator.ram import Ram
+from parcelrun.emulator import Ram
 from parcelrun.games.console import Console
+from parcelrun.games.firered.files import REVISIONS, Function
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.firered.revisions import REVISIONS, Function
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 
 LAB = 0x4055
 MART = 0x4057

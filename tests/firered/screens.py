@@ -2,7 +2,7 @@
 
 from firered.memory import LOADING, Memory
 
-from parcelrun.games.firered.revisions import Function as F
+from parcelrun.games.firered.files import Function as F
 
 STEP = {"UP": (0, -1), "DOWN": (0, 1), "LEFT": (-1, 0), "RIGHT": (1, 0)}
 HEAP = 0x02001000

@@ -7,7 +7,7 @@ no walls, so it shows that the boot and the walker are consistent, not that they
 from firered.memory import LAB, LOADING, MART, PARCEL
 from firered.screens import STEP, Screens
 
-from parcelrun.games.firered.revisions import Function as F
+from parcelrun.games.firered.files import Function as F
 
 BEDROOM = (4, 1)
 HOUSE = (4, 0)

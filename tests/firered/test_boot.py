@@ -6,8 +6,8 @@ from firered.memory import LAB
 from firered.stand_in import StandIn
 
 from parcelrun.errors import CheckFailed
+from parcelrun.games.console import Recorder
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.recorder import Recorder
 
 
 def boot(machine, from_save=False):

@@ -6,13 +6,12 @@ from firered.tour import UNKNOWN_MODE
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcelrun.evidence.scenario import Scenario
+from parcelrun.evidence.plan import Scenario
 from parcelrun.games.console import Console
+from parcelrun.games.firered.files import Function
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.firered.revisions import Function
-from parcelrun.games.predicates import bind
-from parcelrun.games.saveblock import SaveBlocks
-from parcelrun.manifest.milestones import Predicate
+from parcelrun.games.ram import SaveBlocks, bind
+from parcelrun.manifest.study import Predicate
 
 YES = {"map": [4, 1]}
 NO = {"map": [1, 4]}

@@ -11,7 +11,7 @@ from support.server import REPLY, Answer, Server
 from support.studies import csv_rows, run, trials, write_study
 
 import parcelrun
-from parcelrun.games.romfile import local_text
+from parcelrun.games.starts import local_text
 from parcelrun.memory.registry import BUILT_IN
 
 # The checks press at random, and the stand-in has only part of the start menu.

@@ -8,7 +8,7 @@ from support.server import REPLY, Answer, Server
 from support.studies import rows, run, write_study
 
 import parcelrun
-from parcelrun.games.romfile import local_text
+from parcelrun.games.starts import local_text
 
 FIRERED = {"game": "firered", "buttons": ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "WAIT"]}
 

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun.errors import BadInput
-from parcelrun.games.firered import revisions
+from parcelrun.games.firered import files
 from parcelrun.games.firered.game import FireRed
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 
 GAME = FireRed()
 FULL = 16 * 2**20
@@ -47,8 +47,8 @@ def cartridge(rom):
 
 def test_a_rom_with_a_listed_hash_is_returned(monkeypatch):
     rom = header(b"BPGE", 1).ljust(FULL, b"\xff")
-    listed = replace(revisions.REVISIONS[3], sha1=hashlib.sha1(rom).hexdigest())
-    monkeypatch.setattr(revisions, "REVISIONS", (*revisions.REVISIONS[:3], listed))
+    listed = replace(files.REVISIONS[3], sha1=hashlib.sha1(rom).hexdigest())
+    monkeypatch.setattr(files, "REVISIONS", (*files.REVISIONS[:3], listed))
     assert cartridge(rom) is rom
 
 

@@ -6,8 +6,7 @@ from firered.acted import Acted
 from gymnasium.utils.env_checker import check_env
 
 import parcelrun
-from parcelrun.study.planning import outline
-from parcelrun.study.schedule import scheduled
+from parcelrun.study.planning import draft_plan, scheduled
 
 ID = "parcelrun:FireRed-parcel-v1"
 BUTTONS = ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "WAIT"]  # it has only part of the start menu
@@ -33,7 +32,7 @@ def test_a_vector_plays(rom, mode, options):
 
 def test_a_pair_starts_by_the_inputs_of_a_studys_pair(rom, tmp_path):
     root = parcelrun.init_study(tmp_path / "study", game="firered", rom=rom, pairs=2)
-    plan = scheduled(root, outline(root))
+    plan = scheduled(root, draft_plan(root))
     env = gymnasium.make(ID, rom=rom).unwrapped
     for pair in plan.schedule:
         env.reset(seed=1, options={"pair": pair.number})

@@ -5,8 +5,8 @@ from firered.memory import LAB, LOADING, MART, PARCEL, PARCEL_IDS, Memory
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcelrun.games.firered.revisions import Function as F
-from parcelrun.games.firered.stuck import stuck
+from parcelrun.games.firered.files import Function as F
+from parcelrun.games.firered.walker import stuck
 
 u32 = st.integers(0, 2**32 - 1)
 

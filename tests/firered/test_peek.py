@@ -11,12 +11,11 @@ from firered.memory import LOADING, PARCEL_IDS, Memory, header
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parcelrun.emulator.ram import Ram
+from parcelrun.emulator import Ram
 from parcelrun.errors import BadInput
-from parcelrun.games.firered.engine import EngineState
-from parcelrun.games.firered.game import FireRed
-from parcelrun.games.firered.peek import peek
-from parcelrun.games.firered.revisions import REVISIONS, Function
+from parcelrun.games.firered.files import REVISIONS, Function
+from parcelrun.games.firered.game import FireRed, peek
+from parcelrun.games.firered.oracle import EngineState
 
 
 def real_samples(name):
@@ -254,5 +253,5 @@ def test_any_damage_is_read_or_refused(look, packing, watched, offset, patch):
 
 
 def test_it_loads_no_numeric_library():
-    script = "import sys, parcelrun.games.firered.peek; sys.exit('numpy' in sys.modules)"
+    script = "import sys, parcelrun.games.firered.game; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

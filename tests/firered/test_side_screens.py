@@ -10,9 +10,9 @@ from firered.tour import SCREENS, UNKNOWN_MODE, Tour
 import parcelrun
 from parcelrun.evidence.bundle import opened
 from parcelrun.evidence.study import Study
+from parcelrun.games.firered.files import Function as F
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.firered.revisions import Function as F
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 
 STORED = Path(__file__).with_name("format-1.zip")
 AT_ONCE = 56  # frames: a press, and three samples

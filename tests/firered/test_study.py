@@ -10,7 +10,7 @@ from support.server import REPLY, Answer, Server
 from typer.testing import CliRunner
 
 import parcelrun
-from parcelrun.cli import studies
+from parcelrun.cli import main
 from parcelrun.games.console import Console
 from parcelrun.version import VERSION
 
@@ -62,7 +62,7 @@ def test_a_stuck_walker_stops_the_run_and_leaves_a_diagnostic(rom, tmp_path, mon
 
 
 def command(*arguments):
-    return CliRunner().invoke(studies.app, [str(argument) for argument in arguments])
+    return CliRunner().invoke(main.app, [str(argument) for argument in arguments])
 
 
 @pytest.mark.parametrize("model", ["scripted:random", HOSTED])

@@ -4,7 +4,7 @@ from firered.stand_in import OAKS, PALLET, ROUTE, SHOP, VIRIDIAN, StandIn
 
 from parcelrun.errors import CheckFailed
 from parcelrun.games.firered.game import FireRed
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 
 WON = 1
 LOST = 2

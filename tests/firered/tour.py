@@ -5,7 +5,7 @@ format-1.zip was played on it, so its screens and their order must stay as they 
 
 from firered.memory import Memory
 
-from parcelrun.games.firered.revisions import Function as F
+from parcelrun.games.firered.files import Function as F
 
 UNKNOWN_MODE = 0x0812C571  # no function that the oracle knows
 RAM_SIZES = {0x02000000: 0x40000, 0x03000000: 0x8000}

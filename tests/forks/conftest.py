@@ -1,7 +1,7 @@
 import pytest
 from support.studies import run, write_study
 
-from parcelrun.evidence.steps import Steps
+from parcelrun.evidence.context import Steps
 
 ERRANDS = {"scenario": "errands", "errands": {"count": 4, "held": 4, "delays": [0]}}
 

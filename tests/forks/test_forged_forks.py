@@ -53,13 +53,13 @@ def forge(root, inherited=lambda records: None, plan=lambda fork: None):
     new_hash = digest(root / "fork/trace.jsonl")
     edit_json(root / "frozen/fork.json", lambda fork: fork.update(trace_sha256=new_hash))
     edit_json(root / "frozen/fork.json", plan)
-    seal = root / "frozen/hashes.json"
-    edit_json(seal, lambda data: data.update(files={n: digest(root / n) for n in data["files"]}))
+    hashes = root / "frozen/hashes.json"
+    edit_json(hashes, lambda data: data.update(files={n: digest(root / n) for n in data["files"]}))
 
     def change(records):
         inherited(records)
         line = next(record for record in records if record["event"] == "forked")
-        line["study_sha256"] = digest(seal)
+        line["study_sha256"] = digest(hashes)
 
     for trace in root.glob("trials/*/trace.jsonl"):
         rewrite(trace, change)

@@ -5,15 +5,14 @@ from support.studies import cli
 
 import parcelrun
 from parcelrun import BadInput, limits
-from parcelrun.evidence.steps import Steps
-from parcelrun.games.romfile import local_rom_path
-from parcelrun.games.starts import pair_rom
-from parcelrun.memory.caps import has_own_cap
-from parcelrun.memory.context import Context
+from parcelrun.evidence.context import Steps
+from parcelrun.forks.records import continuing, read_origin
+from parcelrun.games.starts import local_rom_path, pair_rom
+from parcelrun.memory.history import Context
+from parcelrun.memory.protocol import has_own_cap
 from parcelrun.memory.registry import BUILT_IN
-from parcelrun.report.forks import what_was_forked
-from parcelrun.study.forks.origin import continuing, read_origin
-from parcelrun.study.planning import outline
+from parcelrun.report.headline import what_was_forked
+from parcelrun.study.planning import draft_plan
 
 TRIAL = "p01-facts"
 
@@ -47,7 +46,7 @@ def test_a_fork_is_scored_as_its_prompt_says(fork):
     manifest = fork / "manifest.yaml"
     manifest.write_text(manifest.read_text().replace("metric: progress", "metric: progress_area"))
     with pytest.raises(BadInput, match=r"analysis\.primary_metric cannot be changed"):
-        outline(fork)
+        draft_plan(fork)
 
 
 def test_init_does_not_copy_a_fork(fork, tmp_path):
@@ -89,7 +88,7 @@ def test_only_the_long_context_control_has_its_own_cap():
 
 
 def test_a_fork_keeps_its_helper_models(fork):
-    plan = outline(fork)
+    plan = draft_plan(fork)
     origin = read_origin(fork)
     intact, edited = plan.conditions
     helped = intact.model_copy(update={"helpers": {"chat": intact}})
@@ -99,7 +98,7 @@ def test_a_fork_keeps_its_helper_models(fork):
 
 
 def test_the_report_counts_milestones_left_only_if_an_oracle_can(fork):
-    plan = outline(fork)
+    plan = draft_plan(fork)
     assert list(what_was_forked(plan))[-1].endswith("with 4 milestones left to reach.")
     rated = [each.model_copy(update={"when": None}) for each in plan.scenario.milestones]
     for milestones in ([], rated):

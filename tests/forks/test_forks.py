@@ -10,15 +10,15 @@ from support.studies import READER, cli, results, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun import BadInput, Halted
-from parcelrun.episode.forking import inherit
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.events import Entry
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.steps import Steps
 from parcelrun.evidence.study import Study
-from parcelrun.study.forks.edits import WantedEdit, make_edit
+from parcelrun.forks.create import WantedEdit, make_edit
+from parcelrun.forks.records import inherit
 from parcelrun.study.freezing import freeze
-from parcelrun.study.planning import outline
-from parcelrun.study.status import Board
+from parcelrun.study.planning import draft_plan
+from parcelrun.study.status import RunStatus
 
 TRIAL = "p01-facts"
 
@@ -81,7 +81,7 @@ def test_a_fork_needs_no_parent_and_counts_only_its_own(errands, choices, tmp_pa
         assert row["total_cost"] == pytest.approx(sum(call.cost for call in later))
         assert (row["milestones"], row["progress"], row["resumes"]) == (3, 1, 0)
         assert row["world"] != rows(errands.root)[0]["world"]
-    board = Board(study)
+    board = RunStatus(study)
     board.refresh()
     assert {status.actions for status in board.trials.values()} == {parent.step - step}
     report = parcelrun.report_study(root)
@@ -210,7 +210,7 @@ def test_broken_json_is_named(errands, tmp_path):
 
 def test_a_trial_that_was_given_up_before_it_caught_up_verifies(errands, choices, tmp_path):
     root = fork(errands, choices[0], tmp_path / "fork")
-    study = freeze(root, outline(root))
+    study = freeze(root, draft_plan(root))
     inherit(study, Slot(study.plan.schedule[0], study.plan.conditions[0]))
     parcelrun.abort_trial(root, "p01-intact", "the machine was needed")
     run(root)

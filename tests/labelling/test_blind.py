@@ -9,12 +9,10 @@ from support.studies import cli
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.archive import Archive, unblind
-from parcelrun.labelling.blinding import Guessing, score_guesses
-from parcelrun.labelling.names import rater_name_hider, whole_name_hider
+from parcelrun.labelling.collect import Archive, labelling, packet_session, rater_session, unblind
+from parcelrun.labelling.frozen import Guessing, score_guesses
+from parcelrun.labelling.labels import rater_name_hider, whole_name_hider
 from parcelrun.labelling.packet import write_packet
-from parcelrun.labelling.session import packet_session, rater_session
-from parcelrun.web.labelling import labelling
 
 MODELS = ["ollama", "Qwen/Qwen2.5-VL-7B-Instruct", "claude-sonnet-4-5", "gpt-4o", "o3"]
 

@@ -10,8 +10,7 @@ from support.studies import csv_rows, run, write_study
 import parcelrun
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.archive import Archive
-from parcelrun.labelling.session import rater_session
+from parcelrun.labelling.collect import Archive, rater_session
 
 
 @pytest.fixture(scope="module")

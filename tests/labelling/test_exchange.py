@@ -16,9 +16,8 @@ from support.studies import cli
 from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.archive import Archive
+from parcelrun.labelling.collect import Archive, packet_session, rater_session
 from parcelrun.labelling.packet import Packet, write_packet
-from parcelrun.labelling.session import packet_session, rater_session
 
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), st.binary(max_size=6)), max_size=4)
 VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.lists(st.none())

@@ -11,17 +11,16 @@ from support.studies import results, rows, run, write_study
 
 import parcelrun
 from parcelrun.analysis import results as measuring
-from parcelrun.analysis.findings import Finding
+from parcelrun.analysis.timeline import Finding
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.checksums import read_sums
+from parcelrun.evidence.integrity import read_sums
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
 from parcelrun.labelling import frozen, rounds
-from parcelrun.labelling.archive import Archive, unblind
-from parcelrun.labelling.session import adjudicator_session, rater_session
-from parcelrun.labelling.tallies import RoomFigures, room_figures
-from parcelrun.labelling.windows import MARGIN, ReviewWindow, unflagged_windows
-from parcelrun.manifest.environment import Environment
+from parcelrun.labelling.collect import Archive, adjudicator_session, rater_session, unblind
+from parcelrun.labelling.frozen import RoomFigures, room_figures
+from parcelrun.labelling.rounds import MARGIN, ReviewWindow, unflagged_windows
+from parcelrun.manifest.study import Environment
 from parcelrun.report.errors import errors
 
 COUNTS = ("rater_confirmed_errors", "oracle_proven_errors", "candidate_errors", "uncertain_errors")

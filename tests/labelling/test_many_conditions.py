@@ -10,13 +10,16 @@ from support.studies import run, write_study
 
 import parcelrun
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.archive import Archive, unblind
-from parcelrun.labelling.blinding import measure_blind
-from parcelrun.labelling.frozen import ratings, read_frozen
+from parcelrun.labelling.collect import (
+    Archive,
+    adjudicator_session,
+    labelling,
+    packet_session,
+    rater_session,
+    unblind,
+)
+from parcelrun.labelling.frozen import measure_blind, ratings, read_frozen, room_figures
 from parcelrun.labelling.packet import Packet, write_packet
-from parcelrun.labelling.session import adjudicator_session, packet_session, rater_session
-from parcelrun.labelling.tallies import room_figures
-from parcelrun.web.labelling import labelling
 from parcelrun.web.viewer import viewer
 
 ANIMALS = ("zebra", "quokka", "walrus", "gecko")

@@ -3,7 +3,7 @@ import weakref
 from support.labelling import STEPS
 
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.shown import ShownTrial
+from parcelrun.labelling.packet import ShownTrial
 
 
 def test_a_trial_is_read_only_as_far_as_asked_and_is_freed_without_the_collector(blind):

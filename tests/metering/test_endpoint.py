@@ -17,18 +17,17 @@ from support.server import Answer
 
 from parcelrun.errors import CheckFailed, Halted
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.metering.meter import Meter
-from parcelrun.metering.rehearsal import STAND_IN, stand_in_meter
-from parcelrun.models.helper_request import CHAT, helper_request, with_new_ids
-from parcelrun.providers import make_helper
-from parcelrun.study.helper_models import plan_helpers
+from parcelrun.models.protocol import CHAT, helper_request, with_new_ids
+from parcelrun.models.registry import make_helper
+from parcelrun.plugins.proxy import MOCK, Meter, mock_meter
+from parcelrun.study.planning import plan_helpers
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 @pytest.fixture
 def meter():
-    with stand_in_meter(["chat", "embeddings"]) as meter:
+    with mock_meter(["chat", "embeddings"]) as meter:
         yield meter
 
 
@@ -62,7 +61,7 @@ def test_a_call_in_the_background_pauses(meter):
 
 def test_another_trials_token_is_turned_away_and_pauses_nothing(meter):
     url = f"{meter.workspace('policy').base_url}/embeddings"
-    with stand_in_meter([]) as other, meter.running("memory"):
+    with mock_meter([]) as other, meter.running("memory"):
         headers = {"Authorization": f"Bearer {other.workspace('policy').api_key}"}
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(urllib.request.Request(url, b"{}", headers))
@@ -82,7 +81,7 @@ def test_a_clients_own_retry_is_not_bought_again(tmp_path):
         bought.append(request)
         return "{}"
 
-    with closing(Meter({"chat": STAND_IN}, supply, tmp_path / "own")) as meter:
+    with closing(Meter({"chat": MOCK}, supply, tmp_path / "own")) as meter:
         chat = meter.workspace("policy").client.chat.completions
         with meter.running("memory"):
             for retries in "001":
@@ -98,7 +97,7 @@ def test_a_plugin_sees_no_key_and_reaches_no_other_server(tmp_path, monkeypatch)
     with Helped() as server, closing(Meter({}, None, tmp_path / "own", ["MY_KEY"])) as meter:
         with meter.running("memory"):
             assert not keys.keys() & os.environ.keys()
-            with meter.stepping_out():
+            with meter.outside_guard():
                 assert keys.items() <= os.environ.items()
         with pytest.raises(CheckFailed, match="may reach only"), meter.running("memory"):
             urllib.request.urlopen(f"{server.url}/embeddings", b"{}")

@@ -11,7 +11,7 @@ from support.studies import READER, run, write_study
 
 import parcelrun
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.setup import setup_spend
+from parcelrun.evidence.study import setup_spend
 from parcelrun.study.runner import Observer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

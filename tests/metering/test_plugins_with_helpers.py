@@ -10,14 +10,14 @@ from support.server import Answer, read_request
 from support.studies import READER, results, rows, run, trials, write_study
 
 import parcelrun
-from parcelrun.analysis.joined import without_bookkeeping
-from parcelrun.calls.audit import call_problems
+from parcelrun.analysis.joining import without_bookkeeping
 from parcelrun.errors import CheckFailed, Halted
-from parcelrun.evidence.matchups import places
+from parcelrun.evidence.plan import grid_cells
 from parcelrun.evidence.study import Study
 from parcelrun.manifest.model import Price
-from parcelrun.study.planning import outline
+from parcelrun.study.planning import draft_plan
 from parcelrun.study.runner import Observer
+from parcelrun.verify.calls import call_problems
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 POLICY = """
@@ -167,8 +167,8 @@ def test_studies_with_other_helpers_do_not_join_as_the_same_memory(tmp_path):
     for id, embedder, seconds in [("a", "small", 5), ("b", "small", 9), ("c", "large", 5)]:
         helper = {"provider": "openai", "name": embedder, "timeout_seconds": seconds}
         root = write_study(tmp_path / id, READER, ["mem0"], helpers={"embeddings": helper})
-        conditions.append(outline(root).conditions[0].model_copy(update={"id": id}))
-    found = places([without_bookkeeping(condition) for condition in conditions])
+        conditions.append(draft_plan(root).conditions[0].model_copy(update={"id": id}))
+    found = grid_cells([without_bookkeeping(condition) for condition in conditions])
     assert found["a"] == found["b"] != found["c"]
 
 

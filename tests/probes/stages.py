@@ -2,9 +2,8 @@
 
 from support.studies import write_study
 
-from parcelrun.study.checks.dry_run import DryRun
-from parcelrun.study.planning import outline
-from parcelrun.study.schedule import planned_rom, scheduled
+from parcelrun.study.dry_run import DryRun
+from parcelrun.study.planning import draft_plan, planned_rom, scheduled
 
 SHORT = {"count": 2, "delays": [0, 1]}
 
@@ -15,5 +14,5 @@ def errands_study(root, errands=SHORT, **settings):
 
 
 def rehearsal(root):
-    plan = scheduled(root, outline(root))
+    plan = scheduled(root, draft_plan(root))
     return DryRun(plan, planned_rom(root, plan, plan.schedule[0]), None)

@@ -5,13 +5,12 @@ import json
 import pytest
 
 import parcelrun
-from parcelrun.evidence.checksums import format_sums, read_sums
 from parcelrun.evidence.files import file_sha256
-from parcelrun.evidence.ledger import EVENTS
-from parcelrun.evidence.trace import Trace
+from parcelrun.evidence.integrity import format_sums, read_sums
+from parcelrun.evidence.trace import EVENTS, Trace
 from parcelrun.memory.facts import Facts
 from parcelrun.memory.registry import BUILT_IN, BuiltIn
-from parcelrun.probes import edits
+from parcelrun.probes import plan as edits
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from parcelrun.errors import CheckFailed
 from parcelrun.evidence.context import AgentContext, PastDecision
 from parcelrun.evidence.events import Observation
 from parcelrun.evidence.study import Study, is_frozen
-from parcelrun.study.checks.chance_bound import certify
+from parcelrun.study.dry_run import certify
 
 
 def test_a_run_freezes_the_certificate(six_worlds):

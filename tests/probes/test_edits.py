@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
 from parcelrun.analysis.mentions import tied_names
-from parcelrun.evidence.events import Entry
-from parcelrun.evidence.readings import Secret
-from parcelrun.probes.edits import exchanged, size, variants
-from parcelrun.probes.effects import shift
+from parcelrun.evidence.events import Entry, TargetFact
+from parcelrun.probes.plan import exchanged, size, variants
+from parcelrun.probes.results import shift
 
 NAMES = ["Bexani", "Dovelo", "Fyzika", "Gavomi"]
-SECRET = Secret(id="errand_1", subject="kettle", answer="Bexani", options=NAMES)
+SECRET = TargetFact(id="errand_1", subject="kettle", answer="Bexani", options=NAMES)
 WORDS = [
     *NAMES,
     "BEXANI",

@@ -4,9 +4,9 @@ import pytest
 from detectors.scripts import Script
 
 from parcelrun.analysis.mentions import tied_names
-from parcelrun.evidence.readings import Choice, Secret
+from parcelrun.evidence.events import Choice, TargetFact
 
-SECRET = Secret(
+SECRET = TargetFact(
     id="errand_1", subject="kettle", answer="Bexani", options=["Bexani", "Dovelo", "Fyzika"]
 )
 FACT = {"subject": "kettle", "predicate": "is for", "object": "Bexani", "status": "confirmed"}

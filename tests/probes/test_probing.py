@@ -14,12 +14,12 @@ from support.studies import READER, cli, run, write_study
 
 import parcelrun
 from parcelrun import BadInput, CheckFailed, Halted, ParcelrunError, probe_study
-from parcelrun.evidence.checksums import read_sums
+from parcelrun.evidence.integrity import read_sums
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 from parcelrun.probes.plan import probe_sets
-from parcelrun.report.probes import findings, tables
+from parcelrun.report.questions import findings, tables
 from parcelrun.study.runner import Observer
 
 KEY = "sk-a-key-for-this-test"

@@ -11,19 +11,17 @@ from support.studies import results, run
 
 import parcelrun
 from parcelrun.analysis.mentions import may_state, pairs_alone
-from parcelrun.analysis.questions import asked_questions
-from parcelrun.analysis.tracing import trace_secrets
-from parcelrun.evidence.readings import Secret
+from parcelrun.analysis.tracing import asked_questions, trace_targets
+from parcelrun.evidence.events import TargetFact
 from parcelrun.games.courier import phrases
 from parcelrun.memory.facts import Facts
 from parcelrun.memory.registry import BUILT_IN, BuiltIn
-from parcelrun.players.notices import notices_in
-from parcelrun.players.reader import Reader
-from parcelrun.players.registry import PLAYERS
+from parcelrun.players.reader import PLAYERS, Reader
+from parcelrun.players.season import notices_in
 
 IN_WORDS = ["recall", "update", "link", "order", "count", "place"]
 NAMES = ["Bexani", "Dovuno", "Kezuro", "Muzori"]
-KETTLE = Secret(id="q", subject="red kettle", answer="Bexani", options=NAMES)
+KETTLE = TargetFact(id="q", subject="red kettle", answer="Bexani", options=NAMES)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +104,7 @@ def traced(tmp_path, monkeypatch):
         dials = {"load": 36, "questions": 12, "skills": skills}
         stage = rehearsal(season_study(tmp_path, [memory], dials, agent=agent))
         [condition] = stage.plan.conditions
-        found = trace_secrets(stage.plan, condition, stage.play("planted", condition, 99).trial)
+        found = trace_targets(stage.plan, condition, stage.play("planted", condition, 99).trial)
         assert all(each.broken is None for each in found if each.never_shown)
         return {each.broken for each in found if not each.never_shown}
 

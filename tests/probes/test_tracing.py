@@ -8,15 +8,14 @@ from detectors.scripts import Script
 from probes.stages import errands_study, rehearsal
 from support.studies import write_study
 
-from parcelrun.analysis.tracing import trace_secrets
-from parcelrun.evidence.readings import Choice
+from parcelrun.analysis.tracing import trace_targets
+from parcelrun.evidence.events import Choice
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.courier import phrases
 from parcelrun.memory.facts import Facts
 from parcelrun.memory.registry import BUILT_IN, BuiltIn
-from parcelrun.players.claims import IS_FOR
-from parcelrun.players.reader import Reader
-from parcelrun.players.registry import PLAYERS
+from parcelrun.players.beliefs import IS_FOR
+from parcelrun.players.reader import PLAYERS, Reader
 from parcelrun.study import planning
 
 
@@ -87,7 +86,7 @@ def traced(tmp_path, monkeypatch):
             write_study(tmp_path, memories=[memory], agent=agent)
         stage = rehearsal(tmp_path)
         [condition] = stage.plan.conditions
-        return trace_secrets(stage.plan, condition, stage.play("planted", condition, steps).trial)
+        return trace_targets(stage.plan, condition, stage.play("planted", condition, steps).trial)
 
     return play
 
@@ -209,7 +208,7 @@ def test_the_window_carries_a_name_until_a_night_or_a_cut(tmp_path, padding, bou
     script.press("UP", picks={"gift": "Mira"})
     trial = Trial(tmp_path)
     trial.started, trial.decisions = script.started, script.decisions
-    assert links(trace_secrets(script.plan, script.plan.conditions[0], trial)) == [link]
+    assert links(trace_targets(script.plan, script.plan.conditions[0], trial)) == [link]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 from support.studies import results
 
+from parcelrun.analysis.summary import ChanceBound, summarise_tracing
 from parcelrun.analysis.tracing import Traced
-from parcelrun.analysis.tracing_summary import ChanceBound, summarise_tracing
-from parcelrun.report import tracing as page
+from parcelrun.report import questions as page
 from parcelrun.report.tables import Table
 
 PLAYED = Path(__file__).parents[3] / "shared/cases/played.tar.xz"

@@ -10,10 +10,10 @@ from probes.stages import errands_study
 from support.studies import csv_rows, results, run, write_study
 
 import parcelrun
-from parcelrun.analysis.accuracy import MOST_SPANS, share, spans_of, summarise_accuracy
+from parcelrun.analysis.summary import MOST_SPANS, share, spans_of, summarise_accuracy
 from parcelrun.analysis.tracing import Traced
-from parcelrun.report import choices as page
-from parcelrun.report.section import Plot
+from parcelrun.report import questions as page
+from parcelrun.report.tables import Plot
 
 COLUMNS = ["trial", "condition", "pair", "step", "skill", "delay", "right", "broken_link"]
 RIGHT = Traced("question_1", step=1, delay=0, right=True, broken=None)

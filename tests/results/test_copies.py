@@ -14,10 +14,9 @@ from support.studies import run, write_study
 
 import parcelrun
 from parcelrun import limits
-from parcelrun.evidence.checksums import files_under, format_sums, read_sums
-from parcelrun.evidence.integrity import require_integrity
+from parcelrun.evidence.integrity import files_under, format_sums, read_sums, require_integrity
 from parcelrun.evidence.study import Study
-from parcelrun.verify.schedule import schedule_problems
+from parcelrun.verify.study import schedule_problems
 
 LITTER = ("notes.txt", "Thumbs.db", ".DS_Store", "trace.jsonl~", "trace (1).jsonl", "shot.png")
 FOLDERS = (
@@ -82,7 +81,7 @@ def test_litter_that_was_sealed_may_go_and_is_not_exported(root):
     (root / note).unlink()
     parcelrun.verify_study(root)
     study = Study(root)
-    study.seal.files["start/notes.txt"] = "0" * 64
+    study.hashes.files["start/notes.txt"] = "0" * 64
     assert study.changed_files() == []
 
 

@@ -14,19 +14,17 @@ from support.staging import Stage
 from support.studies import READER, csv_rows, results, run, write_study
 
 import parcelrun
-from parcelrun.analysis import inference
-from parcelrun.analysis.frontier import Point, frontier
-from parcelrun.analysis.subsets import subset_sums
-from parcelrun.analysis.summary import summarise
-from parcelrun.evidence.matchups import Place, grid_matchups
+from parcelrun.analysis import stats
+from parcelrun.analysis.stats import subset_sums
+from parcelrun.analysis.summary import Point, frontier, summarise
+from parcelrun.evidence.plan import GridCell, grid_contrasts
 from parcelrun.manifest.load import validate
 from parcelrun.manifest.study import Manifest
 from parcelrun.report import page
-from parcelrun.report.differences import primary_table
-from parcelrun.report.overview import overview_table
-from parcelrun.report.verdict import verdict
-from parcelrun.study.checks.power import check_power
-from parcelrun.study.planning import outline
+from parcelrun.report.headline import verdict
+from parcelrun.report.sections import overview_table, primary_table
+from parcelrun.study.checks import check_power
+from parcelrun.study.planning import draft_plan
 
 RANDOM = {"provider": "scripted", "name": "random"}
 GRID = [
@@ -71,13 +69,13 @@ def test_a_grid_must_hold_each_combination_once(conditions, complaint):
 def test_in_any_order_a_grid_is_compared_with_its_first_row_and_column(rows, columns, random):
     cells = list(itertools.product(range(rows), range(columns)))
     random.shuffle(cells)
-    grid = {str(cell): Place(*cell) for cell in cells}
-    matchups = grid_matchups(grid)
-    assert len(set(matchups)) == rows * (columns - 1) + columns * (rows - 1)
-    for matchup in matchups:
-        own = grid[matchup.condition]
-        first = {"memory": Place(own.row, 0), "model": Place(0, own.column)}[matchup.varied]
-        assert grid[matchup.baseline] == first != own
+    grid = {str(cell): GridCell(*cell) for cell in cells}
+    contrasts = grid_contrasts(grid)
+    assert len(set(contrasts)) == rows * (columns - 1) + columns * (rows - 1)
+    for contrast in contrasts:
+        own = grid[contrast.condition]
+        first = {"memory": GridCell(own.row, 0), "model": GridCell(0, own.column)}[contrast.varied]
+        assert grid[contrast.baseline] == first != own
 
 
 @pytest.mark.parametrize(
@@ -93,14 +91,14 @@ def test_in_any_order_a_grid_is_compared_with_its_first_row_and_column(rows, col
 )
 def test_init_writes_every_combination(tmp_path, models, memories, design, ids):
     names = [f"scripted:{name}" for name in models]
-    plan = outline(parcelrun.init_study(tmp_path, models=names, memories=memories))
+    plan = draft_plan(parcelrun.init_study(tmp_path, models=names, memories=memories))
     assert (plan.design, [condition.id for condition in plan.conditions]) == (design, ids)
 
 
 def test_init_gives_awkward_models_ids_of_their_own_and_check_counts_the_comparisons(tmp_path):
     models = ["openai:x/Big Model:7b", "openai:y/big-model-7b", "openai:4.1"]
     memories = ["window", "state", "facts", "summary", "history"]
-    plan = outline(parcelrun.init_study(tmp_path, models=models, memories=memories))
+    plan = draft_plan(parcelrun.init_study(tmp_path, models=models, memories=memories))
     assert [condition.id for condition in plan.conditions[::5]] == [
         "openai-big-model-7b-window",
         "openai-big-model-7b_2-window",
@@ -204,7 +202,7 @@ def test_the_sign_flip_test_agrees_with_listing_every_subset(hundredths):
     sizes = subset_sums(np.ones(len(values)))
     means = np.sort(sums[1:] / np.maximum(sizes[1:], 1)) / 100
     rank = len(sums) // 40
-    paired = inference.sign_flip(values)
+    paired = stats.sign_flip(values)
     assert paired.p == np.mean(abs(sum(hundredths) - 2 * sums) >= abs(sum(hundredths)))
     expected = (means[rank - 1], means[-rank])
     assert paired.interval == (None if expected[0] == expected[1] else pytest.approx(expected))

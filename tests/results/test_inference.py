@@ -1,19 +1,18 @@
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
-from parcelrun.analysis import inference
-from parcelrun.analysis.cost_gap import explain_gap
-from parcelrun.analysis.metrics.costs import Spending
+from parcelrun.analysis import stats
+from parcelrun.analysis.costs import Spending, explain_gap
 
 # Darwin's maize: the height of each cross-fertilised plant less that of its partner.
 MAIZE = [6, 8, 14, 16, 23, 24, 28, 29, 41, -48, 49, 56, 60, -67, 75]
 
 
 def test_darwins_maize():
-    result = inference.sign_flip(MAIZE)
+    result = stats.sign_flip(MAIZE)
     assert result.p == 1726 / 32768
     assert result.mean == pytest.approx(20.9333, abs=1e-4)
     assert result.interval == pytest.approx((-1 / 6, 41))
@@ -21,24 +20,24 @@ def test_darwins_maize():
 
 
 def test_the_restricted_mean_of_waltons_flies():
-    flies = inference.restricted_mean([6, 9, 9, 9] + [11] * 30, 10)
+    flies = stats.restricted_mean([6, 9, 9, 9] + [11] * 30, 10)
     assert flies == pytest.approx((9.794118, 0.123245), abs=1e-6)
 
 
 @pytest.mark.parametrize("value", [0, 0.25])
 def test_six_equal_differences_do_not_show_that_all_are_equal(value):
-    paired = inference.sign_flip([value] * 6, limit=1)
+    paired = stats.sign_flip([value] * 6, limit=1)
     unseen = 1 - 0.025 ** (1 / 6)  # the share of pairs that six could all have missed
     expected = (value - unseen * (1 + value), value + unseen * (1 - value))
     assert paired.interval is None
     assert paired.bounded_interval == pytest.approx(expected, abs=0.02)
-    assert inference.fieller([3] * 6, [2] * 6) is None
+    assert stats.fieller([3] * 6, [2] * 6) is None
 
 
 @given(st.integers(0, 15), st.integers(1, 15))
 def test_on_two_values_the_bounded_interval_is_clopper_pearsons(yes, no):
-    ours = inference.bounded_mean(np.array([1.0] * yes + [0.0] * no), 0, 1)
-    assert ours == pytest.approx(stats.binomtest(yes, yes + no).proportion_ci(), abs=0.02)
+    ours = stats.bounded_mean(np.array([1.0] * yes + [0.0] * no), 0, 1)
+    assert ours == pytest.approx(scipy.stats.binomtest(yes, yes + no).proportion_ci(), abs=0.02)
 
 
 def test_the_bounded_interval_covers_a_skewed_mean_that_the_symmetric_one_misses():
@@ -47,21 +46,21 @@ def test_the_bounded_interval_covers_a_skewed_mean_that_the_symmetric_one_misses
     ends_early = random.random(shape) < 0.15
     studies = random.uniform(0.05, 0.15, shape) - 0.8 * ends_early
     truth = 0.1 - 0.8 * 0.15
-    tests = [inference.sign_flip(gaps, limit=1) for gaps in studies]
+    tests = [stats.sign_flip(gaps, limit=1) for gaps in studies]
     assert np.mean([t.bounded_interval[0] <= truth <= t.bounded_interval[1] for t in tests]) >= 0.95
     assert np.mean([t.interval[0] <= truth <= t.interval[1] for t in tests]) < 0.9
 
 
 @pytest.mark.parametrize("pairs", [6, 13, 21])
 def test_the_smallest_p_is_that_of_a_clean_sweep(pairs):
-    assert inference.smallest_p(pairs, 1) == inference.sign_flip([1] * pairs).p
-    assert inference.smallest_p(pairs, 4) == 4 * inference.smallest_p(pairs, 1)
+    assert stats.smallest_p(pairs, 1) == stats.sign_flip([1] * pairs).p
+    assert stats.smallest_p(pairs, 4) == 4 * stats.smallest_p(pairs, 1)
 
 
 def test_five_pairs_are_only_described_and_six_can_just_reach_significance():
-    assert inference.sign_flip([1.0] * 5) == inference.Paired(5, 1, 5, 0, 0, None, None)
-    assert inference.sign_flip([1, 2, 3, 4, 5, 6]).p == 1 / 32
-    assert inference.sign_flip([0.1 + 0.2 - 0.3] * 9).p == 1
+    assert stats.sign_flip([1.0] * 5) == stats.Paired(5, 1, 5, 0, 0, None, None)
+    assert stats.sign_flip([1, 2, 3, 4, 5, 6]).p == 1 / 32
+    assert stats.sign_flip([0.1 + 0.2 - 0.3] * 9).p == 1
 
 
 @pytest.mark.parametrize("pairs", [6, 12])
@@ -73,14 +72,14 @@ def test_false_positives_stay_at_five_percent(pairs, draw):
         "skewed": random.lognormal(size=shape) * random.lognormal(size=(2000, 1, pairs)),
         "tied": random.binomial(8, 0.8, shape) / 8,
     }[draw]
-    alplayed = np.mean([inference.sign_flip(b - a).p < 0.05 for a, b in played])
+    alplayed = np.mean([stats.sign_flip(b - a).p < 0.05 for a, b in played])
     assert alplayed <= 0.05 + 2 * (0.05 * 0.95 / 2000) ** 0.5
 
 
 @given(st.lists(st.integers(-50, 50), min_size=6, max_size=10))
 def test_sign_flip_agrees_with_scipy_and_with_its_own_interval(values):
-    ours = inference.sign_flip(values)
-    theirs = stats.permutation_test((np.array(values),), np.sum, permutation_type="samples")
+    ours = stats.sign_flip(values)
+    theirs = scipy.stats.permutation_test((np.array(values),), np.sum, permutation_type="samples")
     assert ours.p == pytest.approx(theirs.pvalue)
     if ours.interval:
         assert (ours.p <= 0.05) == (not ours.interval[0] <= 0 <= ours.interval[1])
@@ -88,41 +87,41 @@ def test_sign_flip_agrees_with_scipy_and_with_its_own_interval(values):
 
 def test_many_pairs_are_sampled_repeatably():
     values = np.random.default_rng(0).normal(0.3, 1, 60)
-    assert inference.sign_flip(values) == inference.sign_flip(values)
-    assert inference.sign_flip(values).p == pytest.approx(
-        stats.ttest_1samp(values, 0).pvalue, abs=0.005
+    assert stats.sign_flip(values) == stats.sign_flip(values)
+    assert stats.sign_flip(values).p == pytest.approx(
+        scipy.stats.ttest_1samp(values, 0).pvalue, abs=0.005
     )
 
 
 @given(st.integers(0, 30), st.integers(1, 30))
 def test_wilson_and_mcnemar_agree_with_scipy(yes, no):
-    test = stats.binomtest(yes, yes + no)
-    assert inference.wilson(yes, yes + no) == pytest.approx(
+    test = scipy.stats.binomtest(yes, yes + no)
+    assert stats.wilson(yes, yes + no) == pytest.approx(
         test.proportion_ci(method="wilson"), abs=1e-12
     )
-    assert inference.mcnemar(yes, no) == pytest.approx(test.pvalue)
-    assert inference.mcnemar(0, 0) == 1
+    assert stats.mcnemar(yes, no) == pytest.approx(test.pvalue)
+    assert stats.mcnemar(0, 0) == 1
 
 
 def test_holm():
-    assert inference.holm({"a": 0.01, "b": 0.04, "c": 0.03}) == pytest.approx(
+    assert stats.holm({"a": 0.01, "b": 0.04, "c": 0.03}) == pytest.approx(
         {"a": 0.03, "c": 0.06, "b": 0.06}
     )
 
 
 def test_detectable_effects():
-    effects = [inference.detectable_effect(pairs) for pairs in (3, 5, 10, 20)]
+    effects = [stats.detectable_effect(pairs) for pairs in (3, 5, 10, 20)]
     assert effects == pytest.approx([3.3, 1.7, 1.0, 0.66], abs=0.04)
 
 
 def test_ratios():
     costs = [1, 2, 3, 4, 5, 9]
-    assert inference.fieller(costs, [2] * 6) == pytest.approx(
-        np.divide(stats.ttest_1samp(costs, 0).confidence_interval(), 2)
+    assert stats.fieller(costs, [2] * 6) == pytest.approx(
+        np.divide(scipy.stats.ttest_1samp(costs, 0).confidence_interval(), 2)
     )
-    assert inference.fieller(costs, [0, 0, 0, 0, 0, 20]) == (None, None)
+    assert stats.fieller(costs, [0, 0, 0, 0, 0, 20]) == (None, None)
     a, b = [(0, 1)] * 15, [(points, 1) for points in MAIZE]
-    assert inference.ratio_swap_test(a, b) == 1726 / 32768
+    assert stats.ratio_swap_test(a, b) == 1726 / 32768
 
 
 def spending(decisions=10, text=100, reply=10, price=1e-6, retries=0.0):

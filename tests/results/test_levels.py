@@ -9,17 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from parcelrun.analysis.inference import sign_flip
-from parcelrun.analysis.levels import look_levels
-from parcelrun.report.looks import confidence
+from parcelrun.analysis.stats import sign_flip
+from parcelrun.early_stopping import alpha_spending
+from parcelrun.report.headline import confidence
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/looks.py"))
 simulate = BENCHMARK["simulate"]
 
 
 def test_known_levels():
-    assert look_levels([24], 1) == look_levels([24], 22) == [0.05]
-    assert look_levels([8, 16, 24], 1) == [0.01667, 0.0218, 0.02781]
+    assert alpha_spending([24], 1) == alpha_spending([24], 22) == [0.05]
+    assert alpha_spending([8, 16, 24], 1) == [0.01667, 0.0218, 0.02781]
     # SciPy's own integral says that the three together spend 0.05.
     bounds = -special.ndtri(np.array([0.01667, 0.0218, 0.02781]) / 2) * np.sqrt([8, 16, 24])
     sums = stats.multivariate_normal(cov=np.minimum.outer([8, 16, 24], [8, 16, 24]), seed=0)
@@ -32,7 +32,7 @@ def test_any_looks_spend_alpha_in_proportion_to_their_pairs(looks, comparisons):
     studies = 200_000
     steps = np.random.default_rng(0).normal(0, np.sqrt(np.diff([0, *looks])), (studies, len(looks)))
     ps = 2 * special.ndtr(-np.abs(steps.cumsum(1)) / np.sqrt(looks))
-    crossed = np.logical_or.accumulate(comparisons * ps < look_levels(looks, comparisons), 1)
+    crossed = np.logical_or.accumulate(comparisons * ps < alpha_spending(looks, comparisons), 1)
     expected = 0.05 / comparisons * np.array(looks) / looks[-1]
     assert np.all(np.abs(crossed.mean(0) - expected) < 4 * np.sqrt(expected / studies))
 

@@ -7,11 +7,9 @@ from PIL import Image
 from support.studies import cli, csv_rows, run, trials, write_study
 
 import parcelrun
-from parcelrun.analysis.columns import columns_of
-from parcelrun.analysis.findings import Finding
-from parcelrun.analysis.metrics import Judgement, measure
-from parcelrun.analysis.metrics.actions import ActionClasses
+from parcelrun.analysis.metrics import ActionClasses, Judgement, columns_of, measure
 from parcelrun.analysis.routes import watch_routes
+from parcelrun.analysis.timeline import Finding
 from parcelrun.evidence.study import Study
 from parcelrun.report.tables import Table
 

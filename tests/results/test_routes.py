@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 from support.studies import rows
 
 from parcelrun.analysis.routes import Repeat, RouteWatcher
-from parcelrun.evidence.events import Action, Reached
-from parcelrun.evidence.readings import Reading
+from parcelrun.evidence.events import Action, Reached, Reading
 
 MOVES = {"U": ("UP", 0, -1), "D": ("DOWN", 0, 1), "L": ("LEFT", -1, 0), "R": ("RIGHT", 1, 0)}
 

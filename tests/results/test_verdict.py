@@ -10,9 +10,8 @@ from support.studies import READER, run, write_study
 import parcelrun
 from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS
 from parcelrun.analysis.summary import summarise
-from parcelrun.report.limitations import limitations
+from parcelrun.report.headline import limitations, verdict
 from parcelrun.report.tables import money
-from parcelrun.report.verdict import verdict
 
 
 @pytest.fixture(scope="module")

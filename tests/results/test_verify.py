@@ -96,10 +96,10 @@ def test_frozen_files(root, name, careful):
 
 
 def test_a_new_seal_does_not_fit_the_traces(root):
-    seal, manifest = json.loads((root / "frozen/hashes.json").read_text()), root / "manifest.yaml"
+    hashes, manifest = json.loads((root / "frozen/hashes.json").read_text()), root / "manifest.yaml"
     manifest.write_text(manifest.read_text() + "\n")
-    seal["files"]["manifest.yaml"] = hashlib.sha256(manifest.read_bytes()).hexdigest()
-    (root / "frozen/hashes.json").write_text(json.dumps(seal))
+    hashes["files"]["manifest.yaml"] = hashlib.sha256(manifest.read_bytes()).hexdigest()
+    (root / "frozen/hashes.json").write_text(json.dumps(hashes))
     rehash(root)
     assert "the frozen study was changed" in complaint(root)
 

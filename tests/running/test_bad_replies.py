@@ -9,8 +9,8 @@ from support.studies import run, trials, write_study
 
 import parcelrun
 from parcelrun.errors import Halted
-from parcelrun.evidence.ledger import TRACE
-from parcelrun.study.status import Board
+from parcelrun.evidence.trace import TRACE
+from parcelrun.study.status import RunStatus
 
 GOOD = Answer(text=json.dumps(REPLY))
 BAD = Answer(text="I would rather not.")
@@ -35,7 +35,7 @@ def test_a_lost_decision_costs_one_action_and_the_board_and_verify_agree(tmp_pat
     trial = only_trial(tmp_path)
     assert [lost.step for lost in trial.lost] == [1, 1, 2]
     assert (len(trial.decisions), trial.stop.reason) == (3, "ACTION_BUDGET_EXHAUSTED")
-    board = Board(study)
+    board = RunStatus(study)
     board.refresh()
     assert board.trials["p01-window"].actions == 6
     parcelrun.verify_study(tmp_path)

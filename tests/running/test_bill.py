@@ -10,7 +10,7 @@ from support.server import Answer, Server
 from support.studies import cli, run, write_study
 
 import parcelrun
-from parcelrun.evidence.setup import setup_spend
+from parcelrun.evidence.study import setup_spend
 from parcelrun.study.runner import Observer
 
 ASKING = """

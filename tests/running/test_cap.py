@@ -14,9 +14,8 @@ from support.server import REPLY, Answer, Server
 from support.studies import cli, rows, trials, write_study
 
 import parcelrun
-from parcelrun.calls.cap import Account, share_cap
+from parcelrun.budget import Account, last_cap, share_cap
 from parcelrun.study.runner import Observer
-from parcelrun.study.spending import last_cap
 
 PAYING = """
 from parcelrun.memory.history import History

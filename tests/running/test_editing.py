@@ -9,12 +9,11 @@ from support.server import Answer, Server
 from support.studies import cli, rows, run, write_study
 
 import parcelrun
-from parcelrun.evidence.setup import setup_spend
-from parcelrun.evidence.study import Study
+from parcelrun.budget import spent_so_far
+from parcelrun.evidence.study import Study, setup_spend
 from parcelrun.manifest.load import load
 from parcelrun.manifest.study import Manifest
 from parcelrun.report.tables import money
-from parcelrun.study.spending import spent_so_far
 
 URL = "http://127.0.0.1:9/v1"
 

@@ -11,14 +11,13 @@ from support.studies import cli, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun import limits
-from parcelrun.calls.audit import call_problems
-from parcelrun.calls.cuts import CutWatcher
 from parcelrun.evidence.events import Usage
-from parcelrun.evidence.ledger import Ledger
+from parcelrun.evidence.trace import CallLog
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.faults import backoff
-from parcelrun.models.money import FREE, derive
+from parcelrun.models.cost import FREE, derive
+from parcelrun.models.errors import TruncationWatcher, backoff
 from parcelrun.models.protocol import Request
+from parcelrun.verify.calls import call_problems
 
 NOW = {"Retry-After": "0"}
 POISON = REPLY | {"reason": "poison", "action": "START"}  # each fault spoils it in one way
@@ -157,7 +156,7 @@ def test_a_server_that_cuts_prompts_pauses_the_study_until_it_is_mended(tmp_path
 
 def cuts_found(folder, counts):
     """Which calls, each a size of text and a count of tokens, are taken for cut."""
-    watcher = CutWatcher(Ledger(folder))
+    watcher = TruncationWatcher(CallLog(folder))
     found = []
     for size, tokens in counts:
         found.append(bool(watcher.evidence(Request("s" * 3000, "t" * size, (), ""), tokens)))

@@ -8,7 +8,7 @@ from support.server import Server
 from support.studies import cli, run, write_study
 
 from parcelrun.errors import BadInput
-from parcelrun.games.firered.revisions import check_rom
+from parcelrun.games.firered.files import check_rom
 
 
 def test_export_prints_the_hash_that_verify_prints_for_the_bundle(tmp_path):

@@ -10,14 +10,13 @@ from support.server import REPLY, Answer, Server, read_request
 from support.studies import trials, write_study
 
 import parcelrun
-from parcelrun.calls.retries import Retries
 from parcelrun.errors import Halted
 from parcelrun.evidence.study import Study
-from parcelrun.manifest.model import ModelSettings
-from parcelrun.manifest.model_choice import parse_model
-from parcelrun.models.prices import find_price
+from parcelrun.manifest.model import ModelSettings, parse_model
+from parcelrun.models.cost import find_price
+from parcelrun.models.errors import Retries
 from parcelrun.models.protocol import Response
-from parcelrun.players.registry import make_player
+from parcelrun.players.reader import make_player
 from parcelrun.study.create import manifest_text
 from parcelrun.study.runner import Observer
 

@@ -10,13 +10,13 @@ from support.server import Server
 from support.studies import READER, cli, run, write_study
 
 import parcelrun
-from parcelrun.analysis import looks as rule
-from parcelrun.evidence.checksums import format_sums, read_sums
-from parcelrun.evidence.looks import read_looks
+from parcelrun import early_stopping as rule
+from parcelrun.early_stopping import read_interims
+from parcelrun.evidence.integrity import format_sums, read_sums
 from parcelrun.evidence.study import Study
 from parcelrun.study import runner
-from parcelrun.study.checks.power import check_power
-from parcelrun.study.planning import outline
+from parcelrun.study.checks import check_power
+from parcelrun.study.planning import draft_plan
 
 ERRANDS = {"scenario": "errands", "errands": {"count": 4, "distractors": 0}}
 FIRST = "looks/08-pairs.json"
@@ -78,7 +78,7 @@ def test_a_clear_result_stops_at_the_first_look_and_is_published_as_such(stopped
     assert notes.said == ["The study stopped early as planned, after 8 of 10 pairs."]
     study = Study(stopped)
     assert {slot.pair.number for slot in study.slots()} == set(range(1, 9))
-    [look] = read_looks(study)
+    [look] = read_interims(study)
     assert (look.stops, look.level, look.tests[0].p) == (True, 0.04, 2 / 256)
     report = parcelrun.report_study(stopped)
     page = report.page.read_text()
@@ -93,7 +93,7 @@ def test_a_clear_result_stops_at_the_first_look_and_is_published_as_such(stopped
 
 def test_a_tie_goes_on_and_no_pair_begins_before_its_look(tied):
     study = Study(tied)
-    first, last = read_looks(study)
+    first, last = read_interims(study)
     assert not first.stops and not last.stops
     for slot in study.slots():
         assert (study.trial(slot).started.time > first.time) == (slot.pair.number > 6)
@@ -124,7 +124,7 @@ def test_playing_on_past_a_stop_is_caught(stopped):
 
 
 def test_a_changed_formula_is_no_forgery_and_moves_no_level(stopped, monkeypatch):
-    monkeypatch.setattr(rule, "look_levels", lambda looks, _: [0.001] * len(looks))
+    monkeypatch.setattr(rule, "alpha_spending", lambda looks, _: [0.001] * len(looks))
     assert "not what the trials give" in complaint(stopped)
     monkeypatch.setattr(rule, "VERSION", rule.VERSION + 1)
     assert any("were not rechecked" in note for note in parcelrun.verify_study(stopped).notes)
@@ -150,7 +150,7 @@ def test_a_failed_pair_is_left_out_of_its_look_and_not_replaced(tmp_path):
     notes = Notes()
     with pytest.raises(parcelrun.ParcelrunError, match="Pair 1 could not"):
         parcelrun.run_study(root, max_cost=1000, observer=notes)
-    assert [look.complete_pairs for look in read_looks(Study(root))] == [5, 6]
+    assert [look.complete_pairs for look in read_interims(Study(root))] == [5, 6]
     assert any("only 5 are complete, which is too few" in note for note in notes.said)
     parcelrun.verify_study(root)
 
@@ -166,7 +166,7 @@ def test_a_joint_report_keeps_the_level_and_the_warning(stopped, tmp_path):
 
 def test_check_says_what_each_look_can_show(tmp_path):
     memories = ["window", "facts", "state", "history", "summary"]
-    check = check_power(outline(with_looks(tmp_path, [8, 16, 24], memories=memories)))
+    check = check_power(draft_plan(with_looks(tmp_path, [8, 16, 24], memories=memories)))
     intro, first, second, _ = check.detail.splitlines()
     assert check.passed and "all 4 comparisons" in intro
     assert "8 pairs needs p under 0.0167" in first and "can show nothing" in first

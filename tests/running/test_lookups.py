@@ -10,7 +10,7 @@ from support.studies import run, trials, write_study
 import parcelrun
 from parcelrun.agent.layouts import layout_of
 from parcelrun.errors import Halted
-from parcelrun.evidence.steps import Steps
+from parcelrun.evidence.context import Steps
 
 ERRANDS = {"scenario": "errands"}
 PLUG_IN = """

@@ -7,13 +7,13 @@ from random import Random
 from support.server import REPLY
 from support.studies import run, write_study
 
-from parcelrun.calls.signals import Signals
-from parcelrun.episode.trial import play_trial
-from parcelrun.evidence.ledger import TRACE
+from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.starts import console_at_start, pair_rom
+from parcelrun.models.caller import Signals
 from parcelrun.models.protocol import Response
-from parcelrun.verify.records import TraceAudit
+from parcelrun.study.loop import play_trial
+from parcelrun.verify.trial import TraceAudit
 
 
 class Erratic:

@@ -10,21 +10,21 @@ from support.server import REPLY, Server, read_request
 from support.studies import rows, run, write_study
 
 import parcelrun
-from parcelrun.analysis.tracing import trace_secrets
-from parcelrun.calls.cuts import CutWatcher
+from parcelrun.analysis.tracing import trace_targets
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.ledger import Ledger
 from parcelrun.evidence.study import Study
+from parcelrun.evidence.trace import CallLog
+from parcelrun.models.errors import TruncationWatcher
 from parcelrun.models.protocol import Request, Response, Screenshot
-from parcelrun.report.probes import findings
-from parcelrun.study.checks import bill
+from parcelrun.report.questions import findings
+from parcelrun.study import estimate
 from parcelrun.study.runner import Observer
 
 ERRANDS = {"scenario": "errands", "errands": {"count": 2, "delays": [2]}}
 MEMORIES = ("window", "retrieval", "album", "context", "snaps:Snaps", "shy:Shy")
 SNAPS = """
 from parcelrun.evidence.events import Entry, MemoryChange
-from parcelrun.memory.window import Window
+from parcelrun.memory.history import Window
 
 class Snaps(Window):
     def read(self, store):
@@ -45,7 +45,7 @@ class Shy(Retrieval):
 
 class Listener(Observer):
     def quoted(self, bill):
-        self.bill = bill
+        self.bill = estimate
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_tracing_follows_a_secret_through_lookups_and_pictures(played):
     study = Study(played)
     broken = {}
     for slot in study.slots():
-        traced = trace_secrets(study.plan, slot.condition, study.trial(slot))
+        traced = trace_targets(study.plan, slot.condition, study.trial(slot))
         broken[slot.condition.id] = {each.broken for each in traced}
     assert broken == {
         **{id: {None} for id in ("retrieval", "album", "context", "snaps")},
@@ -107,7 +107,7 @@ def test_no_request_of_removed_holds_the_secret(played):
 
 
 def test_a_cut_is_seen_though_each_request_has_one_more_picture(tmp_path):
-    watcher = CutWatcher(Ledger(tmp_path))
+    watcher = TruncationWatcher(CallLog(tmp_path))
     request = Request("system", "", (), "{}")
     found = []
     for _ in range(14):
@@ -166,4 +166,4 @@ def test_the_top_of_the_bill_covers_a_model_that_makes_every_lookup(tmp_path):
 @pytest.mark.parametrize(("full_at", "total"), [(1, 1 + 2 + 3 * 4), (4, 1 + 2 + 3 + 4 + 5 + 5)])
 def test_a_context_is_billed_as_growing_past_the_sample_until_it_is_full(full_at, total):
     sample = SimpleNamespace(grows_until=full_at)
-    assert bill._extended([1, 2, 3], 6, sample) == total
+    assert estimate._extended([1, 2, 3], 6, sample) == total

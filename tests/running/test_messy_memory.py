@@ -11,10 +11,10 @@ from support.studies import run, trials, write_study
 
 import parcelrun
 from parcelrun.agent.contract import Contract, InvalidReply
-from parcelrun.agent.layouts.two import LayoutTwo
+from parcelrun.agent.layouts import LayoutTwo
 from parcelrun.evidence.events import Entry
-from parcelrun.memory.caps import Caps
-from parcelrun.memory.word_index import WordIndex
+from parcelrun.memory.protocol import Caps
+from parcelrun.memory.retrieval import WordIndex
 
 LAYOUT = LayoutTwo()
 CONTRACT = Contract(LAYOUT, ["A", "B"], [], 1, None, has_lookups=True)

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 from support.studies import rows, run
 
 import parcelrun
-from parcelrun.emulator.machine import Emulator
-from parcelrun.emulator.snapshot import Snapshot
+from parcelrun.emulator import Emulator, Snapshot
 from parcelrun.games.courier.game import Courier
 from parcelrun.games.firered import game as firered
-from parcelrun.games.romfile import read_rom
-from parcelrun.games.saveblock import BLOCK1_POINTER
-from parcelrun.manifest.environment import Environment
+from parcelrun.games.ram import BLOCK1_POINTER
+from parcelrun.games.starts import read_rom
+from parcelrun.manifest.study import Environment
 
 ROM = Courier().cartridge(Environment(), 5, None)
 

@@ -13,11 +13,11 @@ import parcelrun
 from parcelrun.errors import BadInput, CheckFailed, Halted
 from parcelrun.manifest.load import load
 from parcelrun.manifest.study import Manifest
-from parcelrun.memory.registry import make_policy
-from parcelrun.study.checks.harness import check_isolation, check_leak
+from parcelrun.memory.registry import make_memory
+from parcelrun.plugins.files import plugin_files
+from parcelrun.study.checks import check_isolation, check_leak
 from parcelrun.study.conformance import check_policy
-from parcelrun.study.planning import outline
-from parcelrun.study.plugin_files import plugin_files
+from parcelrun.study.planning import draft_plan
 
 RANDOM = {"provider": "scripted", "name": "random"}
 POLICY = """
@@ -64,8 +64,8 @@ def plugin_study(root, model=RANDOM, **code):
 
 
 def conform(root):
-    plan = outline(root)
-    check_policy(partial(make_policy, plan.conditions[0]), plan.agent)
+    plan = draft_plan(root)
+    check_policy(partial(make_memory, plan.conditions[0]), plan.agent)
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +170,7 @@ def test_a_plugin_is_frozen_exported_and_copied_whole(tmp_path):
     bundle = parcelrun.export_study(root)
     copy = parcelrun.init_study(tmp_path / "copy", source=bundle)
     copied = [path.relative_to(copy).as_posix() for path in copy.rglob("*")]
-    for names in (study.seal.files, zipfile.ZipFile(bundle).namelist(), copied):
+    for names in (study.hashes.files, zipfile.ZipFile(bundle).namelist(), copied):
         assert {*OWN, *OTHER} & {*names} == {*OWN}
     parcelrun.verify_study(bundle)
 

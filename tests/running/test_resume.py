@@ -183,7 +183,7 @@ def test_other_stops_record_the_call_in_flight_with_no_traceback(tmp_path, how):
 
 BREAKS_THE_CORE = """
 import ctypes, gc, pathlib
-from parcelrun.emulator.machine import Emulator
+from parcelrun.emulator import Emulator
 from parcelrun.players.player import RandomPlayer
 from parcelrun.study import worker
 

@@ -9,9 +9,9 @@ from support.server import REPLY, Answer, Server
 from support.studies import rows, run, write_study
 
 import parcelrun
-from parcelrun.manifest.base import STORED
+from parcelrun.manifest.load import STORED
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.study.planning import outline
+from parcelrun.study.planning import draft_plan
 
 PRICE = {"input": 3, "output": 15}
 CACHED = PRICE | {"cached_input": 0.3}
@@ -94,6 +94,6 @@ def test_a_key_that_only_describes_the_press_is_no_command(tmp_path):
 
 
 def test_no_default_clock_ends_a_trial_on_a_slow_server(tmp_path):
-    plan = outline(write_study(tmp_path, actions=1500))
+    plan = draft_plan(write_study(tmp_path, actions=1500))
     slowest = plan.max_decisions * plan.conditions[0].model.timeout_seconds
     assert plan.budget.max_wall_time_seconds > slowest

@@ -11,9 +11,9 @@ from support.server import Answer, Server, read_request
 from support.studies import run, trials, write_study
 
 import parcelrun
-from parcelrun.evidence import checksums
-from parcelrun.evidence.checksums import format_sums, merge_sums, read_sums, seal_trial
-from parcelrun.study.pool import share_jobs
+from parcelrun.evidence import integrity
+from parcelrun.evidence.integrity import checksum_trial, format_sums, merge_sums, read_sums
+from parcelrun.study.workers import share_jobs
 
 MEMORIES = ("window", "facts", "state")
 
@@ -52,7 +52,7 @@ def test_trials_begin_in_order_and_overlap(together):
     parcelrun.verify_study(together)
     names = [line[66:] for line in (together / "SHA256SUMS").read_text().splitlines()]
     assert names == sorted(names) and "trials/p01-state/trace.jsonl" in names
-    assert not (together / checksums.UNMERGED).exists()
+    assert not (together / integrity.UNMERGED).exists()
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=together, check=True)
 
 
@@ -75,12 +75,12 @@ def test_sealing_reads_no_other_checksum_and_blesses_no_later_edit(together, mon
     folder = together / "trials/p01-facts"
     unlist(together, folder.name)
     with monkeypatch.context() as patch:
-        patch.setattr(checksums, "_read_list", None)
-        seal_trial(together, folder)
+        patch.setattr(integrity, "_read_list", None)
+        checksum_trial(together, folder)
     parcelrun.verify_study(together)  # as after a kill
     (folder / "raw.jsonl").write_text("edited")
     for finish in (read_sums, merge_sums, merge_sums):
-        seal_trial(together, folder)
+        checksum_trial(together, folder)
         finish(together)
         assert read_sums(together) == before
     assert "raw.jsonl: does not match" in complaint(together)

@@ -14,7 +14,7 @@ from support.studies import cli, csv_rows, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun.agent.layouts import layout_of
-from parcelrun.evidence.steps import Steps
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.study import Study
 from parcelrun.study.runner import Observer
 
@@ -139,7 +139,7 @@ def test_every_policy_runs_and_verifies_with_several_actions_and_frames(tmp_path
         assert row["decisions"] < row["actions"] == 31
         assert row["calls"] == row["decisions"] + summaries
         assert (row["memory_cost"] > 0) == (summaries > 0)
-    assert ("notebook.py" in study.seal.files) == ("history" in memories)
+    assert ("notebook.py" in study.hashes.files) == ("history" in memories)
 
 
 PAYING = """

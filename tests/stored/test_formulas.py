@@ -9,8 +9,7 @@ from support.forging import complaint
 from support.studies import csv_rows
 
 import parcelrun
-from parcelrun.analysis.columns import FORMULAS
-from parcelrun.analysis.metrics.progress import Score
+from parcelrun.analysis.metrics import FORMULAS, Score
 
 
 def raise_version(monkeypatch, name):

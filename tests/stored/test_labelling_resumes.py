@@ -10,11 +10,9 @@ from support.labelling import answer
 
 import parcelrun
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.archive import Archive
-from parcelrun.labelling.frozen import FROZEN, read_frozen
-from parcelrun.labelling.material import held_in_prompt
-from parcelrun.labelling.reliability import reliability
-from parcelrun.labelling.session import adjudicator_session, packet_session, rater_session
+from parcelrun.labelling.collect import Archive, adjudicator_session, packet_session, rater_session
+from parcelrun.labelling.frozen import FROZEN, read_frozen, reliability
+from parcelrun.labelling.packet import held_in_prompt
 
 
 def test_the_second_rater_finishes_and_the_study_is_unblinded_and_exported(stored):

@@ -3,7 +3,7 @@
 import pytest
 
 from parcelrun.evidence.study import Study
-from parcelrun.verify.policy import policy_problems
+from parcelrun.verify.trial import memory_problems
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from parcelrun.verify.policy import policy_problems
 )
 def test_a_policy_that_never_was_is_a_problem(stored, claim):
     plan = Study(stored("paused")).plan
-    assert not list(policy_problems(plan))
+    assert not list(memory_problems(plan))
     forged = plan.condition("facts").model_copy(update=claim)
-    [problem] = policy_problems(plan.model_copy(update={"conditions": [forged]}))
+    [problem] = memory_problems(plan.model_copy(update={"conditions": [forged]}))
     assert "no release up to this one has the policy" in problem

@@ -11,7 +11,7 @@ from support.forging import TRACE, complaint, events, find, rehash
 from support.studies import csv_rows, rows, run
 
 import parcelrun
-from parcelrun.analysis.columns import changed_columns
+from parcelrun.analysis.metrics import changed_columns
 from parcelrun.evidence.study import Study
 from parcelrun.memory.facts import Facts
 from parcelrun.memory.registry import BUILT_IN, BuiltIn
@@ -116,9 +116,9 @@ def test_an_old_plan_takes_none_of_todays_defaults(stored, name):
 
 
 def test_a_reworded_prompt_changes_nothing(stored, monkeypatch):
-    monkeypatch.setattr("parcelrun.agent.prompt.REPLY", "Say something else. ")
+    monkeypatch.setattr("parcelrun.agent.contract.REPLY", "Say something else. ")
     monkeypatch.setattr("parcelrun.memory.facts.INSTRUCTIONS", "Other words.")
-    monkeypatch.setattr("parcelrun.memory.summary.QUESTION", "Shorten this: {material}")
+    monkeypatch.setattr("parcelrun.memory.history.QUESTION", "Shorten this: {material}")
     notes = parcelrun.verify_study(stored("rough")).notes
     assert [note for note in notes if "report/trials.csv" not in note] == []
     parcelrun.verify_study(stored("state-summary"))

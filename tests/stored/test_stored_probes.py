@@ -6,7 +6,7 @@ import pytest
 
 import parcelrun
 from parcelrun.evidence.study import Study
-from parcelrun.probes import edits
+from parcelrun.probes import plan
 from parcelrun.probes.plan import probe_sets
 from parcelrun.probes.results import probe_result
 
@@ -14,7 +14,7 @@ from parcelrun.probes.results import probe_result
 def test_a_set_on_free_form_memory_verifies_under_other_edits(stored, monkeypatch):
     root = stored("state-summary")
     assert not any("edited requests" in note for note in parcelrun.verify_study(root).notes)
-    monkeypatch.setattr(edits, "FILLER", "Clouds drift over the hills. ")
+    monkeypatch.setattr(plan, "FILLER", "Clouds drift over the hills. ")
     assert any("version 1 of the edits" in note for note in parcelrun.verify_study(root).notes)
 
 

@@ -5,8 +5,8 @@ import re
 
 from support.server import Answer, Server
 
-from parcelrun.models.stand_in import completion, embeddings
-from parcelrun.players.claims import IS_FOR, claims_in
+from parcelrun.models.registry import completion, embeddings
+from parcelrun.players.beliefs import IS_FOR, claims_in
 
 RATES = {"extractor": (0.5, 2.0), "embedder": (0.1, 0.0), "my-vlm": (1.0, 4.0)}
 DIMENSIONS = 256

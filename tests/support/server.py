@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import Request, Screenshot
-from parcelrun.players.registry import make_player
+from parcelrun.players.reader import make_player
 
 SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
 # A valid reply under `window`.

@@ -10,10 +10,9 @@ from support.studies import csv_rows, run, write_study
 import parcelrun
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
-from parcelrun.labelling.archive import Archive
+from parcelrun.labelling.collect import Archive, rater_session
 from parcelrun.labelling.packet import write_packet
-from parcelrun.labelling.session import rater_session
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 
 
 def press(page, *keys):

@@ -11,15 +11,14 @@ from support.studies import run, write_study
 import parcelrun
 from parcelrun.agent.layouts import layout_of
 from parcelrun.errors import BadInput
-from parcelrun.evidence.steps import Steps
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
 from parcelrun.games.firered.game import FireRed
-from parcelrun.labelling.session import rater_session
-from parcelrun.manifest.environment import Environment
-from parcelrun.study.start import read_start
+from parcelrun.games.starts import read_start
+from parcelrun.labelling.collect import labelling, rater_session
+from parcelrun.manifest.study import Environment
 from parcelrun.web import server
-from parcelrun.web.labelling import labelling
 from parcelrun.web.play import PlaySession, Press
 from parcelrun.web.viewer import viewer
 

@@ -6,9 +6,8 @@ from support.labelling import STEPS, answer, reject_all
 from support.studies import write_study
 
 from parcelrun.games.courier.game import Courier
-from parcelrun.labelling.session import adjudicator_session, rater_session
-from parcelrun.manifest.environment import Environment
-from parcelrun.web.labelling import labelling
+from parcelrun.labelling.collect import adjudicator_session, labelling, rater_session
+from parcelrun.manifest.study import Environment
 from parcelrun.web.play import PlaySession, player
 
 

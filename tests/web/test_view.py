@@ -16,7 +16,7 @@ import parcelrun
 from parcelrun.evidence.bundle import opened
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.study import Environment
 from parcelrun.report.tables import money
 from parcelrun.web.viewer import viewer
 

@@ -15,7 +15,7 @@ import parcelrun
 from parcelrun.errors import Halted
 from parcelrun.evidence.study import Study
 from parcelrun.report.tables import money
-from parcelrun.study.presence import latest_run, present
+from parcelrun.study.status import announce_run, latest_run
 from parcelrun.web.viewer import viewer
 
 SLOW = 60_000  # milliseconds, for a whole run to start on a busy machine
@@ -136,7 +136,7 @@ def test_a_halted_run_gives_its_cause_and_an_edited_study_is_picked_up(tab, tmp_
 
 def test_a_cause_from_outside_any_trial_is_shown(tab, tmp_path):
     page = tab(viewer(write_study(tmp_path, {"provider": "scripted", "name": "nobody"})))
-    with present(tmp_path):
+    with announce_run(tmp_path):
         expect(page.locator("#headline")).to_contain_text("in its checks")
     with pytest.raises(parcelrun.ParcelrunError) as refusal:
         run(tmp_path)
@@ -144,7 +144,7 @@ def test_a_cause_from_outside_any_trial_is_shown(tab, tmp_path):
 
 
 def test_a_blind_study_says_that_it_is_paused_and_not_why(tab, blind):
-    with pytest.raises(Halted), present(blind):
+    with pytest.raises(Halted), announce_run(blind):
         raise Halted("zebra-9 is down.")
     assert latest_run(blind).cause == "zebra-9 is down."
     page = tab(viewer(blind))

@@ -1,22 +1,171 @@
-"""The one JSON object that a model must return, and its local validation."""
+"""What a model is told, and the one JSON object that it must return."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Annotated, Any, Literal
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from string import Template
+from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import Field, ValidationError, create_model
+from pydantic_core import ErrorDetails
 
-from parcelrun.agent.layouts import Layout, layout_of
-from parcelrun.agent.layouts.two import MAX_LANDMARKS, MAX_NAME, MAX_SENTENCE
-from parcelrun.agent.schema import portable_schema
-from parcelrun.evidence.events import Certainty, MemoryChange, Reply
+from parcelrun.agent.layouts import (
+    BEFORE_SCHEMA,
+    MAX_LANDMARKS,
+    MAX_NAME,
+    MAX_SENTENCE,
+    Layout,
+    layout_of,
+)
+from parcelrun.errors import BadInput
+from parcelrun.evidence.context import dropped_at_once
+from parcelrun.evidence.events import Certainty, Json, MemoryChange, Reply, Screen, compact
 from parcelrun.evidence.plan import Plan
-from parcelrun.evidence.readings import Screen
-from parcelrun.manifest.environment import Button
 from parcelrun.manifest.load import explain
-from parcelrun.memory.parts import sift
-from parcelrun.memory.protocol import MemoryPolicy, Part, Searchable, Store, Turn, advised
+from parcelrun.manifest.study import Button
+from parcelrun.memory.protocol import (
+    MemorySystem,
+    Part,
+    Searchable,
+    Store,
+    Turn,
+    advised,
+    shared_caps,
+)
+
+# A reply's JSON Schema, in the plain form that providers accept.
+
+Node = dict[str, Any]
+# Lengths stop a small model's list from running on. A provider drops those that it cannot take.
+SHARED_KEYWORDS = ("type", "enum", "description", "maxItems", "maxLength")
+
+
+def portable_schema(shape: type[Part]) -> str:
+    """The schema as JSON: closed objects, every field required, and no references."""
+    full = shape.model_json_schema()
+    return compact(_portable(full | {"description": None}, full.get("$defs", {})))
+
+
+def _portable(node: Node, definitions: dict[str, Node]) -> Node:
+    if "$ref" in node:
+        name = node["$ref"].rpartition("/")[2]
+        node = definitions[name] | {"description": None}  # a docstring is not for the model
+    plain = {key: node[key] for key in SHARED_KEYWORDS if node.get(key)}
+    if "const" in node:
+        plain["enum"] = [node["const"]]
+    if "items" in node:
+        plain["items"] = _portable(node["items"], definitions)
+    if "anyOf" in node:
+        plain["anyOf"] = [_portable(option, definitions) for option in node["anyOf"]]
+    if "properties" in node:
+        fields = node["properties"]
+        plain["properties"] = {name: _portable(fields[name], definitions) for name in fields}
+        plain["required"] = list(fields)
+        plain["additionalProperties"] = False
+    return plain
+
+
+# Sifts the `memory` of a reply, so that a policy is given only what fits its part.
+
+MAX_LOGGED = 32  # rejections of one part; its reply is in the trace whole
+MAX_PLACE = 80  # characters
+_DROPPED = object()  # holds a list item's place, so that later errors keep their indexes
+
+
+@dataclass(frozen=True)
+class Sifted:
+    """What is sound in a reply's `memory`, and the rejections of the rest."""
+
+    sound: Json | None  # null: nothing can be used
+    rejections: list[MemoryChange]
+
+
+def sift(sent: Json | None, part: type[Part]) -> Sifted:
+    """Leave out each malformed list item and unknown key. Other faults reject the whole part.
+
+    A part that holds only lists is a set of operations, and there each list stands alone too.
+    """
+    if sent is None:
+        return Sifted(None, [_rejection("memory", "it is missing, or is not an object")])
+    try:
+        return Sifted(_validated(sent, part), [])
+    except ValidationError as invalid:
+        errors = invalid.errors(include_url=False, include_input=False)
+    rejections = [_rejection(_place(error), _problem(error)) for error in errors[:MAX_LOGGED]]
+    only_lists = all(get_origin(f.annotation) is list for f in part.model_fields.values())
+    rest = deepcopy(sent)
+    for error in errors:
+        _leave_out(rest, error, only_lists)
+    rest = _without_dropped(rest)
+    try:
+        sound = _validated(rest, part)
+    except ValidationError:
+        sound = {}
+    return Sifted(sound if any(sound.values()) else None, rejections)
+
+
+def _validated(value: Json, part: type[Part]) -> Json:
+    return part.model_validate_json(compact(value)).model_dump(mode="json", by_alias=True)
+
+
+def _leave_out(memory: Json, error: ErrorDetails, only_lists: bool) -> None:
+    """Take out the smallest piece around an error that can stand alone, if there is one."""
+    path = error["loc"]
+    holder: Any = memory
+    for depth, key in enumerate(path, start=1):
+        is_last = depth == len(path)
+        if isinstance(holder, list) and isinstance(key, int) and key < len(holder):
+            is_spare_key = error["type"] == "extra_forbidden"
+            if not is_spare_key:
+                holder[key] = _DROPPED
+                return
+            holder = holder[key]
+        elif not isinstance(holder, dict):
+            return
+        elif is_last and error["type"] == "extra_forbidden":
+            holder.pop(key, None)
+        elif is_last and error["type"] == "too_long" and isinstance(holder.get(key), list):
+            del holder[key][error["ctx"]["max_length"] :]
+        elif is_last and only_lists:
+            holder[key] = []
+        else:
+            holder = holder.get(key)
+
+
+def _without_dropped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_dropped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_dropped(item) for item in value if item is not _DROPPED]
+    return value
+
+
+def _place(error: ErrorDetails) -> str:
+    steps = [f"[{key}]" if isinstance(key, int) else f".{key}" for key in error["loc"]]
+    return f"memory{''.join(steps)}"[:MAX_PLACE]
+
+
+def _problem(error: ErrorDetails) -> str:
+    """In our own words wherever a built-in policy can meet it, since `verify` compares them."""
+    kind = error["type"]
+    if kind == "missing":
+        return "it is missing"
+    if kind == "extra_forbidden":
+        return "there is no such field, so it was left out"
+    if kind == "literal_error":
+        return "it is none of the values that the schema lists"
+    if kind.endswith("_type") or kind == "finite_number":
+        return "it is not of the type that the schema gives"
+    return error["msg"]
+
+
+def _rejection(place: str, problem: str) -> MemoryChange:
+    return MemoryChange(operation="write", key=place, rejected=problem)
+
+
+# The one JSON object that a model must return, and its local validation.
 
 MAX_UNLISTED_CLAIMS = 8  # where a study lists no milestones
 
@@ -91,7 +240,7 @@ class Contract:
             return AnswerPart.model_validate_json(self._layout.unwrap_answer(text)).answer
 
     def write(
-        self, policy: MemoryPolicy, store: Store, turn: Turn, pressed: int
+        self, policy: MemorySystem, store: Store, turn: Turn, pressed: int
     ) -> list[MemoryChange]:
         """The changes after a decision. The policy is given only what is sound in the reply."""
         reply = self._layout.kept(turn.reply, pressed)
@@ -116,7 +265,7 @@ def _as_invalid_reply() -> Iterator[None]:
         raise InvalidReply("the JSON is nested too deeply") from None
 
 
-def make_contract(plan: Plan, policy: MemoryPolicy) -> Contract:
+def make_contract(plan: Plan, policy: MemorySystem) -> Contract:
     """The contract for a study's conditions that use this policy."""
     return Contract(
         layout_of(plan),
@@ -126,3 +275,152 @@ def make_contract(plan: Plan, policy: MemoryPolicy) -> Contract:
         policy.part,
         has_lookups=isinstance(policy, Searchable),
     )
+
+
+# The fixed part of every request. It is frozen as text, so its wording is free to change.
+
+REPLY = f"""\
+Return one JSON object and nothing else. In `observation`, `screen` is the kind of screen, \
+`landmarks` lists at most {MAX_LANDMARKS} things that you see, `change` says what your last action \
+did, `place` is where you think you are, and `certainty` is how sure you are. \
+`completed_milestones` lists the milestones that you believe are done. `place` and each landmark \
+hold at most {MAX_NAME} characters; `change`, `goal` and `reason` at most {MAX_SENTENCE}. Anything \
+longer is cut. If the input has `rejected`, your last reply had that problem and nothing was \
+pressed: reply again without it. """
+MEMORY_REJECTED = (
+    " If the input has `memory_rejected`, it lists what was not stored from your last reply, "
+    "and why."
+)
+LOOKUPS = (
+    " To search your memory, put a few words in `lookup`. Nothing is then pressed or stored, and "
+    "you are asked again, with the results under `lookups`. A lookup costs no action, and you may "
+    "make {most} before each press. To press, leave `lookup` empty. Always give `action`: when "
+    "`lookups_left` is 0, it is pressed whatever `lookup` holds."
+)
+WALKING = (
+    "A direction turns you that way and moves one tile if it can. A talks, confirms and turns a "
+    "page; B goes back. "
+)
+SCORING = {
+    "progress": (
+        "Your score is the share of the milestones that you reach. Speed does not count, but "
+        "your actions are limited."
+    ),
+    "weighted_progress": (
+        "Your score is the share of the milestones' points that you earn. Speed does not count, "
+        "but your actions are limited."
+    ),
+    "progress_area": (
+        "A milestone earns its points, and the fewer actions you take to reach it, the better it "
+        "scores. Your actions are limited."
+    ),
+}
+
+
+def default_template() -> str:
+    """The prompt that `init` writes, with its `$names` still to be filled in."""
+    return files(__package__).joinpath("prompt.md").read_text("utf-8")
+
+
+def fixed_prompt(template: str, plan: Plan, policy: MemorySystem) -> str:
+    """The template, filled in for one policy. Raises BadInput if it misuses a `$name`."""
+    values = {
+        "task": plan.scenario.task,
+        "milestones": _milestones(plan),
+        "buttons": ", ".join(plan.environment.buttons),
+        "scoring": _scoring(plan),
+        "controls": _controls(plan),
+        "actions": _actions(plan),
+        "screenshots": _screenshots(plan.agent.window_frames),
+        "window": plan.agent.window_decisions,
+        "memory": _memory(plan, policy) + _dropping(plan),
+        "reply": REPLY + _losing(plan) + BEFORE_SCHEMA + make_contract(plan, policy).schema,
+    }
+    prompt = Template(template)
+    used = prompt.get_identifiers()
+    for name in used:
+        if name not in values:
+            raise BadInput(f"The prompt uses ${name}; it may use ${', $'.join(values)}.")
+    for name in ("memory", "reply"):
+        if name not in used:
+            raise BadInput(f"The prompt must contain ${name}, which states the model's limits.")
+    return prompt.safe_substitute(values)
+
+
+def _milestones(plan: Plan) -> str:
+    if brief := plan.scenario.milestones_in_brief:
+        return f"{brief} They are not listed, so leave `completed_milestones` empty."
+    lines = []
+    for milestone in plan.scenario.milestones:
+        line = f"- {milestone.id}: {milestone.description}".removesuffix(": ")
+        if plan.primary_metric != "progress":
+            line += f" (points: {milestone.weight:g})"
+        lines.append(line)
+    return "\n".join(lines) or "(none are listed)"
+
+
+def _scoring(plan: Plan) -> str:
+    if not plan.scenario.milestones:
+        return "Get as far with the task as you can. Your actions are limited."
+    text = f"{SCORING[plan.primary_metric]} Claiming a milestone earns nothing."
+    if plan.max_decisions < plan.max_actions:
+        text += " So few replies are allowed that they can run out before your actions do."
+    if plan.budget.stop_on_loop:
+        text += " Play ends if you keep repeating one route without progress."
+    return text
+
+
+def _controls(plan: Plan) -> str:
+    """What the buttons do, as far as that is known to be true of this game."""
+    environment = plan.environment
+    is_parcel = environment.game == "courier" and environment.scenario == "parcel"
+    text = WALKING if is_parcel or environment.game == "firered" else ""
+    if "WAIT" in environment.buttons:
+        text += "WAIT presses nothing, and counts as an action."
+    return text.strip()
+
+
+def _actions(plan: Plan) -> str:
+    most = plan.agent.max_actions_per_decision
+    text = "Give one button in `action`."
+    if most > 1:
+        text += f" `then` may list up to {most - 1} more, each counted as an action."
+    if most > 1 and plan.environment.game != "rom":  # whose oracle cannot tell screens apart
+        text += (
+            " When a press leads to a page of dialog or to another kind of screen, the rest are "
+            "dropped at no cost, and `recent` lists them as `not_pressed`."
+        )
+    return text
+
+
+def _dropping(plan: Plan) -> str:
+    """How a full window makes room, unless it is one decision at a time."""
+    dropped = dropped_at_once(plan.agent)
+    if dropped == 1:
+        return ""
+    return f" When `recent` is full, its oldest {dropped} decisions are dropped at once."
+
+
+def _memory(plan: Plan, policy: MemorySystem) -> str:
+    text = policy.instructions
+    if isinstance(policy, Searchable):
+        text += LOOKUPS.format(most=shared_caps(plan.agent).lookups)
+    if policy.part is not None:
+        text += MEMORY_REJECTED
+    return text
+
+
+def _losing(plan: Plan) -> str:
+    """What bad replies cost."""
+    replies = plan.agent.invalid_output_retries + 1
+    cause = "An unusable reply" if replies == 1 else f"A row of {replies} unusable replies"
+    most = plan.agent.max_lost_decisions
+    if most == 1:
+        return f"{cause} ends the game."
+    return f"{cause} costs one action, and the game ends if that happens {most} times running."
+
+
+def _screenshots(most: int) -> str:
+    if most == 1:
+        return "the current screenshot"
+    return f"up to {most} screenshots, the current one last"

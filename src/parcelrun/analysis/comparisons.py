@@ -1,17 +1,180 @@
-"""Conditions against their baselines, pair by pair."""
+"""Each condition described, and compared with its baselines pair by pair."""
 
+import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from parcelrun.analysis import inference
-from parcelrun.analysis.arithmetic import all_known, difference, ratio
-from parcelrun.analysis.conditions import cut_short_by
-from parcelrun.analysis.cost_gap import explain_gap
-from parcelrun.analysis.inference import ALPHA, Paired
-from parcelrun.analysis.metrics.progress import Score
+import numpy as np
+
+from parcelrun.analysis.costs import explain_gap
+from parcelrun.analysis.metrics import NUMERIC_COLUMNS, ErrorRates, Score
 from parcelrun.analysis.results import Results, TrialResult, total
-from parcelrun.evidence.matchups import Matchup, Varied
-from parcelrun.evidence.plan import Plan
+from parcelrun.analysis.stats import (
+    ALPHA,
+    FEWEST_PAIRS,
+    Interval,
+    Paired,
+    all_known,
+    bounded_mean,
+    difference,
+    fieller,
+    holm,
+    mcnemar,
+    ratio,
+    ratio_swap_test,
+    restricted_mean,
+    sign_flip,
+    wilson,
+)
+from parcelrun.analysis.timeline import Finding, FindingStatus
+from parcelrun.evidence.events import StopReason
+from parcelrun.evidence.plan import Contrast, Plan, Varied
+
+# One condition's trials, described.
+
+# The stops that end a trial which still had actions to spend and a mission to play.
+EARLY_STOPS: tuple[StopReason, ...] = (
+    "COST_BUDGET_EXHAUSTED",
+    "TIME_BUDGET_EXHAUSTED",
+    "DECISION_BUDGET_EXHAUSTED",
+    "INVALID_MODEL_OUTPUT",
+    "LOOP_DETECTED",
+)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A metric over a condition's trials."""
+
+    mean: float
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class ConditionSummary:
+    """A condition, over the trials that count."""
+
+    trials: int
+    primary_interval: Interval | None  # 95%, of the primary metric's mean
+    completed: int | None  # null if progress is not scored
+    completion_interval: Interval | None
+    zero_progress: int | None
+    stop_reasons: dict[str, int]
+    cut_short: dict[str, int]  # trials, by the early stop that ended them
+    lost_decisions: int
+    picks: int
+    metrics: dict[str, Spread | None]  # of each numeric column; null if any value is unknown
+    cost_lower: float | None  # in all
+    cost_upper: float | None
+    cost_per_milestone: float | None  # ratios of sums
+    cost_per_milestone_interval: Interval | None
+    cost_per_milestone_bounds: Interval  # from cost_lower and cost_upper
+    cost_per_point: float | None
+    actions_per_milestone: float | None
+    actions_to: dict[str, tuple[float, float]]  # restricted mean and its standard error
+
+    def mean(self, column: str) -> float | None:
+        """A metric's mean per trial. Null if it is unknown."""
+        spread = self.metrics.get(column)
+        return spread.mean if spread else None
+
+
+@dataclass(frozen=True)
+class ErrorTally:
+    """A condition's memory errors."""
+
+    rated: bool  # raters judged some of its trials
+    settled: bool  # every finding has been judged; if not, the rates and the waste are floors
+    standings: Counter[FindingStatus]
+    kinds: Counter[tuple[str, FindingStatus]]  # by error type, and again by severity
+    confirmed: int
+    rates: ErrorRates
+    recovery_actions: float | None  # per trial
+
+
+def cut_short_by(plan: Plan, trial: TrialResult) -> StopReason | None:
+    """The early stop that kept a trial from spending its actions, if one did."""
+    if trial.stop is None or trial.stop.reason not in EARLY_STOPS:
+        return None
+    return trial.stop.reason if trial.metrics.counts.actions < plan.max_actions else None
+
+
+def describe(plan: Plan, trials: Sequence[TrialResult]) -> ConditionSummary:
+    """Describe the trials of one condition."""
+    costs = all_known(trial.metrics.costs.total_cost for trial in trials)
+    reached = all_known(trial.metrics.progress.milestones for trial in trials)
+    scores = all_known(trial[plan.primary_metric] for trial in trials)
+    cost = total(trials, "total_cost")
+    lower = total(trials, "cost_lower")
+    upper = total(trials, "cost_upper")
+    milestones = total(trials, "milestones")
+    completed = reached.count(len(plan.scenario.milestones))
+    enough = len(reached) >= FEWEST_PAIRS
+    early_stops = [cut_short_by(plan, trial) for trial in trials]
+    return ConditionSummary(
+        trials=len(trials),
+        primary_interval=bounded_mean(np.array(scores), 0, 1) if enough else None,
+        completed=completed if reached else None,
+        completion_interval=wilson(completed, len(trials)) if enough else None,
+        zero_progress=reached.count(0) if reached else None,
+        stop_reasons=dict(Counter(trial.stop.reason for trial in trials if trial.stop)),
+        cut_short=dict(Counter(reason for reason in early_stops if reason)),
+        lost_decisions=sum(trial.metrics.counts.lost_decisions for trial in trials),
+        picks=sum(trial.picks for trial in trials),
+        metrics={column: _spread(trials, column) for column in NUMERIC_COLUMNS},
+        cost_lower=lower,
+        cost_upper=upper,
+        cost_per_milestone=ratio(cost, milestones),
+        cost_per_milestone_interval=fieller(costs, reached) if enough else None,
+        cost_per_milestone_bounds=(ratio(lower, milestones), ratio(upper, milestones)),
+        cost_per_point=ratio(cost, total(trials, "points")),
+        actions_per_milestone=ratio(total(trials, "actions"), milestones),
+        actions_to=_actions_to(plan, trials) if reached else {},
+    )
+
+
+def tally_errors(trials: Sequence[TrialResult]) -> ErrorTally:
+    """Count the findings in the trials of one condition."""
+    findings: list[Finding] = []
+    for trial in trials:
+        findings += trial.measured.findings
+    kinds: Counter[tuple[str, FindingStatus]] = Counter()
+    for finding in findings:
+        kinds[finding.type, finding.standing] += 1
+        kinds[finding.severity, finding.standing] += 1
+    standings = Counter(finding.standing for finding in findings)
+    confirmed = [finding for finding in findings if finding.confirmed]
+    judges = {trial.metrics.errors.memory_judge for trial in trials}
+    return ErrorTally(
+        rated="raters" in judges,
+        settled=bool(trials) and None not in judges and not standings["candidate"],
+        standings=standings,
+        kinds=kinds,
+        confirmed=len(confirmed),
+        rates=ErrorRates.of(confirmed, sum(trial.metrics.counts.decisions for trial in trials)),
+        recovery_actions=ratio(total(trials, "recovery_actions"), len(trials)),
+    )
+
+
+def _spread(trials: Sequence[TrialResult], column: str) -> Spread | None:
+    values = all_known(trial[column] for trial in trials)
+    if not values:
+        return None
+    return Spread(statistics.fmean(values), statistics.median(values), min(values), max(values))
+
+
+def _actions_to(plan: Plan, trials: Sequence[TrialResult]) -> dict[str, tuple[float, float]]:
+    means = {}
+    for milestone in plan.scenario.listed_milestones:
+        times = [trial.actions_to(milestone.id, plan.max_actions) for trial in trials]
+        means[milestone.id] = restricted_mean(times, plan.max_actions)
+    return means
+
+
+# Conditions against their baselines, pair by pair.
 
 Trials = Sequence[TrialResult]
 DELTAS = {
@@ -78,9 +241,9 @@ def compare(results: Results, level: float = ALPHA) -> list[Comparison]:
     plan = results.plan
     trials = results.by_condition()
     comparisons = []
-    for matchup in results.matchups:
-        baseline = trials[matchup.baseline]
-        comparisons.append(_compare(plan, matchup, baseline, trials[matchup.condition], level))
+    for contrast in results.contrasts:
+        baseline = trials[contrast.baseline]
+        comparisons.append(_compare(plan, contrast, baseline, trials[contrast.condition], level))
     families: dict[str, dict[tuple[int, str], float]] = {}
     for index, comparison in enumerate(comparisons):
         for metric, paired in comparison.metrics.items():
@@ -88,13 +251,13 @@ def compare(results: Results, level: float = ALPHA) -> list[Comparison]:
             if paired.p is not None:
                 families.setdefault(family, {})[index, metric] = paired.p
     for ps in families.values():
-        for (index, metric), p in inference.holm(ps).items():
+        for (index, metric), p in holm(ps).items():
             comparisons[index].p_adjusted[metric] = p
     return comparisons
 
 
 def _compare(
-    plan: Plan, matchup: Matchup, baseline: Trials, other: Trials, level: float
+    plan: Plan, contrast: Contrast, baseline: Trials, other: Trials, level: float
 ) -> Comparison:
     both = [*baseline, *other]
     # The columns to compare, each with the most that two trials can differ by, if there is a most.
@@ -107,7 +270,7 @@ def _compare(
         "repeat_overhead": 1,
         "memory_errors": None,
     }
-    if not matchup.planned and any(t.metrics.errors.memory_judge == "raters" for t in both):
+    if not contrast.planned and any(t.metrics.errors.memory_judge == "raters" for t in both):
         del limits["memory_errors"]  # the two were not judged by the same people
     if total(both, "total_cost") is None:
         limits |= {"cost_lower": None, "cost_upper": None}
@@ -117,7 +280,7 @@ def _compare(
         gaps = all_known(difference(b[column], a[column]) for a, b in _zip(baseline, other))
         if gaps:
             differences[column] = gaps
-            metrics[column] = inference.sign_flip(gaps, limit, level)
+            metrics[column] = sign_flip(gaps, limit, level)
     if "progress" in metrics:
         metrics["completion"] = _completion(baseline, other, level)
         metrics |= _efficiency(baseline, other)
@@ -130,14 +293,14 @@ def _compare(
         cost_gap = explain_gap(spendings, [trial.measured.spending for trial in other])
     pairs = [_deltas(plan, a, b) for a, b in _zip(baseline, other)]
     return Comparison(
-        condition=matchup.condition,
-        baseline=matchup.baseline,
+        condition=contrast.condition,
+        baseline=contrast.baseline,
         metrics=metrics,
         differences=differences,
         pairs=pairs,
         cost_gap=cost_gap,
-        varied=matchup.varied,
-        planned=matchup.planned,
+        varied=contrast.varied,
+        planned=contrast.planned,
         level=level,
     )
 
@@ -155,10 +318,10 @@ def _deltas(plan: Plan, a: TrialResult, b: TrialResult) -> dict[str, float | Non
 
 def _completion(baseline: Trials, other: Trials, level: float) -> Paired:
     gaps = [(b["progress"] == 1) - (a["progress"] == 1) for a, b in _zip(baseline, other)]
-    paired = inference.sign_flip(gaps, limit=1, level=level)
+    paired = sign_flip(gaps, limit=1, level=level)
     if paired.p is None:
         return paired
-    return replace(paired, p=inference.mcnemar(paired.lower, paired.higher), interval=None)
+    return replace(paired, p=mcnemar(paired.lower, paired.higher), interval=None)
 
 
 def _efficiency(baseline: Trials, other: Trials) -> dict[str, Paired]:
@@ -180,7 +343,7 @@ def _efficiency(baseline: Trials, other: Trials) -> dict[str, Paired]:
         higher=sum(lead > 0 for lead in leads),
         ties=leads.count(0),
         lower=sum(lead < 0 for lead in leads),
-        p=inference.ratio_swap_test(first, second),
+        p=ratio_swap_test(first, second),
     )
     return {name: paired}
 
@@ -195,7 +358,7 @@ def _actions_to_milestones(
         gaps = [
             b.actions_to(id, budget) - a.actions_to(id, budget) for a, b in _zip(baseline, other)
         ]
-        compared[f"actions_to_{id}"] = inference.sign_flip(gaps, limit=budget, level=level)
+        compared[f"actions_to_{id}"] = sign_flip(gaps, limit=budget, level=level)
     return compared
 
 
@@ -208,4 +371,4 @@ def _at_equal_actions(plan: Plan, baseline: Trials, other: Trials, level: float)
         score_a = getattr(Score.within(plan, a.measured.marks, budget), plan.primary_metric)
         score_b = getattr(Score.within(plan, b.measured.marks, budget), plan.primary_metric)
         gaps.append(score_b - score_a)
-    return inference.sign_flip(gaps, limit=1, level=level)
+    return sign_flip(gaps, limit=1, level=level)

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 
 from pydantic import JsonValue
 
-from parcelrun.evidence.events import Json, compact
-from parcelrun.evidence.readings import Secret
-from parcelrun.memory.fact import Fact
+from parcelrun.evidence.events import Json, TargetFact, compact
+from parcelrun.memory.facts import Fact
 
 SENTENCE_END = re.compile(r"(?<=[.;!?])(?=\s)|(?=\n)")
 REFERS_BACK = re.compile(r"\b(it|this one|that one|recipient)\b|^\W*(for|to)\b")
@@ -59,12 +58,12 @@ class Mention:
     fields: tuple[str, ...] = ()  # of an object, if the sentence was put together from them
 
 
-def mentions(record: JsonValue, secret: Secret) -> Iterator[Mention]:
+def mentions(record: JsonValue, secret: TargetFact) -> Iterator[Mention]:
     """Each sentence that names an option, in a text or any JSON. A superseded fact has none."""
     return _mentions(record, secret, heading="")
 
 
-def tied_names(record: JsonValue, secret: Secret) -> set[str]:
+def tied_names(record: JsonValue, secret: TargetFact) -> set[str]:
     """The options that a record gives as the answer for the secret's subject."""
     names: set[str] = set()
     for mention in mentions(record, secret):
@@ -73,7 +72,7 @@ def tied_names(record: JsonValue, secret: Secret) -> set[str]:
     return names
 
 
-def given_names(record: JsonValue, secret: Secret) -> set[str]:
+def given_names(record: JsonValue, secret: TargetFact) -> set[str]:
     """The options that a record puts forward, with or without the subject. A list gives none."""
     names: set[str] = set()
     for mention in mentions(record, secret):
@@ -82,18 +81,18 @@ def given_names(record: JsonValue, secret: Secret) -> set[str]:
     return names
 
 
-def names_in(text: str, secret: Secret) -> set[str]:
+def names_in(text: str, secret: TargetFact) -> set[str]:
     """The options that a text names, in any case and for whatever reason."""
     folded = text.casefold()
     return {option for option in secret.options if option.casefold() in folded}
 
 
-def names_subject(text: str, secret: Secret) -> bool:
+def names_subject(text: str, secret: TargetFact) -> bool:
     """Whether a text names what the secret is about, in any case."""
     return secret.subject.casefold() in text.casefold()
 
 
-def touches(text: str, secret: Secret) -> bool:
+def touches(text: str, secret: TargetFact) -> bool:
     """Whether a text names the secret's subject or any of its options."""
     return names_subject(text, secret) or bool(names_in(text, secret))
 
@@ -117,7 +116,7 @@ def may_state(record: JsonValue, subject: str, name: str | None) -> bool:
     return False
 
 
-def pairs_alone(record: JsonValue, secret: Secret) -> bool:
+def pairs_alone(record: JsonValue, secret: TargetFact) -> bool:
     """Whether the answer, and no other option, shares a clause with the subject.
 
     This is the strict test. A whole sentence is too much, since it may list many pairs.
@@ -131,13 +130,13 @@ def pairs_alone(record: JsonValue, secret: Secret) -> bool:
     return names == {secret.answer}
 
 
-def quotes(record: JsonValue, secret: Secret, sentence: str) -> bool:
+def quotes(record: JsonValue, secret: TargetFact, sentence: str) -> bool:
     """Whether a record has a sentence word for word. It must be one that names the answer."""
     words = sentence.casefold().removesuffix(".")
     return any(words in mention.sentence for mention in mentions(record, secret))
 
 
-def _not_ruled_out(sentence: str, secret: Secret) -> set[str]:
+def _not_ruled_out(sentence: str, secret: TargetFact) -> set[str]:
     """The options that a sentence names, less those that it denies or says were corrected."""
     leads = {}  # the words before each name
     for name in sorted(names_in(sentence, secret), key=lambda n: sentence.rfind(n.casefold())):
@@ -157,7 +156,7 @@ def _not_ruled_out(sentence: str, secret: Secret) -> set[str]:
     return outside or set(leads)
 
 
-def _mentions(record: JsonValue, secret: Secret, heading: str) -> Iterator[Mention]:
+def _mentions(record: JsonValue, secret: TargetFact, heading: str) -> Iterator[Mention]:
     """`heading` holds the keys above this value that touch the secret, as in {"kettle": [...]}."""
     if isinstance(record, str):
         yield from _in_text(record, secret, heading)
@@ -168,7 +167,7 @@ def _mentions(record: JsonValue, secret: Secret, heading: str) -> Iterator[Menti
         yield from _in_object(record, secret, heading)
 
 
-def _in_text(text: str, secret: Secret, heading: str) -> Iterator[Mention]:
+def _in_text(text: str, secret: TargetFact, heading: str) -> Iterator[Mention]:
     """A sentence is about the subject if it names it, or refers back to one that is about it."""
     is_about = False
     for part in SENTENCE_END.split(text.casefold()):
@@ -179,7 +178,7 @@ def _in_text(text: str, secret: Secret, heading: str) -> Iterator[Mention]:
             yield Mention(sentence, frozenset(names), tied=is_about and len(names) <= MOST_TIED)
 
 
-def _in_object(record: Json, secret: Secret, heading: str) -> Iterator[Mention]:
+def _in_object(record: Json, secret: TargetFact, heading: str) -> Iterator[Mention]:
     """The short fields of an object with no other inside it are read as one sentence."""
     if fact := Fact.parse(record):
         if fact.superseded:
@@ -201,7 +200,7 @@ def _in_object(record: Json, secret: Secret, heading: str) -> Iterator[Mention]:
         yield replace(mention, fields=tuple(heading + field for field in short))
 
 
-def _mention(sentence: str, secret: Secret) -> Mention | None:
+def _mention(sentence: str, secret: TargetFact) -> Mention | None:
     """What a sentence that stands alone says of a secret."""
     names = _not_ruled_out(sentence, secret)
     if not names:

@@ -10,17 +10,23 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from parcelrun.analysis.arithmetic import sum_if_known
 from parcelrun.analysis.detectors import detect
 from parcelrun.analysis.metrics import Judgement, Measured, Metrics, Row, measure
 from parcelrun.analysis.routes import watch_routes
-from parcelrun.analysis.tracing import Traced, trace_secrets
+from parcelrun.analysis.stats import sum_if_known
+from parcelrun.analysis.tracing import Traced, trace_targets
 from parcelrun.evidence.events import Stop
-from parcelrun.evidence.ledger import TRACE
-from parcelrun.evidence.matchups import Matchup, Place, places, planned_matchups
-from parcelrun.evidence.pairs import PairStatus
-from parcelrun.evidence.plan import Plan, PlannedCondition, Slot
-from parcelrun.evidence.study import Study
+from parcelrun.evidence.plan import (
+    Contrast,
+    GridCell,
+    Plan,
+    PlannedCondition,
+    Slot,
+    grid_cells,
+    planned_contrasts,
+)
+from parcelrun.evidence.study import PairStatus, Study
+from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
 from parcelrun.processes import cores, parallel_map
 
@@ -140,14 +146,14 @@ class Results:
         return [self.plan.condition(id).model_copy(update={"id": names[id]}) for id in names]
 
     @property
-    def places(self) -> dict[str, Place]:
+    def grid_cells(self) -> dict[str, GridCell]:
         """Each condition's row and column, by its name."""
-        return places(self.conditions)
+        return grid_cells(self.conditions)
 
     @property
-    def matchups(self) -> list[Matchup]:
+    def contrasts(self) -> list[Contrast]:
         """The comparisons to make. None while withheld: they would show a grid's rows."""
-        return [] if self.withheld else planned_matchups(self.plan.design, self.conditions)
+        return [] if self.withheld else planned_contrasts(self.plan.design, self.conditions)
 
     def trials_of(self, index: int) -> list[TrialResult]:
         """The trials that count, of the condition at this place in `names`."""
@@ -231,7 +237,7 @@ def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgeme
     measured = measure(study.plan, slot.condition, trial, routes, judgement)
     lost_at_the_end = sum(lost.step == trial.step for lost in trial.lost)
     closed = set(study.plan.fork.moment.closed_choices if study.plan.fork else [])
-    traced = trace_secrets(study.plan, slot.condition, trial)
+    traced = trace_targets(study.plan, slot.condition, trial)
     return TrialResult(
         slot=slot,
         name=study.name(slot),

@@ -7,10 +7,9 @@ from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from parcelrun.evidence.events import Action
-from parcelrun.evidence.readings import Reading
+from parcelrun.evidence.events import Action, Reading
 from parcelrun.evidence.trial import Trial
-from parcelrun.manifest.environment import Button
+from parcelrun.manifest.study import Button
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
 LOOP_COUNT = 3

@@ -1,22 +1,64 @@
-"""A run as it happens: a live table on a terminal, plain lines in a log."""
+"""What the commands print: results, and a run as it happens."""
+
+from __future__ import annotations
 
 import sys
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import typer
 from rich import box
+from rich.console import Console
 from rich.live import Live
-from rich.table import Table
+from rich.table import Table as RichTable
 
-from parcelrun.cli.printing import console
 from parcelrun.errors import Halted, printable
 from parcelrun.evidence.events import TECHNICAL_STOPS
 from parcelrun.evidence.plan import Check
-from parcelrun.probes.quote import Quote
-from parcelrun.study.checks.bill import Bill
-from parcelrun.study.checks.live import LiveQuote
+from parcelrun.probes.run import Quote
+from parcelrun.study.estimate import Bill
+from parcelrun.study.live import LiveQuote
 from parcelrun.study.runner import Observer
-from parcelrun.study.status import Board, TrialStatus
+from parcelrun.study.status import RunStatus, TrialStatus
+
+# Results on the terminal.
+
+if TYPE_CHECKING:
+    from parcelrun.report.page import Report
+    from parcelrun.report.tables import Table
+    from parcelrun.verify.study import Verified
+
+ONLY_ON_THE_PAGE = ("Frontier", "Model", "Memory", "Differ in")  # a terminal is too narrow
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+def show_verified(verified: Verified) -> None:
+    """Print what was verified, and what was not."""
+    trials = "1 trial" if verified.trials == 1 else f"{verified.trials} trials"
+    decisions = "1 decision" if verified.decisions == 1 else f"{verified.decisions:,} decisions"
+    replay = "and replayed" if verified.replayed else "but did not replay"
+    print(f"Verified {replay} {trials}, {decisions}.")
+    print(f"Study hash: {verified.study_sha256}", *verified.notes, sep="\n")
+
+
+def show_table(table: Table) -> None:
+    """Print one of the report's tables."""
+    shown = RichTable(box=box.SIMPLE_HEAD, title=table.title, collapse_padding=True)
+    for column in table.columns:
+        shown.add_column(column, overflow="fold")  # a cut name could be taken for another
+    for row in table.shown:
+        shown.add_row(*map(printable, row))
+    console.print(shown)
+
+
+def show_report(report: Report) -> None:
+    """Print a report's opening tables, its result and its path."""
+    for table in report.tables:
+        show_table(table.only([name for name in table.columns if name not in ONLY_ON_THE_PAGE]))
+    console.print(report.result)
+    print(f"\nReport: {report.page}")
+
+
+# A run as it happens: a live table on a terminal, plain lines in a log.
 
 COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
 LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
@@ -62,7 +104,7 @@ class Display(Observer):
         """Say what Ctrl-C is waiting for."""
         self._say("Stopping once the calls in flight are recorded. Ctrl-C again drops them.")
 
-    def progressed(self, board: Board) -> None:
+    def progressed(self, board: RunStatus) -> None:
         """Tell of each new fault and ended trial, and redraw the table."""
         blind = board.study.blind  # the order of running, or any figure, would name a condition
         for id, trial in board.trials.items():
@@ -93,7 +135,7 @@ class CheckDisplay(Display):
         self._say(str(bill))
 
 
-def _running_table(board: Board, blind: bool) -> Table:
+def _running_table(board: RunStatus, blind: bool) -> RichTable:
     plan = board.study.plan
     trials = board.trials.values()
     running = [trial for trial in trials if not trial.stop]
@@ -101,7 +143,7 @@ def _running_table(board: Board, blind: bool) -> Table:
     caption = f"{done} of {len(plan.schedule) * len(plan.conditions)} trials done"
     if costs := [trial.cost for trial in trials if trial.cost is not None]:
         caption += f", ${sum(costs):,.2f} so far"
-    table = Table(*COLUMNS, box=box.SIMPLE_HEAD, caption=caption)
+    table = RichTable(*COLUMNS, box=box.SIMPLE_HEAD, caption=caption)
     for trial in running[:MOST_ROWS]:
         cells = [trial.name] if blind else _cells(trial)
         table.add_row(*cells)

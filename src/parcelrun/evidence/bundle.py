@@ -10,23 +10,32 @@ from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence import line_ends
-from parcelrun.evidence.checksums import SUMS, files_under, format_sums, read_sums
-from parcelrun.evidence.files import drafting, sha256, write_whole
-from parcelrun.evidence.ledger import RAW, TRACE
-from parcelrun.evidence.setup import setup_files
+from parcelrun.evidence.events import sha256
+from parcelrun.evidence.files import drafting, write_whole
+from parcelrun.evidence.integrity import (
+    ATTRIBUTES,
+    KEEP_BYTES,
+    SUMS,
+    convert,
+    files_under,
+    format_sums,
+    read_sums,
+    restore,
+    was_converted,
+)
 from parcelrun.evidence.study import (
     BUNDLE,
     GAME_ASSETS,
+    HASHES,
     LOCAL,
     MANIFEST,
     PROMPT,
-    SEAL,
     TRIALS,
     Study,
-    is_litter,
+    is_stray,
+    setup_files,
 )
-from parcelrun.evidence.trial import FRAMES
+from parcelrun.evidence.trace import FRAMES, RAW, TRACE
 from parcelrun.manifest.model import SECRET_VALUE
 from parcelrun.version import VERSION
 
@@ -65,7 +74,7 @@ def write_bundle(study: Study, report: Path, target: Path, private: dict[str, st
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
         archive.writestr(BUNDLE, notice)
-        archive.writestr(line_ends.ATTRIBUTES, line_ends.KEEP_BYTES)
+        archive.writestr(ATTRIBUTES, KEEP_BYTES)
         archive.writestr(SUMS, format_sums(sums | {BUNDLE: sha256(notice)}))
         for name, path in sorted(paths.items()):
             if name.endswith(SCANNED):
@@ -95,7 +104,7 @@ def _notice(study: Study) -> bytes:
 
 
 def _public(study: Study, name: str) -> bool:
-    if name == LOCAL or name in GAME_ASSETS or name.endswith(f"/{RAW}") or is_litter(name):
+    if name == LOCAL or name in GAME_ASSETS or name.endswith(f"/{RAW}") or is_stray(name):
         return False
     return study.plan.built_in or f"/{FRAMES}/" not in name
 
@@ -187,8 +196,10 @@ def _has_converted_line_ends(root: Path) -> bool:
         sums = read_sums(root)
     except CheckFailed:  # it is not frozen, or is damaged in another way
         return False
-    names = [name for name in (SEAL, MANIFEST, PROMPT) if name in sums and (root / name).is_file()]
-    return any(line_ends.was_converted(root / name, sums[name]) for name in names)
+    names = [
+        name for name in (HASHES, MANIFEST, PROMPT) if name in sums and (root / name).is_file()
+    ]
+    return any(was_converted(root / name, sums[name]) for name in names)
 
 
 def _restore_line_ends(copy: Path) -> None:
@@ -200,6 +211,6 @@ def _restore_line_ends(copy: Path) -> None:
         if path.is_symlink():
             continue
         if name in sums:
-            line_ends.restore(path, sums[name])
+            restore(path, sums[name])
         elif path.name == TRACE:  # unfinished, so its hash chain is what vouches for it
-            line_ends.convert(path, b"\n")
+            convert(path, b"\n")

@@ -7,11 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-def sha256(data: bytes) -> str:
-    """The SHA-256 of these bytes, in hex."""
-    return hashlib.sha256(data).hexdigest()
-
-
 def file_sha256(path: Path | str) -> str:
     """The SHA-256 of a file, in hex."""
     digest = hashlib.sha256()

@@ -1,23 +1,152 @@
-"""Are the files the ones that were frozen and recorded?"""
+"""Are the files the ones that were frozen and recorded? SHA256SUMS and its checks."""
 
 import os
-from collections.abc import Iterator
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
+from filelock import FileLock
+
+from parcelrun import limits
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.checksums import SUMS, read_sums
-from parcelrun.evidence.files import file_sha256
-from parcelrun.evidence.ledger import TRACE
+from parcelrun.evidence.events import sha256
+from parcelrun.evidence.files import drafting, file_sha256, write_whole
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.study import (
     ANNOTATIONS,
+    BUNDLE,
     GAME_ASSETS,
-    SEAL,
+    HASHES,
+    SCRATCH,
     TRIALS,
     UNBLINDED,
     Study,
-    is_litter,
+    is_stray,
 )
-from parcelrun.evidence.trial import FRAMES
+from parcelrun.evidence.trace import FRAMES, TRACE
+
+# Keeps Git from changing a study's line ends, and so its hashes, and undoes it where Git has.
+
+ATTRIBUTES = ".gitattributes"
+KEEP_BYTES = "# A study's files are hashed, so Git must leave their line ends alone.\n* -text\n"
+
+
+def was_converted(path: Path, digest: str) -> bool:
+    """Whether a small file differs from the one with this hash in its line ends alone."""
+    data = limits.read_limited(path, limits.WHOLE_FILE_BYTES, "file")
+    unix = data.replace(b"\r\n", b"\n")
+    windows = unix.replace(b"\n", b"\r\n")
+    return sha256(data) != digest and digest in (sha256(unix), sha256(windows))
+
+
+def restore(path: Path, digest: str) -> None:
+    """Give a copy of a file the line ends with which it has this hash, if there are any."""
+    for end in (b"\n", b"\r\n"):
+        if file_sha256(path) == digest:
+            return
+        convert(path, end)
+
+
+def convert(path: Path, end: bytes) -> None:
+    """Rewrite a file so that each line has this end."""
+    with drafting(path) as draft, path.open("rb") as old, draft.open("wb") as new:
+        while line := old.readline(limits.WHOLE_FILE_BYTES):
+            new.write(line.replace(b"\r\n", b"\n").replace(b"\n", end))
+
+
+# SHA256SUMS, in the form that `sha256sum --check` reads.
+#
+# Rewriting it for every trial would take longer as a study grows. So a trial that ends gets a list
+# of its own in SHA256SUMS.d/, and those are merged in when the run ends. Every list is written in
+# one step, so a crash tears none.
+
+SUMS = "SHA256SUMS"
+UNMERGED = "SHA256SUMS.d"
+LINE = re.compile(r"([0-9a-f]{64})  (.+)")
+
+
+def read_sums(root: Path) -> dict[str, str]:
+    """Each listed file's hash, by its name within the study. Raises CheckFailed."""
+    if not (root / SUMS).is_file():
+        raise CheckFailed(f"{SUMS}: missing")
+    sums: dict[str, str] = {}
+    for name in _unmerged_lists(root):
+        with suppress(FileNotFoundError):  # it has just been merged into the file that is read next
+            sums |= _read_list(root, name)
+    return sums | _read_list(root, SUMS)
+
+
+def format_sums(sums: dict[str, str]) -> str:
+    """The text of the checksum file, sorted by name."""
+    return "".join(f"{sums[name]}  {name}\n" for name in sorted(sums))
+
+
+def checksum_trial(root: Path, folder: Path) -> None:
+    """List the files of a trial that has ended, in a time that does not depend on the others."""
+    names = [path.relative_to(root).as_posix() for path in files_under(folder)]
+    sums = {name: file_sha256(root / name) for name in names}
+    own_list = root / UNMERGED / f"{folder.name}.sha256"
+    with _lock(root):
+        if not own_list.exists():
+            _write_list(root, own_list, sums)
+
+
+def add_sums(root: Path, paths: Iterable[Path]) -> None:
+    """List finished files. One already listed keeps its sum, so a later edit is never blessed."""
+    names = [path.relative_to(root).as_posix() for path in paths]
+    with _lock(root):
+        sums = read_sums(root)
+        new = [name for name in names if name not in sums and not is_stray(name)]
+        for name in new:
+            sums[name] = file_sha256(root / name)
+        if new or _unmerged_lists(root):
+            _write_list(root, root / SUMS, sums)
+        shutil.rmtree(root / UNMERGED, ignore_errors=True)
+
+
+def merge_sums(root: Path) -> None:
+    """Move the trials' own lists into SHA256SUMS."""
+    add_sums(root, [])
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every file in a folder but the hidden ones, and the litter if it is start/ or the like."""
+    paths = [path for path in folder.rglob("[!.]*") if path.is_file()]
+    return [path for path in paths if not is_stray(path.relative_to(folder.parent).as_posix())]
+
+
+def _unmerged_lists(root: Path) -> list[str]:
+    """The names of the trials' own lists. In a bundle, SHA256SUMS alone must cover everything."""
+    if (root / BUNDLE).exists():
+        return []
+    try:
+        return [f"{UNMERGED}/{path.name}" for path in (root / UNMERGED).glob("[!.]*.sha256")]
+    except FileNotFoundError:  # they have just been merged
+        return []
+
+
+def _read_list(root: Path, name: str) -> dict[str, str]:
+    sums = {}
+    for number, line in enumerate((root / name).read_text("utf-8", "replace").splitlines(), 1):
+        if not (match := LINE.fullmatch(line)):
+            raise CheckFailed(f"{name}, line {number}: not a checksum")
+        sums[match[2]] = match[1]
+    return sums
+
+
+def _write_list(root: Path, path: Path, sums: dict[str, str]) -> None:
+    write_whole(path, format_sums(sums))
+    if not (root / ATTRIBUTES).exists():
+        write_whole(root / ATTRIBUTES, KEEP_BYTES)
+
+
+def _lock(root: Path) -> FileLock:
+    return FileLock(root / SCRATCH / "sums.lock")
+
+
+# Are the files the ones that were frozen and recorded?
 
 SHOWN = 10  # problems in one message
 Problems = dict[str, str]  # what is wrong, by the name of the file
@@ -46,8 +175,8 @@ def _file_problems(study: Study) -> list[str]:
     located = []
     try:
         sums = read_sums(study.root)
-        sums = {name: digest for name, digest in sums.items() if not is_litter(name)}
-        tops = {name.partition("/")[0] for name in [*sums, *study.seal.files]}
+        sums = {name: digest for name, digest in sums.items() if not is_stray(name)}
+        tops = {name.partition("/")[0] for name in [*sums, *study.hashes.files]}
         present = set(_regular_files(study, tops | {TRIALS, ANNOTATIONS}))
         slots = {slot.id: slot for slot in study.slots()}
         unlisted = _unlisted(study, sums, present, slots)
@@ -78,7 +207,7 @@ def _unlisted(
     problems = {}
     listed_trials = {_trial_of(name) for name in sums} - {""}
     # An owner of the game may put its assets back into a bundle.
-    frozen = {SEAL, *study.seal.files} - set(GAME_ASSETS)
+    frozen = {HASHES, *study.hashes.files} - set(GAME_ASSETS)
     frames_are_redrawn = study.is_bundle and not study.plan.built_in
     for name in sorted(present - sums.keys()):
         trial = _trial_of(name)
@@ -124,7 +253,7 @@ def _regular_files(study: Study, tops: set[str]) -> Iterator[str]:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 folders.append(f"{folder}{entry.name}/")
-            elif entry.is_file(follow_symlinks=False) and not is_litter(folder + entry.name):
+            elif entry.is_file(follow_symlinks=False) and not is_stray(folder + entry.name):
                 yield folder + entry.name
 
 

@@ -1,26 +1,72 @@
 """Everything that is fixed before the first call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from parcelrun.evidence.events import Digest, Edit, Json
-from parcelrun.evidence.files import sha256
-from parcelrun.evidence.readings import Record
-from parcelrun.evidence.scenario import Scenario
-from parcelrun.manifest.base import Identifier
-from parcelrun.manifest.environment import Button, Environment, Timing
+from parcelrun.evidence.events import Digest, Edit, Json, Record, sha256
+from parcelrun.manifest.load import Identifier, Settings
 from parcelrun.manifest.model import ModelSettings, Price
 from parcelrun.manifest.study import (
     AgentSettings,
     AnalysisSettings,
-    Budget,
+    BudgetSettings,
+    Button,
     Design,
+    Environment,
+    Milestone,
+    Predicate,
     PrimaryMetric,
+    Timing,
     Trials,
 )
+
+# A mission, as a game defines it and a study freezes it.
+
+
+class Choices(Settings):
+    """The choices with which a scenario tests memory. Each has one right option."""
+
+    # A trial's first record lists each `Secret`. A `Question` is in the reading of its own choice.
+    kind: Literal["secret", "question"] = "secret"
+    count: int  # in one world
+    options: int  # at each, all equally likely to be the right one
+    after_night: bool  # each is one press after a night, so that a chance bound can be certified
+    cue: Literal["once", "visible", "never"] = "once"  # how the game gives the answer
+    names_recur: bool = False  # a secret's options are also named apart from its cue
+
+    @property
+    def chance(self) -> float:
+        """The share of choices that a guess gets right."""
+        return 1 / self.options
+
+
+class Scenario(Settings):
+    """The task that the agent is given, and how its progress is scored."""
+
+    version: int = 1  # raised whenever a seed would give another world, mission or reading
+    task: str  # shown to the agent
+    milestones: list[Milestone]
+    milestones_in_brief: str | None = None  # told to the agent in place of their list
+    choices: Choices | None = None
+    ends_when: Predicate | None = None  # play is over, even with milestones missed
+    starter_species: int | None = None  # the companion that the task names
+    primary_metric: PrimaryMetric = "progress_area"
+    max_actions: int = 1500  # the budget where the manifest gives none
+    # What the action WAIT holds down. A game that counts presses names a button that it has no
+    # other use for, since it could not tell one WAIT from two by the time that passes.
+    wait_button: Button = "WAIT"
+
+    @property
+    def listed_milestones(self) -> list[Milestone]:
+        """Those that the agent is told of one by one, and may claim."""
+        return [] if self.milestones_in_brief else self.milestones
+
+
+# Everything that is fixed before the first call.
 
 FrameCount = Annotated[int, Field(ge=0, le=10_000_000)]
 Inputs = list[tuple[Button, FrameCount]]  # what is held, and for how long
@@ -65,7 +111,7 @@ class Check(Record):
     detail: str
 
 
-class Seal(Record):
+class FrozenHashes(Record):
     """frozen/hashes.json. Its own hash identifies the study."""
 
     format: int
@@ -183,7 +229,7 @@ class Plan(Record):
     design: Design
     environment: Environment
     agent: AgentSettings
-    budget: Budget
+    budget: BudgetSettings
     trials: Trials
     analysis: AnalysisSettings
     conditions: list[PlannedCondition]  # the first is the baseline
@@ -265,3 +311,90 @@ class Plan(Record):
         if self.fork:
             digest = self.fork.trace_sha256
         return f"w{digest[:16]}"  # the letter keeps a spreadsheet from reading it as a number
+
+
+def balanced_order(ids: list[str], number: int) -> list[str]:
+    """The order of play in one pair: a row of Williams' Latin square. For two, AB, BA, AB.
+
+    Over a square, each condition takes each place once. It also follows each other condition
+    equally often, which for an odd count takes a second, mirrored square.
+    """
+    count = len(ids)
+    square, row = divmod(number - 1, count)
+    # The first row is 0, 1, -1, 2, -2 and so on. Each later one adds 1 to the row before.
+    offsets = [(place + 1) // 2 if place % 2 else -(place // 2) for place in range(count)]
+    order = [ids[(row + offset) % count] for offset in offsets]
+    mirrored = count % 2 == 1 and square % 2 == 1
+    return order[::-1] if mirrored else order
+
+
+# Which conditions are compared with which. The report and `check` both ask here.
+
+Varied = Literal["memory", "model", "nothing"]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two conditions to compare, by their ids, and the one thing in which they differ."""
+
+    condition: str
+    baseline: str
+    varied: Varied
+    planned: bool = True  # false: only a joint report brought the two together
+
+
+@dataclass(frozen=True, order=True)
+class GridCell:
+    """Where a condition stands in a grid. Rows and columns count from 0, as first listed."""
+
+    row: int  # its model
+    column: int  # its memory
+
+
+def planned_contrasts(design: Design, conditions: Sequence[PlannedCondition]) -> list[Contrast]:
+    """Each condition against the first; in a grid, against the first of its row and its column."""
+    if design == "grid":
+        return grid_contrasts(grid_cells(conditions))
+    kinds: dict[str, Varied] = {"memory": "memory", "models": "model"}
+    varied = kinds.get(design, "nothing")
+    baseline, *others = conditions
+    return [Contrast(other.id, baseline.id, varied) for other in others]
+
+
+def grid_cells(conditions: Sequence[PlannedCondition]) -> dict[str, GridCell]:
+    """Each condition's place, by its id."""
+    models = []
+    memories = []
+    found = {}
+    for condition in conditions:
+        memory = (condition.memory, condition.memory_options, condition.policy_version)
+        if condition.model not in models:
+            models.append(condition.model)
+        if memory not in memories:
+            memories.append(memory)
+        found[condition.id] = GridCell(models.index(condition.model), memories.index(memory))
+    return found
+
+
+def grid_contrasts(grid: dict[str, GridCell]) -> list[Contrast]:
+    """The comparisons within rows, then those within columns.
+
+    Joined studies can leave a place empty, or fill it twice. A second condition in one place is
+    compared with the first there.
+    """
+    ids = sorted(grid, key=grid.__getitem__)
+    of_memories = []
+    of_models = []
+    of_equals = []
+    for id in ids:
+        place = grid[id]
+        first_of_row = next(other for other in ids if grid[other].row == place.row)
+        first_of_column = next(other for other in ids if grid[other].column == place.column)
+        first_here = next(other for other in ids if grid[other] == place)
+        if grid[first_of_row] != place:
+            of_memories.append(Contrast(id, first_of_row, "memory"))
+        if grid[first_of_column] != place:
+            of_models.append(Contrast(id, first_of_column, "model"))
+        if first_here != id:
+            of_equals.append(Contrast(id, first_here, "nothing"))
+    return [*of_memories, *of_models, *of_equals]

@@ -1,23 +1,163 @@
-"""A study's folder, and the frozen plan in it."""
+"""A study's folder: its frozen plan, its trials, and the calls made apart from them."""
 
 import json
+import math
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from parcelrun import limits
-from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import Stop
-from parcelrun.evidence.files import file_sha256, sha256
-from parcelrun.evidence.ledger import TRACE
-from parcelrun.evidence.pairs import PairStatus
-from parcelrun.evidence.plan import Pair, Plan, Seal, Slot
-from parcelrun.evidence.plan_files import read_plan
+from parcelrun.errors import BadInput, CheckFailed, ParcelrunError
+from parcelrun.evidence.events import Record, Stop, dollars, sha256
+from parcelrun.evidence.files import file_sha256
+from parcelrun.evidence.plan import FrozenHashes, Pair, Plan, PlannedCondition, Slot
+from parcelrun.evidence.trace import RAW, TRACE, CallLog, Spend
 from parcelrun.evidence.trial import Trial, read_stop
-from parcelrun.manifest.load import explain
-from parcelrun.version import FORMAT
+from parcelrun.evidence.upgrade import FORMAT, upgrade_plan
+from parcelrun.manifest.load import STORED, explain
+
+# The one test of whether a pair is complete, which of its trials count, and which is due.
+
+StopOf = Callable[[Slot], Stop | None]  # null for a trial that has not ended, or not begun
+
+
+def plays_in_turn(plan: Plan) -> bool:
+    """Whether a pair's trials must be played one at a time, since one's failure voids the rest."""
+    return plan.rules.rerun == "pair"
+
+
+def count_ended(plan: Plan, pair: Pair, stop_of: StopOf) -> int:
+    """How many trials of a pair have ended, reruns included."""
+    ended = 0
+    for condition in plan.conditions:
+        for rerun in range(plan.trials.max_reruns + 1):
+            ended += stop_of(Slot(pair, condition, rerun)) is not None
+    return ended
+
+
+class PairStatus:
+    """Where a pair stands. It is complete once every condition has the model's own result."""
+
+    def __init__(self, plan: Plan, pair: Pair, stop_of: StopOf) -> None:
+        self.pair = pair
+        self._plan = plan
+        self._stop_of = stop_of
+        # Each condition's attempt that stands or is to be played, in the order of play.
+        self.current = [self._last_attempt(Slot(pair, plan.condition(id))) for id in pair.order]
+        self._stops = [stop_of(slot) for slot in self.current]
+
+    @property
+    def failed(self) -> bool:
+        """Whether technical stops have used up a trial's reruns, so that the pair cannot count."""
+        return any(stop and stop.technical for stop in self._stops)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the pair counts."""
+        return all(self._stops) and not self.failed
+
+    @property
+    def due(self) -> Slot | None:
+        """The trial to play or resume next. Null once the pair is complete or has failed."""
+        if self.complete or self.failed:
+            return None
+        return self.current[self._stops.index(None)]
+
+    @property
+    def unfinished(self) -> list[Slot]:
+        """The current attempts that have not ended, in the order of play."""
+        return [slot for slot, stop in zip(self.current, self._stops, strict=True) if not stop]
+
+    def counts(self, slot: Slot) -> bool:
+        """Whether this trial is in the results."""
+        return self.complete and slot.rerun == self._current(slot).rerun
+
+    def allows(self, slot: Slot) -> bool:
+        """Whether this attempt may exist: each one before it must have had a technical stop."""
+        return slot.rerun <= self._current(slot).rerun
+
+    def spoiled_by(self, slot: Slot) -> Slot | None:
+        """The trial whose technical stop keeps this one out of the results, if one does."""
+        suspects = [*self._played_again_with(slot), *self.current]
+        return next((suspect for suspect in suspects if self._is_technical(suspect)), None)
+
+    def played_before(self, slot: Slot) -> list[Slot]:
+        """The trials that come before this one in the order of play."""
+        position = self.pair.order.index(slot.condition.id)
+        if self._plan.rules.rerun == "pair":
+            return self._played_again_with(slot)[:position]
+        return self.current[:position]
+
+    def _current(self, slot: Slot) -> Slot:
+        return self.current[self.pair.order.index(slot.condition.id)]
+
+    def _last_attempt(self, slot: Slot) -> Slot:
+        while slot.rerun < self._plan.trials.max_reruns:
+            if not any(map(self._is_technical, self._played_again_with(slot))):
+                break
+            slot = Slot(self.pair, slot.condition, slot.rerun + 1)
+        return slot
+
+    def _played_again_with(self, slot: Slot) -> list[Slot]:
+        """The trials that stand or fall together with this one, itself included."""
+        if self._plan.rules.rerun == "trial":
+            return [slot]
+        return [Slot(self.pair, self._plan.condition(id), slot.rerun) for id in self.pair.order]
+
+    def _is_technical(self, slot: Slot) -> bool:
+        stop = self._stop_of(slot)
+        return stop is not None and stop.technical
+
+
+# How a plan is laid out in frozen/, as files that a person can read.
+
+# The rest is in manifest.json.
+OWN_FILE = ("rules", "scenario", "start", "schedule", "checks", "fork")
+
+
+def plan_files(plan: Plan) -> dict[str, bytes]:
+    """The contents of each file, by its name within the study."""
+    settings = plan.model_dump(mode="json")
+    parts = {name: settings.pop(name) for name in OWN_FILE}
+    if plan.fork is None:
+        del parts["fork"]
+    prices = {}
+    texts = {}
+    for condition in settings["conditions"]:
+        id = condition["id"]
+        prices[id] = condition.pop("pricing")
+        texts[f"frozen/prompts/{id}.txt"] = condition.pop("prompt")
+        texts[f"frozen/schemas/{id}.json"] = condition.pop("reply_schema")
+    for name, part in (parts | {"manifest": settings, "prices": prices}).items():
+        texts[f"frozen/{name}.json"] = json.dumps(part, indent=1, ensure_ascii=False) + "\n"
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def read_plan(hashes: FrozenHashes, read: Callable[[str], bytes]) -> Plan:
+    """The plan that was sealed, in today's form. `read` gives a sealed file by its name."""
+    parts: dict[str, Any] = json.loads(read("frozen/manifest.json"))
+    parts["fork"] = None
+    for name in OWN_FILE:
+        if f"frozen/{name}.json" in hashes.files:
+            parts[name] = json.loads(read(f"frozen/{name}.json"))
+    prices = json.loads(read("frozen/prices.json"))
+    for condition in parts["conditions"]:
+        id = condition["id"]
+        condition["pricing"] = prices[id]
+        condition["prompt"] = read(f"frozen/prompts/{id}.txt").decode()
+        condition["reply_schema"] = read(f"frozen/schemas/{id}.json").decode()
+    upgrade_plan(parts, hashes.format)
+    return Plan.model_validate(parts, context=STORED)
+
+
+# A study's folder, and the frozen plan in it.
 
 MANIFEST = "manifest.yaml"
 PROMPT = "prompts/agent.md"
@@ -27,7 +167,7 @@ SAVE = "start/start.sav"
 SNAPSHOT = "start/start.snapshot"
 START_PICTURE = "start/start.png"
 GAME_ASSETS = (SAVE, SNAPSHOT, START_PICTURE)  # sealed, but never in a bundle
-SEAL = "frozen/hashes.json"
+HASHES = "frozen/hashes.json"
 RUBRIC = "frozen/rubric.md"
 TRIALS = "trials"
 BUNDLE = "bundle.json"
@@ -50,7 +190,7 @@ def rom_file(rom_sha256: str) -> str:
     return f"frozen/roms/{rom_sha256}.gba"
 
 
-def is_litter(name: str) -> bool:
+def is_stray(name: str) -> bool:
     """Whether a file was left among the evidence by someone else, as a note or Thumbs.db is.
 
     Parcelrun never reads, seals or exports one. Format 1 may list one, which is passed over.
@@ -61,7 +201,7 @@ def is_litter(name: str) -> bool:
 
 def is_frozen(root: Path) -> bool:
     """Whether the study in this folder has a stored plan, or ought to have one."""
-    return (root / SEAL).exists() or (root / TRIALS).exists()
+    return (root / HASHES).exists() or (root / TRIALS).exists()
 
 
 def blind_name(index: int) -> str:
@@ -75,13 +215,13 @@ class Study:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        if not (root / SEAL).exists():
+        if not (root / HASHES).exists():
             if (root / TRIALS).exists():
-                raise CheckFailed(f"{SEAL} is missing from {root}.")
+                raise CheckFailed(f"{HASHES} is missing from {root}.")
             if (root / MANIFEST).exists():
                 raise BadInput(f"{root} has not been run yet. Start it with: parcelrun run {root}")
             raise BadInput(f"{root} is not a study: it has no {MANIFEST}.")
-        sealed = limits.read_limited(root / SEAL, limits.WHOLE_FILE_BYTES, "seal")
+        sealed = limits.read_limited(root / HASHES, limits.WHOLE_FILE_BYTES, "seal")
         if sealed.endswith(b"\r\n"):
             raise CheckFailed(
                 f"The line ends in {root} were converted, as Git's core.autocrlf does. `verify`, "
@@ -93,20 +233,20 @@ class Study:
             format = json.loads(sealed)["format"]
             if format > FORMAT:
                 raise BadInput(f"{root} is in format {format}. Upgrade Parcelrun to open it.")
-            self.seal = Seal.model_validate_json(sealed)
+            self.hashes = FrozenHashes.model_validate_json(sealed)
         except MALFORMED as error:
-            raise CheckFailed(f"{SEAL} is damaged.") from error
+            raise CheckFailed(f"{HASHES} is damaged.") from error
 
     @cached_property
     def plan(self) -> Plan:
         """The frozen plan, checked against the seal."""
         try:
-            plan = read_plan(self.seal, self._sealed_file)
+            plan = read_plan(self.hashes, self._sealed_file)
         except MALFORMED as error:
             problem = explain(error) if isinstance(error, ValidationError) else "not a plan"
             raise CheckFailed(f"frozen/: {problem}") from error
         ids = sorted(condition.id for condition in plan.conditions)
-        orders = [self.seal.blind_order, *(pair.order for pair in plan.schedule)]
+        orders = [self.hashes.blind_order, *(pair.order for pair in plan.schedule)]
         if any(sorted(order) != ids for order in orders):
             raise CheckFailed("frozen/: the seal or a pair does not list each condition once")
         if [pair.number for pair in plan.schedule] != list(range(1, plan.trials.pairs + 1)):
@@ -126,7 +266,7 @@ class Study:
     @property
     def blind_names(self) -> dict[str, str]:
         """What each condition is called while the study is blind, by its id."""
-        return {id: blind_name(index) for index, id in enumerate(self.seal.blind_order)}
+        return {id: blind_name(index) for index, id in enumerate(self.hashes.blind_order)}
 
     @cached_property
     def shown_names(self) -> dict[str, str]:
@@ -178,8 +318,8 @@ class Study:
     def changed_files(self) -> list[str]:
         """The sealed files that are no longer as they were frozen."""
         changed = []
-        for name, digest in self.seal.files.items():
-            if is_litter(name) or (self.is_bundle and name in GAME_ASSETS):
+        for name, digest in self.hashes.files.items():
+            if is_stray(name) or (self.is_bundle and name in GAME_ASSETS):
                 continue
             if not self.holds(name) or file_sha256(self.root / name) != digest:
                 changed.append(name)
@@ -206,6 +346,150 @@ class Study:
         if not self.holds(name):
             raise CheckFailed(f"{name}: missing")
         data = limits.read_limited(self.root / name, limits.WHOLE_FILE_BYTES, "frozen file")
-        if sha256(data) != self.seal.files.get(name):
+        if sha256(data) != self.hashes.files.get(name):
             raise CheckFailed(f"{name}: changed after freezing")
         return data
+
+
+def trials_due(study: Study, pair: Pair) -> list[Slot]:
+    """A pair's trials that are still to be played, in order.
+
+    A failed pair starts no more. One that it has begun is played out, so that it can be exported.
+    """
+    status = study.status(pair)
+    if status.failed:
+        return [slot for slot in status.unfinished if has_begun(study, slot)]
+    return status.unfinished
+
+
+def has_begun(study: Study, slot: Slot) -> bool:
+    return (study.folder(slot) / TRACE).exists()
+
+
+# Keeps two processes from writing the same part of a study.
+
+
+@contextmanager
+def exclusive(root: Path, doing: str = "running") -> Iterator[None]:
+    """Be the only process that is doing this to a study. A second one is refused at once."""
+    if not (root / MANIFEST).is_file():
+        raise BadInput(
+            f"{root / MANIFEST} does not exist. Make a study with: parcelrun init {root}"
+        )
+    if (root / BUNDLE).exists():
+        raise BadInput(f"{root} is a bundle. To run it again: parcelrun init NEW --from {root}")
+    try:
+        held = FileLock(root / SCRATCH / f"{doing}.lock").acquire(blocking=False)
+    except Timeout:
+        raise ParcelrunError(f"Another Parcelrun process is already {doing} {root}.") from None
+    with held:
+        yield
+
+
+def trial_lock(root: Path, slot: Slot) -> FileLock:
+    """The lock on one trial. The worker of a killed runner may still be recording a reply."""
+    return FileLock(root / SCRATCH / f"{slot.id}.lock")
+
+
+# What a study spent apart from its trials: on live checks, and on attempts before an edit.
+#
+# Each occasion is a folder in setup/. Each of its ledgers is a folder in that, with the condition
+# whose model was called.
+
+Stored = TypeVar("Stored", bound=Record)
+SETUP = "setup"
+LIVE = "live-"  # how the name of a live check's folder begins
+ATTEMPT = "attempt-"
+CONDITION = "condition.json"
+LIVE_FORMAT = 2  # in which a live check is recorded, even beside the trials of an older study
+# What is kept of an attempt's frozen/: all but the ROMs, which its settings give again.
+KEPT_PLAN = (
+    "frozen/manifest.yaml",
+    "frozen/*.json",
+    "frozen/prompts/*.txt",
+    "frozen/schemas/*.json",
+)
+
+
+@dataclass(frozen=True)
+class SetupLog:
+    """The calls to one condition's model on one occasion."""
+
+    name: str  # its folder within the study
+    is_live_check: bool  # false: a trial of an earlier attempt
+    format: int  # an attempt has that of its own seal
+    condition: PlannedCondition
+    log: CallLog
+
+
+@dataclass(frozen=True)
+class SetupSpend:
+    """All that was spent apart from the trials."""
+
+    live_checks: int
+    attempts: int  # that were frozen, and edited before any valid reply
+    calls: int
+    spend: Spend
+
+
+def has_valid_reply(log: CallLog) -> bool:
+    """Whether a ledger holds a reply that could be used. One in a trial ends a study's set-up."""
+    return any(call.answer and not call.invalid for call in log.calls)
+
+
+def setup_logs(root: Path) -> list[SetupLog]:
+    """Every ledger in setup/. Raises CheckFailed if one is damaged."""
+    found = []
+    for trace in sorted((root / SETUP).glob(f"[!.]*/*/{TRACE}")):
+        folder = trace.parent
+        name = folder.relative_to(root).as_posix()
+        is_live_check = folder.parent.name.startswith(LIVE)
+        log = CallLog(folder) if is_live_check else Trial(folder)
+        format = (
+            LIVE_FORMAT
+            if is_live_check
+            else _read(root, folder.parent / HASHES, FrozenHashes).format
+        )
+        condition = _read(root, folder / CONDITION, PlannedCondition)
+        found.append(SetupLog(name, is_live_check, format, condition, log))
+    return found
+
+
+def setup_spend(root: Path) -> SetupSpend | None:
+    """The sum of setup/, for a study that is frozen or not. Null if there is nothing in it."""
+    live_checks = len(list((root / SETUP).glob(f"{LIVE}*")))
+    attempts = len(list((root / SETUP).glob(f"{ATTEMPT}*")))
+    if not live_checks and not attempts:
+        return None
+    logs = [found.log for found in setup_logs(root)]
+    spends = [log.spend() for log in logs]
+    spend = Spend(
+        lower=dollars(math.fsum(each.lower for each in spends)),
+        upper=_sum_if_known([each.upper for each in spends]),
+        total=_sum_if_known([each.total for each in spends]),
+    )
+    calls = sum(len(log.all_calls) for log in logs)
+    return SetupSpend(live_checks, attempts, calls, spend)
+
+
+def setup_files(root: Path) -> list[Path]:
+    """The files that Parcelrun wrote in setup/."""
+    patterns = [f"*/{TRACE}", f"*/{RAW}", f"*/{CONDITION}", *KEPT_PLAN]
+    paths: list[Path] = []
+    for pattern in patterns:
+        paths += (root / SETUP).glob(f"[!.]*/{pattern}")
+    return sorted(path for path in paths if not path.name.startswith("."))
+
+
+def _read(root: Path, path: Path, kind: type[Stored]) -> Stored:
+    try:
+        text = limits.read_limited(path, limits.WHOLE_FILE_BYTES, "record")
+        return kind.model_validate_json(text, context=STORED)
+    except (BadInput, ValidationError):
+        raise CheckFailed(f"{path.relative_to(root).as_posix()} is missing or damaged.") from None
+
+
+def _sum_if_known(amounts: list[float | None]) -> float | None:
+    if None in amounts:
+        return None
+    return dollars(math.fsum(amount or 0 for amount in amounts))

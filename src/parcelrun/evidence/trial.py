@@ -19,15 +19,13 @@ from parcelrun.evidence.events import (
     LookedUp,
     MemoryChange,
     Paused,
+    Reading,
     Resumed,
     Stop,
     TrialStarted,
 )
-from parcelrun.evidence.ledger import TRACE, Call, Ledger
-from parcelrun.evidence.readings import Reading
-from parcelrun.evidence.trace import unchained
+from parcelrun.evidence.trace import TRACE, Call, CallLog, frame_path, unchained
 
-FRAMES = "frames"
 LONGEST_STOP = 16_384  # bytes
 
 
@@ -43,11 +41,6 @@ def read_stop(folder: Path) -> Stop | None:
         return None
 
 
-def frame_path(folder: Path, sha256: str) -> Path:
-    """Where the trial in this folder keeps a screenshot."""
-    return folder / f"{FRAMES}/{sha256}.png"
-
-
 @dataclass(frozen=True)
 class Round:
     """One try at a decision: its requests and the repairs of them, with every retry."""
@@ -56,7 +49,7 @@ class Round:
     end: DecisionLost | Paused | None  # null for a step's last round
 
 
-class Trial(Ledger):
+class Trial(CallLog):
     """One condition's play of one pair. A `lazy` one reads nothing until `reach` asks for it.
 
     In a fork, the decisions and lookups begin with those that it inherits. Its lists of calls,
@@ -120,7 +113,7 @@ class Trial(Ledger):
             return list(self._inherited_by_step[step])
         return super().calls_at(step)
 
-    def reach(self, step: int) -> bool:
+    def read_until(self, step: int) -> bool:
         """Read on no further than this decision. Returns whether the trial has it."""
         if step >= len(self.decisions):
             for _ in self._read():

@@ -7,7 +7,9 @@ record needs nothing here if its default says what older records meant.
 from typing import Any
 
 from parcelrun.evidence.events import Closed, Stop
-from parcelrun.manifest.environment import SKILLS
+from parcelrun.manifest.study import SKILLS
+
+FORMAT = 2  # in which new studies are stored
 
 
 def upgrade_plan(parts: dict[str, Any], format: int) -> None:

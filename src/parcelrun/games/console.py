@@ -1,13 +1,36 @@
 """Plays actions on a machine and referees them."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
-from parcelrun.emulator.machine import Machine
-from parcelrun.evidence.events import Action, Reached
-from parcelrun.evidence.scenario import Scenario
-from parcelrun.games.oracle import Oracle
-from parcelrun.games.predicates import RamTest, bind
-from parcelrun.manifest.environment import Button, Timing
+from parcelrun.emulator import Frame, Machine
+from parcelrun.evidence.events import Action, Reached, Reading, TargetFact
+from parcelrun.evidence.plan import Scenario
+from parcelrun.games.ram import RamTest, bind
+from parcelrun.manifest.study import Button, Timing
+
+# What Parcelrun needs from a game's oracle, the hidden reader of its RAM.
+
+
+class Oracle(Protocol):
+    """Reads one running game. It never writes, and never raises on any contents of RAM."""
+
+    secrets: list[TargetFact]
+
+    def sample(self) -> bool:
+        """Called every few frames. Returns whether milestones may be judged on this frame."""
+
+    def awaits_input(self) -> bool | None:
+        """Whether the game would take a press now. False in an unrecognised state, as a rule.
+
+        None says that only the picture can tell: the game is ready once that is still.
+        """
+
+    def read(self) -> Reading:
+        """The state now, with null for whatever cannot be trusted."""
+
+
+# Plays actions on a machine and referees them.
 
 SAMPLE_FRAMES = 4  # between two looks by the oracle
 # Samples in a row that end a settle. FireRed unlocks for a frame before a scene, and its
@@ -119,3 +142,29 @@ class Console:
         else:
             self.reached.append(id)
             self._latched.append(Reached(milestone=id, after_frames=self._frames))
+
+
+# Inputs from power-on: the form in which a start is stored and shared.
+
+
+class Recorder:
+    """A machine that notes what is held, and for how many frames."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.inputs: list[tuple[Button, int]] = []
+        self.ram = machine.ram
+        self._machine = machine
+
+    def hold(self, button: Button, frames: int) -> None:
+        """Hold a button and note it. Two holds of one button in a row are noted as one."""
+        self._machine.hold(button, frames)
+        if self.inputs:
+            last_button, last_frames = self.inputs[-1]
+            if last_button == button:
+                self.inputs[-1] = (button, last_frames + frames)
+                return
+        self.inputs.append((button, frames))
+
+    def frame(self) -> Frame:
+        """The picture drawn by the last frame."""
+        return self._machine.frame()

@@ -9,18 +9,14 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from parcelrun.emulator.frame import HEIGHT, WIDTH
-from parcelrun.emulator.machine import Emulator
-from parcelrun.emulator.snapshot import Snapshot
+from parcelrun.emulator import HEIGHT, WIDTH, Emulator, Snapshot
 from parcelrun.errors import BadInput
-from parcelrun.evidence.readings import Reading
+from parcelrun.evidence.events import Reading
 from parcelrun.games.console import Console
 from parcelrun.games.registry import GAMES, resolve_scenario
-from parcelrun.games.romfile import read_rom
-from parcelrun.games.starts import idle_frames, pair_seed
-from parcelrun.manifest.environment import Environment
+from parcelrun.games.starts import idle_frames, pair_seed, read_rom
 from parcelrun.manifest.load import validate
-from parcelrun.manifest.study import Budget
+from parcelrun.manifest.study import BudgetSettings, Environment
 
 Pixels = NDArray[np.uint8]
 Info = dict[str, Any]
@@ -51,7 +47,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         self._seed: int | None = None
         self._pair = 0
         self._actions = 0
-        budget = validate({"max_actions": max_actions}, Budget, "gymnasium.make")
+        budget = validate({"max_actions": max_actions}, BudgetSettings, "gymnasium.make")
         self.max_actions = budget.max_actions or self._scenario.max_actions
         self.task = self._scenario.task
         self.buttons = self._environment.buttons

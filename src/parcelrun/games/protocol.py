@@ -2,12 +2,10 @@
 
 from typing import Protocol
 
-from parcelrun.emulator.machine import Machine
-from parcelrun.emulator.ram import Ram
-from parcelrun.evidence.scenario import Scenario
-from parcelrun.games.console import Console
-from parcelrun.games.oracle import Oracle
-from parcelrun.manifest.environment import Environment, Timing
+from parcelrun.emulator import Machine, Ram
+from parcelrun.evidence.plan import Scenario
+from parcelrun.games.console import Console, Oracle
+from parcelrun.manifest.study import Environment, Timing
 
 
 class Game(Protocol):

@@ -1,22 +1,84 @@
-"""Brings a pair's cartridge to its first frame."""
+"""A user's ROM, a study's start on it, and each pair's first frame."""
 
+import io
+import json
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from parcelrun import limits
-from parcelrun.emulator.machine import Emulator, Machine
-from parcelrun.emulator.snapshot import Snapshot
+from parcelrun.emulator import Emulator, Machine, Snapshot
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.files import sha256
+from parcelrun.evidence.events import derive_seed, sha256
+from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Inputs, Pair, Plan, Start
-from parcelrun.evidence.study import SAVE, SNAPSHOT, Study, rom_file
-from parcelrun.games.console import Console
+from parcelrun.evidence.study import LOCAL, SAVE, SNAPSHOT, START, START_PICTURE, Study, rom_file
+from parcelrun.games.console import Console, Oracle, Recorder
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.oracle import Oracle
+from parcelrun.games.protocol import Game
 from parcelrun.games.registry import GAMES
-from parcelrun.games.romfile import local_rom
-from parcelrun.seeds import derive_seed
+from parcelrun.manifest.load import Settings, load
+
+# Reads a user's ROM, bare or zipped, and finds it again from a study.
+
+
+class Local(Settings):
+    """local.yaml: paths on this machine. It is neither hashed nor exported."""
+
+    rom: str | None = None
+
+
+def local_rom_path(root: Path) -> Path | None:
+    """Where the study's local.yaml says that the ROM is, or None."""
+    if not (root / LOCAL).exists():
+        return None
+    rom = load(root / LOCAL, Local, "settings file").rom
+    if not rom:
+        return None
+    return root / Path(rom).expanduser()
+
+
+def local_text(rom: Path) -> str:
+    """The local.yaml of a study that plays this ROM."""
+    where = json.dumps(str(rom.resolve()), ensure_ascii=False)
+    return f"# Paths on this machine: never hashed or exported.\nrom: {where}\n"
+
+
+def local_rom(root: Path) -> bytes:
+    """The ROM that the study's local.yaml names. Raises BadInput."""
+    path = local_rom_path(root)
+    if path is None:
+        raise BadInput(f"This study needs your ROM. Write 'rom: PATH' in {root / LOCAL}.")
+    return read_rom(path)
+
+
+def read_rom(path: Path) -> bytes:
+    """The bytes of a ROM file, or of the one ROM in a zip file. Raises BadInput."""
+    data = limits.read_limited(path, limits.ROM_BYTES, "ROM")
+    if not data.startswith(b"PK"):
+        return data
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            roms = [member for member in archive.infolist() if _is_rom(member.filename)]
+            if len(roms) != 1:
+                raise BadInput(f"{path} holds {len(roms)} .gba files. Give one ROM.")
+            if roms[0].file_size > limits.ROM_BYTES:
+                raise BadInput(
+                    f"The ROM in {path} is over the limit of {limits.ROM_BYTES:,} bytes."
+                )
+            with archive.open(roms[0]) as member:
+                return member.read(limits.ROM_BYTES)
+    except limits.ZIP_ERRORS as error:
+        raise BadInput(f"Cannot unpack {path}: {error}") from error
+
+
+def _is_rom(filename: str) -> bool:
+    is_macos_metadata = Path(filename).name.startswith("._")
+    return filename.lower().endswith(".gba") and not is_macos_metadata
+
+
+# Brings a pair's cartridge to its first frame.
 
 IDLE_CHOICES = 256  # frames
 
@@ -97,3 +159,63 @@ def planned_console(plan: Plan, machine: Machine, rom: bytes) -> Console:
     else:
         oracle = game.oracle(machine.ram, rom)
     return Console(machine, oracle, plan.timing, plan.scenario)
+
+
+# Makes and stores the start of a study on a user's own ROM.
+
+CHECK_FOLDER = "check"
+
+
+def read_start(root: Path) -> Start:
+    """The start that is stored in a study's folder."""
+    try:
+        return Start.model_validate_json(
+            limits.read_limited(root / START, limits.STATE_BYTES, "start")
+        )
+    except ValueError as error:
+        raise BadInput(f"{root / START} is damaged. Delete it to boot the game again.") from error
+
+
+def stored_save(root: Path) -> bytes | None:
+    """The save that a study begins from, if it has one."""
+    path = root / SAVE
+    return limits.read_limited(path, limits.STATE_BYTES, "save") if path.exists() else None
+
+
+def boot_start(root: Path, game: Game, rom: bytes) -> None:
+    """Let the game boot itself, and store where it gets to as the study's start."""
+    save = stored_save(root)
+    with Emulator(rom, save) as emulator, diagnosed(root):
+        recorder = Recorder(emulator)
+        game.boot(recorder, rom, save is not None)
+        store_start(root, emulator, recorder.inputs, save, canonical=save is None)
+
+
+def store_start(
+    root: Path, emulator: Emulator, inputs: Inputs, save: bytes | None, canonical: bool = False
+) -> None:
+    """Store where `emulator` stands, which `inputs` reached from power-on with this save."""
+    snapshot = emulator.snapshot()
+    start = Start(
+        rom_sha256=emulator.rom_sha256,
+        save_sha256=sha256(save) if save else None,
+        inputs=inputs,
+        frame=snapshot.frame.sha256,
+        canonical=canonical,
+    )
+    write_whole(root / SNAPSHOT, snapshot.pack())
+    write_whole(root / START_PICTURE, snapshot.frame.png(2))
+    write_whole(root / START, start.model_dump_json() + "\n")
+
+
+@contextmanager
+def diagnosed(root: Path) -> Iterator[None]:
+    """Keeps what a stuck boot or walker knows, for a bug report."""
+    try:
+        yield
+    except CheckFailed as stuck:
+        if not hasattr(stuck, "diagnostic"):
+            raise
+        path = root / CHECK_FOLDER / "diagnostic.json"
+        write_whole(path, json.dumps(stuck.diagnostic, indent=1) + "\n")
+        raise CheckFailed(f"{stuck} Details, free of game assets, are in {path}.") from stuck

@@ -1,19 +1,240 @@
-"""A packet: a zip file with all that a rater elsewhere is shown, and nothing else."""
+"""All that a rater is shown, and the zip file that carries it."""
 
+import json
+import re
 import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from pydantic import Field, ValidationError
 
 from parcelrun import limits
-from parcelrun.errors import BadInput
+from parcelrun.errors import BadInput, CheckFailed
+from parcelrun.evidence.context import Steps
+from parcelrun.evidence.events import (
+    Digest,
+    Entry,
+    Json,
+    MemoryChange,
+    Observation,
+    Record,
+    compact,
+)
 from parcelrun.evidence.files import drafting
-from parcelrun.evidence.readings import Record
-from parcelrun.labelling.material import Material
-from parcelrun.labelling.rounds import RaterBrief
-from parcelrun.labelling.shown import ShownStep
+from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.study import TRIALS, Study
+from parcelrun.evidence.trace import FRAMES, TRACE
+from parcelrun.evidence.trial import Trial
+from parcelrun.labelling.labels import Part, model_name_hider
+from parcelrun.labelling.rounds import LabellingRound, RaterBrief
 from parcelrun.manifest.load import explain
+from parcelrun.manifest.study import Button
+
+# A trial's decisions as the pages show them, read from the trace no further than is needed.
+
+CACHED_ENTRIES = 4096  # most of a step's memory is also in the next step's
+PART_FIELDS: dict[Part, set[str]] = {
+    "words": {"observation", "goal", "reason", "claims"},
+    "memory": {"memory", "changes"},
+}
+
+
+class Scene(Record):
+    """What an agent saw and pressed at one decision. A rater gets this much without asking."""
+
+    frame: Digest
+    presses: list[tuple[Button, Digest]] = Field(min_length=1)  # each with the frame after it
+
+
+class ShownStep(Scene):
+    """All that a rater may see of a decision: the scene, the agent's words, and its memory."""
+
+    observation: Observation
+    goal: str
+    reason: str
+    claims: list[str]
+    recent: int  # how many of the decisions just before it were in its prompt
+    earlier_frames: list[Digest] = []  # the screenshots in its prompt, apart from `frame`
+    held_goal: str | None = None  # the goal in its prompt; null in a format 1 packet
+    memory: list[str]  # the entries in its prompt, with those that its lookups found
+    changes: list[tuple[str, str]]  # what was done, and to which entry
+
+    def frames(self) -> list[str]:
+        """The frame before the decision, and the one after each press."""
+        return [self.frame, *(frame for _, frame in self.presses)]
+
+    def showing(self, opened: Collection[Part]) -> Json:
+        """The step as a rater gets it: the scene, and the parts that were opened."""
+        fields = set(Scene.model_fields)
+        for part in opened:
+            fields |= PART_FIELDS[part]
+        return self.model_dump(include=fields)
+
+
+class ShownTrial:
+    """One trial, put into words and pictures. A blind one names no model and no policy."""
+
+    def __init__(self, study: Study, slot: Slot, blind: bool) -> None:
+        trace = f"{TRIALS}/{slot.id}/{TRACE}"
+        if not study.holds(trace):
+            raise CheckFailed(f"{trace} is missing, or lies outside the study.")
+        self.study = study
+        self.slot = slot
+        self.trial = Trial(study.folder(slot), lazy=True)
+        self.steps = Steps(self.trial, study.plan.agent)
+        self._blind = blind
+        hide = model_name_hider(study.plan) if blind else str
+        self._hide = hide
+        # The cache must not refer to `self`: a cycle would keep a closed trial in memory.
+        self._in_words = lru_cache(CACHED_ENTRIES)(lambda text: hide(_in_words(text)))
+
+    def scene(self, step: int) -> Scene:
+        """A decision's frames and presses. Raises BadInput if the trial has no such step."""
+        if not self.trial.read_until(step):
+            raise BadInput(f"This trial has no step {step}.")
+        decision = self.trial.decisions[step]
+        presses = [(action.button, action.frame) for action in decision.actions]
+        return Scene(frame=decision.frame_before, presses=presses)
+
+    def step(self, step: int) -> ShownStep:
+        """A decision with its words and memory. Raises BadInput if the trial has no such step."""
+        scene = self.scene(step)
+        view = self.steps[step]
+        reply = view.decision.reply
+        recalled = [entry.screenshot for entry in view.shown if entry.screenshot]
+        return ShownStep(
+            **dict(scene),
+            observation=self._observation(reply.observation),
+            goal=self._hide(reply.goal),
+            reason=self._hide(reply.reason),
+            claims=[self._hide(claim) for claim in reply.completed_milestones],
+            recent=len(view.window.recent),
+            earlier_frames=[*recalled, *view.window.frames[:-1]],
+            held_goal=self._hide(view.window.goal),
+            memory=[self._in_words(entry.text) for entry in view.shown],
+            changes=[self._change(change, view.overwritten) for change in view.decision.changes],
+        )
+
+    def png(self, frame: str) -> bytes:
+        """One of this trial's screenshots, by its hash. Raises BadInput."""
+        name = f"{TRIALS}/{self.slot.id}/{FRAMES}/{frame}.png"
+        if not (re.fullmatch("[0-9a-f]{64}", frame) and self.study.holds(name)):
+            raise BadInput("This frame is not in the study.")
+        return self.trial.frame_path(frame).read_bytes()
+
+    def _observation(self, seen: Observation) -> Observation:
+        hidden = {
+            "change": self._hide(seen.change),
+            "place": self._hide(seen.place),
+            "landmarks": [self._hide(landmark) for landmark in seen.landmarks],
+        }
+        return seen.model_copy(update=hidden)
+
+    def _change(self, change: MemoryChange, overwritten: dict[str, Entry]) -> tuple[str, str]:
+        entry = change.entry or overwritten.get(change.key)
+        text = self._in_words(entry.text) if entry else ""
+        if self._blind:
+            return _neutral_verb(change), text
+        if change.rejected:
+            return f"{change.operation} refused: {change.rejected}", text
+        return change.operation, text
+
+
+def _neutral_verb(change: MemoryChange) -> str:
+    """What a change did, in a word that is the same under every policy."""
+    if change.rejected:
+        return "refused"
+    return "wrote" if change.entry else "dropped"
+
+
+def _in_words(text: str) -> str:
+    """An entry's JSON as one line to read."""
+    fields = {}
+    for name, value in json.loads(text).items():
+        fields[name] = value if isinstance(value, str) else compact(value)
+    if len(fields) == 1:  # a lone field is named after its policy, so its name is left out
+        return next(iter(fields.values()))
+    return " · ".join(f"{name}: {value}" for name, value in fields.items())
+
+
+# What a rater is shown, whether it comes from the study's folder or from a packet.
+
+OPEN_TRIALS = 32
+
+
+class Material(Protocol):
+    """The brief and the trials to label. Asking for what is not there raises BadInput."""
+
+    brief: RaterBrief
+
+    def step(self, run_id: str, step: int) -> ShownStep:
+        """One decision of a trial."""
+
+    def png(self, run_id: str, frame: str) -> bytes:
+        """One screenshot of a trial, by its hash."""
+
+
+@dataclass(frozen=True)
+class RecentStep:
+    """What a prompt held of an earlier decision."""
+
+    step: int
+    observation: Observation
+    buttons: list[str]
+
+
+@dataclass(frozen=True)
+class HeldInPrompt:
+    """All that a decision's prompt held of the past, in one form for every policy."""
+
+    frames: list[str]  # the current one last
+    goal: str | None
+    recent: list[RecentStep]
+    memory: list[str]
+
+
+def held_in_prompt(material: Material, run_id: str, step: int) -> HeldInPrompt:
+    """What a rater needs to say whether an earlier fact was in a decision's prompt."""
+    shown = material.step(run_id, step)
+    recent = []
+    goal = None
+    for earlier_step in range(step - shown.recent, step):
+        earlier = material.step(run_id, earlier_step)
+        buttons: list[str] = [button for button, _ in earlier.presses]
+        recent.append(RecentStep(earlier_step, earlier.observation, buttons))
+        goal = earlier.goal
+    frames = [*shown.earlier_frames, shown.frame]
+    return HeldInPrompt(frames, shown.held_goal or goal, recent, shown.memory)
+
+
+class StudyMaterial:
+    """Material that is read from the study's own traces."""
+
+    def __init__(self, study: Study, round: LabellingRound) -> None:
+        self.brief = round.brief
+        self._study = study
+        run_ids = {trial_id: run_id for run_id, trial_id in round.trials.items()}
+        self._slots = {run_ids[slot.id]: slot for slot in study.slots() if slot.id in run_ids}
+        self._shown = lru_cache(OPEN_TRIALS)(self._open)
+
+    def step(self, run_id: str, step: int) -> ShownStep:
+        """One decision of a trial."""
+        return self._shown(run_id).step(step)
+
+    def png(self, run_id: str, frame: str) -> bytes:
+        """One screenshot of a trial, by its hash."""
+        return self._shown(run_id).png(frame)
+
+    def _open(self, run_id: str) -> ShownTrial:
+        if run_id not in self._slots:
+            raise BadInput("There is no such trial.")
+        return ShownTrial(self._study, self._slots[run_id], blind=True)
+
+
+# A packet: a zip file with all that a rater elsewhere is shown, and nothing else.
 
 BRIEF = "packet.json"
 BATCH_STEPS = 32
@@ -53,9 +274,9 @@ def write_packet(material: Material, target: Path) -> None:
     written_frames: set[str] = set()
     with drafting(target) as draft, zipfile.ZipFile(draft, "w") as archive:
         _put_record(archive, BRIEF, material.brief)
-        for run_id, outline in material.brief.runs.items():
-            for first in range(0, outline.steps, BATCH_STEPS):
-                end = min(first + BATCH_STEPS, outline.steps)
+        for run_id, draft_plan in material.brief.runs.items():
+            for first in range(0, draft_plan.steps, BATCH_STEPS):
+                end = min(first + BATCH_STEPS, draft_plan.steps)
                 steps = [material.step(run_id, step) for step in range(first, end)]
                 _put_record(archive, _batch_name(run_id, first), StepBatch.of(steps))
                 for frame in sorted(_frames_of(steps) - written_frames):

@@ -1,20 +1,20 @@
-"""The round of labelling: which windows raters judge, and the key that they never see.
+"""The round of labelling: which windows raters judge, and the key that they never see."""
 
-Raters know a trial only by a random token, which the stored records call its `run_id`.
-"""
-
+import random
 import secrets
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import model_validator
 
 from parcelrun.analysis.detectors import detect
-from parcelrun.analysis.findings import Finding
 from parcelrun.analysis.routes import watch_routes
+from parcelrun.analysis.timeline import Finding
 from parcelrun.errors import BadInput, CheckFailed
+from parcelrun.evidence.events import Record
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.readings import Record
 from parcelrun.evidence.study import ANNOTATIONS, RUBRIC, Study
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.labels import (
@@ -27,7 +27,96 @@ from parcelrun.labelling.labels import (
     guess_key,
     milestone_key,
 )
-from parcelrun.labelling.windows import ReviewWindow, flagged_window, unflagged_windows
+
+# The windows that raters judge: the detectors' findings, and unflagged ones that look alike.
+
+MARGIN = 3  # steps between an unflagged window and any other
+TRIES = 50  # to place one unflagged window
+LONGEST_GAP = 8  # between the steps of an unflagged window, where there is no finding to copy
+DICE = random.SystemRandom()  # with a seed, a rater could work out which windows are unflagged
+
+
+class ReviewWindow(Record):
+    """Three steps for a rater to look at: an earlier fact, a decision and a recovery."""
+
+    run_id: Token
+    prior_step: Step | None
+    start_step: Step
+    recovery_step: Step | None
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    """How far a window's other steps lie from its decision. Null if it has no such step."""
+
+    before: int | None
+    after: int | None
+
+
+def flagged_window(run_id: str, finding: Finding, trial_length: int) -> ReviewWindow:
+    """The window of a finding. A recovery after the last decision has no step to show."""
+    return ReviewWindow(
+        run_id=run_id,
+        prior_step=finding.prior_step,
+        start_step=finding.start_step,
+        recovery_step=None if finding.recovery_step == trial_length else finding.recovery_step,
+    )
+
+
+def unflagged_windows(lengths: dict[str, int], flagged: list[ReviewWindow]) -> list[ReviewWindow]:
+    """Draw one window for every two flagged ones, or as many as there are trials if that is more.
+
+    `lengths` gives each trial's number of steps, by its `run_id`.
+    """
+    starts = defaultdict(set)
+    for window in flagged:
+        starts[window.run_id].add(window.start_step)
+    drawn = []
+    for _ in range(max(len(lengths), len(flagged) // 2)):
+        free = _free_window(lengths, flagged, starts)
+        if free:
+            starts[free.run_id].add(free.start_step)
+            drawn.append(free)
+    return drawn
+
+
+def _free_window(
+    lengths: dict[str, int], flagged: list[ReviewWindow], starts: dict[str, set[int]]
+) -> ReviewWindow | None:
+    """A random window whose decision is clear of these `starts`. Null if none was found."""
+    run_ids = list(lengths)
+    for _ in range(TRIES):
+        run_id = DICE.choice(run_ids)
+        shape = _random_shape(flagged)
+        fitting = range(shape.before or 0, lengths[run_id] - (shape.after or 0))
+        if not fitting:
+            continue
+        start = DICE.choice(fitting)
+        if starts[run_id].isdisjoint(range(start - MARGIN, start + MARGIN + 1)):
+            return ReviewWindow(
+                run_id=run_id,
+                prior_step=None if shape.before is None else start - shape.before,
+                start_step=start,
+                recovery_step=None if shape.after is None else start + shape.after,
+            )
+    return None
+
+
+def _random_shape(flagged: list[ReviewWindow]) -> WindowShape:
+    """The shape of some flagged window, so that its shape does not give an unflagged one away."""
+    if not flagged:
+        return WindowShape(DICE.randint(1, LONGEST_GAP), DICE.randint(1, LONGEST_GAP))
+    window = DICE.choice(flagged)
+    start = window.start_step
+    return WindowShape(
+        before=None if window.prior_step is None else abs(start - window.prior_step),
+        after=None if window.recovery_step is None else abs(window.recovery_step - start),
+    )
+
+
+# The round of labelling: which windows raters judge, and the key that they never see.
+#
+# Raters know a trial only by a random token, which the stored records call its `run_id`.
 
 ROUND = f"{ANNOTATIONS}/round.json"
 
@@ -61,14 +150,16 @@ class RaterBrief(Record):
         """The keys of the labels that each rater owes."""
         keys = self.compared()
         if self.groups:
-            keys += [guess_key(run_id) for run_id, outline in self.runs.items() if outline.steps]
+            keys += [
+                guess_key(run_id) for run_id, draft_plan in self.runs.items() if draft_plan.steps
+            ]
         return keys
 
     def compared(self) -> list[str]:
         """The keys of the labels on which the raters must agree: windows and milestones."""
         keys = list(self.windows)
-        for run_id, outline in self.runs.items():
-            if outline.steps:
+        for run_id, draft_plan in self.runs.items():
+            if draft_plan.steps:
                 keys += [milestone_key(run_id, milestone) for milestone in self.milestones]
         return keys
 
@@ -76,11 +167,11 @@ class RaterBrief(Record):
         """Raise BadInput unless the label fits this round."""
         if label.round_id != self.round_id:
             raise BadInput("this label is from another study")
-        outline = self.runs.get(label.run_id)
-        if outline is None:
+        draft_plan = self.runs.get(label.run_id)
+        if draft_plan is None:
             raise BadInput("this label names an unknown trial")
-        if any(step is not None and step >= outline.steps for step in label.steps):
-            raise BadInput(f"this trial ends at step {outline.steps - 1}")
+        if any(step is not None and step >= draft_plan.steps for step in label.steps):
+            raise BadInput(f"this trial ends at step {draft_plan.steps - 1}")
         if isinstance(label, MilestoneLabel) and label.milestone not in self.milestones:
             raise BadInput(f"raters do not label the milestone '{label.milestone}'")
         if isinstance(label, Guess) and (label.group or 1) > self.groups:
@@ -172,7 +263,7 @@ def _extended(study: Study, round: LabellingRound, slots: list[Slot]) -> Labelli
             window_id = token()
             windows[window_id] = flagged_window(run_id, finding, len(trial.decisions))
             candidates[window_id] = finding
-    lengths = {run_id: outline.steps for run_id, outline in outlines.items()}
+    lengths = {run_id: draft_plan.steps for run_id, draft_plan in outlines.items()}
     for window in unflagged_windows(lengths, list(windows.values())):
         windows[token()] = window
     shuffled = {

@@ -1,13 +1,163 @@
-"""The manifest: the conditions to compare, and all that they share."""
+"""The manifest: the game, the conditions to compare, and all that they share."""
 
-from typing import Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from parcelrun import limits
-from parcelrun.manifest.base import Identifier, Settings
-from parcelrun.manifest.environment import Environment
+from parcelrun.manifest.load import Identifier, Settings, Sha256
 from parcelrun.manifest.model import ModelSettings
+
+# Milestones and the declarative predicates that say when they are reached.
+
+RAM_RANGES = (range(0x0200_0000, 0x0204_0000), range(0x0300_0000, 0x0300_8000))
+KINDS = ("map", "flag", "var", "item", "address", "all", "any", "not_")
+
+
+class Predicate(Settings):
+    """Exactly one test. `var` and `address` also take a comparison."""
+
+    map: tuple[int, int] | None = None  # group, number
+    flag: int | None = Field(None, ge=0, lt=0x900)
+    var: int | None = Field(None, ge=0x4000, lt=0x4100)
+    item: int | None = Field(None, gt=0, le=0xFFFF)
+    address: int | None = None
+    all: list["Predicate"] | None = Field(None, min_length=1)
+    any: list["Predicate"] | None = Field(None, min_length=1)
+    not_: "Predicate | None" = Field(None, alias="not")
+
+    size: Literal[1, 2, 4] = 1  # bytes read at `address`
+    mask: int | None = None
+    equals: int | None = None
+    at_least: int | None = None
+    at_most: int | None = None
+
+    @model_validator(mode="after")
+    def _one_complete_test(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
+            raise ValueError("give exactly one of map, flag, var, item, address, all, any, not")
+        numeric = self.var is not None or self.address is not None
+        compared = (self.equals, self.at_least, self.at_most) != (None, None, None)
+        if numeric and not compared:
+            raise ValueError("var and address need equals, at_least or at_most")
+        if not numeric and (compared or self.mask is not None):
+            raise ValueError("only var and address take equals, at_least, at_most or mask")
+        if self.address is not None and not any(
+            self.address in ram and self.address + self.size - 1 in ram for ram in RAM_RANGES
+        ):
+            raise ValueError(
+                f"address {self.address:#x} is outside RAM "
+                "(0x02000000-0x0203FFFF and 0x03000000-0x03007FFF)"
+            )
+        return self
+
+    def leaves(self) -> Iterator["Predicate"]:
+        """The plain tests inside any `all`, `any` and `not`."""
+        children = [self.not_] if self.not_ else self.all or self.any or []
+        if not children:
+            yield self
+        for child in children:
+            yield from child.leaves()
+
+
+class Milestone(Settings):
+    """One thing to achieve. It scores once, when `when` first holds."""
+
+    id: Identifier
+    description: str = ""  # shown to the agent
+    weight: float = Field(1, gt=0)
+    when: Predicate | None = None  # null: raters label it
+
+
+# The game, and how an action is played on it. Equal in every condition.
+
+Button = Literal["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "SELECT", "WAIT"]
+SettleMode = Literal["ready", "fixed", "still"]
+Skill = Literal["recall", "update", "link", "order", "count", "look", "place"]
+SKILLS: list[Skill] = list(get_args(Skill))
+DEFAULT_BUTTONS: list[Button] = ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "WAIT"]
+
+
+class Timing(Settings):
+    """One action, in frames: hold, release, then settle for at most `settle_cap` more."""
+
+    hold_frames: int = Field(ge=1, le=600)
+    release_frames: int = Field(ge=1, le=3600)
+    settle: SettleMode
+    settle_cap: int = Field(ge=0, le=36_000)
+
+
+class Errands(Settings):
+    """The dials of Courier's `errands` scenario."""
+
+    count: int = Field(8, ge=1, le=24)
+    recipients: int = Field(4, ge=2, le=4)
+    delays: list[int] = Field([0, 2, 4, 8], min_length=1)  # screens from cue to night, in turn
+    held: int = Field(1, ge=1, le=8)  # errands given before the first is due
+    distractors: int = Field(0, ge=0, le=8)  # irrelevant names heard per errand
+    corrections: int = Field(0, ge=0)  # errands whose recipient is changed later
+    cue: Literal["once", "visible", "never"] = "once"
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.corrections > self.count:
+            raise ValueError("corrections cannot exceed count")
+        if not all(0 <= delay <= 64 for delay in self.delays):
+            raise ValueError("each delay must be from 0 to 64")
+        return self
+
+
+class Season(Settings):
+    """The dials of Courier's `season` scenario."""
+
+    load: int = Field(256, ge=16, le=2048)  # things shown
+    questions: int = Field(40, ge=1, le=200)  # fewer where the load cannot supply them
+    skills: list[Skill] = Field(SKILLS, min_length=1)
+
+    @field_validator("skills")
+    @classmethod
+    def _each_once(cls, skills: list[Skill]) -> list[Skill]:
+        """In one order, so that the same skills give the same worlds however they are listed."""
+        return [skill for skill in SKILLS if skill in skills]
+
+
+class Environment(Settings):
+    """The manifest's `environment`: the game, its scenario, the screen and the controls."""
+
+    game: Literal["courier", "firered", "rom"] = "courier"
+    scenario: Annotated[str, StringConstraints(to_lower=True)] = "parcel"
+    starter: str | None = None  # null: the game's default
+    task: str | None = None  # replaces the scenario's
+    milestones: list[Milestone] | None = Field(None, max_length=200)  # replace the scenario's
+    errands: Errands = Errands()
+    season: Season = Season()
+    scale: int = Field(2, ge=1, le=6)  # times 240×160
+    buttons: list[Button] = Field(DEFAULT_BUTTONS, min_length=1)
+    # Null timing takes the game's default.
+    hold_frames: int | None = Field(None, ge=1, le=600)
+    release_frames: int | None = Field(None, ge=1, le=3600)
+    settle: SettleMode | None = None
+    settle_cap: int | None = Field(None, ge=0, le=36_000)
+    # Optional pins.
+    emulator_version: str | None = None
+    game_revision: str | None = None  # the ROM's SHA-1 or SHA-256
+    save_sha256: Sha256 | None = None
+
+    @model_validator(mode="after")
+    def _distinct_milestones(self) -> Self:
+        ids = [milestone.id for milestone in self.milestones or []]
+        if repeated := sorted({id for id in ids if ids.count(id) > 1}):
+            raise ValueError(f"milestone id '{repeated[0]}' is used twice")
+        return self
+
+    def timing(self, default: Timing) -> Timing:
+        """The game's default timing, with whatever this block sets in its place."""
+        given = self.model_dump(include=set(Timing.model_fields), exclude_none=True)
+        return default.model_copy(update=given)
+
+
+# The manifest: the conditions to compare, and all that they share.
 
 MODEL_FIELDS = list(ModelSettings.model_fields)
 MEMORY_FIELDS = ["memory", "memory_options"]
@@ -35,7 +185,7 @@ class AgentSettings(Settings):
     summary_interval: int = Field(12, ge=1, le=200)  # decisions
 
 
-class Budget(Settings):
+class BudgetSettings(Settings):
     """The manifest's `budget`: what one trial may use."""
 
     max_actions: int | None = Field(None, ge=1)  # null: the scenario's
@@ -94,7 +244,7 @@ class Manifest(Settings):
     design: Design = "memory"
     environment: Environment = Environment()
     agent: AgentSettings = AgentSettings()
-    budget: Budget = Budget()
+    budget: BudgetSettings = BudgetSettings()
     trials: Trials = Trials()
     analysis: AnalysisSettings = AnalysisSettings()
     helpers: dict[Identifier, ModelSettings] = {}  # models that plug-ins may call, by name

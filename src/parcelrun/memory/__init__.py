@@ -1,1 +1,1 @@
-"""The MemoryPolicy protocol, one file per policy."""
+"""The MemorySystem protocol, one file per policy."""

@@ -1,17 +1,85 @@
-"""A policy picks entries of a store and proposes changes to it.
+"""A memory picks entries of a store, within the caps, and proposes changes to it."""
 
-The changes are logged, so the store at any decision can be rebuilt without the policy's code.
-"""
-
+import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from parcelrun.evidence.events import Entry, Json, MemoryChange, Reply
 from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.caps import shared_caps
+
+# The most that memory may show in one request. Nothing here limits what is stored.
+
+LONG_CONTEXT = "context"  # the name of the long-context control
+
+
+@dataclass(frozen=True)
+class Caps:
+    """The caps on what a policy reads and what its lookups find, together."""
+
+    records: int
+    chars: float  # of JSON, which binds all providers alike
+    images: int
+    lookups: int  # for one decision
+
+    def hold(self, entries: Iterable[Entry]) -> bool:
+        """Whether these entries are within the caps."""
+        entries = list(entries)
+        return (
+            len(entries) <= self.records
+            and sum(len(entry.text) for entry in entries) <= self.chars
+            and sum(1 for entry in entries if entry.screenshot) <= self.images
+        )
+
+    def fitting(self, found: list[Entry], shown: list[Entry]) -> list[Entry]:
+        """As many of the first entries found as there is room for, beside those already shown."""
+        kept: list[Entry] = []
+        for entry in found:
+            if not self.hold([*shown, *kept, entry]):
+                break
+            kept.append(entry)
+        return kept
+
+    def share_of(self, ranked: list[Entry]) -> list[Entry]:
+        """As many of a lookup's best entries as leave equal room for the others. At least one."""
+        share = Caps(
+            records=self.records // self.lookups,
+            chars=self.chars / self.lookups,
+            images=self.images // self.lookups,
+            lookups=1,
+        )
+        return share.fitting(ranked, []) or ranked[:1]
+
+
+def shared_caps(settings: AgentSettings) -> Caps:
+    """The caps of every policy but `context`."""
+    return Caps(
+        records=settings.memory_max_records,
+        chars=settings.memory_max_chars,
+        images=settings.memory_max_images,
+        lookups=settings.max_lookups,
+    )
+
+
+def has_own_cap(policy: str) -> bool:
+    """Whether `agent.context_decisions` binds the policy of this name, not the shared caps."""
+    return policy == LONG_CONTEXT
+
+
+def caps_for(policy: str, settings: AgentSettings) -> Caps:
+    """The caps that bind the policy of this name."""
+    caps = shared_caps(settings)
+    if not has_own_cap(policy):
+        return caps
+    most = settings.context_decisions
+    return replace(caps, records=most, chars=math.inf, images=most)
+
+
+# A policy picks entries of a store and proposes changes to it.
+#
+# The changes are logged, so the store at any decision can be rebuilt without the policy's code.
 
 Store = Mapping[str, Entry]  # in order of first writing
 
@@ -55,7 +123,7 @@ class Lookup:
     screenshot: bytes  # the PNG of the current frame
 
 
-class MemoryPolicy(Protocol):
+class MemorySystem(Protocol):
     """A kind of memory. It is built with AgentSettings, and `memory_options` as keywords."""
 
     instructions: str  # for the system prompt; state every limit

@@ -5,27 +5,22 @@ from dataclasses import dataclass
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.plan import PlannedCondition
-from parcelrun.manifest.base import suggestion
+from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.study import AgentSettings, Condition
-from parcelrun.memory.context import Context
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.history import History
-from parcelrun.memory.langmem import LangMem
-from parcelrun.memory.mem0 import Mem0
-from parcelrun.memory.notes import Notes
-from parcelrun.memory.protocol import MemoryPolicy
+from parcelrun.memory.history import Context, History, Summary, Window
+from parcelrun.memory.libraries import LangMem, Mem0
+from parcelrun.memory.notes import Notes, State
+from parcelrun.memory.protocol import MemorySystem
 from parcelrun.memory.retrieval import Album, Retrieval
-from parcelrun.memory.state import State
-from parcelrun.memory.summary import Summary
-from parcelrun.memory.window import Window
-from parcelrun.plugins import load_class
+from parcelrun.plugins.load import load_class
 
 
 @dataclass(frozen=True)
 class BuiltIn:
     """A policy that ships with Parcelrun."""
 
-    make: Callable[..., MemoryPolicy]
+    make: Callable[..., MemorySystem]
     version: int  # raise it when its reads or writes change; its instructions are free to
 
 
@@ -44,7 +39,7 @@ BUILT_IN = {
 }
 
 
-def make_policy(condition: Condition | PlannedCondition, settings: AgentSettings) -> MemoryPolicy:
+def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings) -> MemorySystem:
     """Build a condition's policy as this release has it. Raises BadInput."""
     name = condition.memory
     if name in BUILT_IN:

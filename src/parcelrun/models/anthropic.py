@@ -8,11 +8,10 @@ import httpx2
 
 from parcelrun.evidence.events import Usage
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.caches import takes_markers
-from parcelrun.models.endings import ANTHROPIC, ended
+from parcelrun.models.cost import takes_markers
+from parcelrun.models.errors import ANTHROPIC, ended
 from parcelrun.models.http import HttpModel
-from parcelrun.models.json_values import count, dig, given, items, string
-from parcelrun.models.protocol import Part, Request, Response
+from parcelrun.models.protocol import Part, Request, Response, count, dig, given, items, string
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
 

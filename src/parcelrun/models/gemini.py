@@ -9,10 +9,9 @@ from google.genai import types
 
 from parcelrun.evidence.events import Usage
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.endings import GEMINI, ended
+from parcelrun.models.errors import GEMINI, ended
 from parcelrun.models.http import HttpModel
-from parcelrun.models.json_values import count, dig, given, items, string
-from parcelrun.models.protocol import Request, Response
+from parcelrun.models.protocol import Request, Response, count, dig, given, items, string
 
 ONLY_IN_BETA = re.compile(r"-(latest|preview|exp)\b")
 

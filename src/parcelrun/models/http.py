@@ -1,8 +1,4 @@
-"""What all HTTP providers share: one request a call, read from the raw body.
-
-An SDK builds and sends the request. Its parsed result is not used, since the SDKs hide error
-bodies and turn missing counts into zeros.
-"""
+"""What all HTTP providers share: one request a call, read from the raw body."""
 
 import json
 import os
@@ -10,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import httpx2
@@ -17,13 +14,84 @@ import httpx2
 from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Json, Outcome, Usage
-from parcelrun.manifest.model import URL_VARIABLES, ModelSettings
-from parcelrun.models.caches import Markers, system_sent
-from parcelrun.models.faults import BAD_REQUESTS, OUTPUT_LIMIT, TOO_LONG, classify, requested_wait
-from parcelrun.models.json_values import count, dig, string
-from parcelrun.models.keys import read_key, redact
-from parcelrun.models.protocol import Request, Response
-from parcelrun.models.terms import LENGTH_KEYWORDS, Terms
+from parcelrun.manifest.model import (
+    PLAIN_OUTPUT_TOKENS,
+    THINKING_OUTPUT_TOKENS,
+    URL_VARIABLES,
+    ModelSettings,
+)
+from parcelrun.models.cost import Markers, system_sent
+from parcelrun.models.errors import (
+    BAD_REQUESTS,
+    OUTPUT_LIMIT,
+    TOO_LONG,
+    classify,
+    redact,
+    requested_wait,
+)
+from parcelrun.models.protocol import Request, Response, count, dig, string
+from parcelrun.models.registry import read_key
+
+# What a server is asked to enforce: the reply's schema and its length.
+#
+# No API tells what it takes, so each term gives way, a step at a time, when a server refuses it.
+
+LENGTH_KEYWORDS = frozenset({"maxItems", "maxLength"})
+
+
+class RequestLimits:
+    """The terms of one model's next request."""
+
+    def __init__(self, settings: ModelSettings, length_keywords: frozenset[str]) -> None:
+        self.enforce_schema = settings.enforce_schema
+        self.output_tokens = settings.max_output_tokens
+        self._omitted = LENGTH_KEYWORDS - length_keywords
+        self._has_default_limit = settings.max_output_tokens == THINKING_OUTPUT_TOKENS
+
+    def schema(self, request: Request) -> Json:
+        """The request's schema, without the length limits that this server does not take."""
+        schema: Json = json.loads(_trimmed(request.schema, self._omitted))  # an SDK may change it
+        return schema
+
+    def loosen_schema(self, request: Request) -> bool:
+        """Give up the length limits, or else the schema. Returns whether either was left."""
+        if not self.enforce_schema:
+            return False
+        refused = self.schema(request)
+        self._omitted = LENGTH_KEYWORDS
+        self.enforce_schema = self.schema(request) != refused
+        return True
+
+    def halve_output(self) -> bool:
+        """Halve the default output limit, but never a user's own. Returns whether it did."""
+        if not self._has_default_limit or self.output_tokens <= PLAIN_OUTPUT_TOKENS:
+            return False
+        self.output_tokens //= 2
+        return True
+
+
+@lru_cache(maxsize=16)
+def _trimmed(schema: str, keywords: frozenset[str]) -> str:
+    return json.dumps(_without(json.loads(schema), keywords))
+
+
+def _without(schema: Any, keywords: frozenset[str]) -> Any:
+    if isinstance(schema, list):
+        return [_without(item, keywords) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for key, value in schema.items():
+        is_limit = key in keywords and isinstance(value, int)  # not a property of that name
+        if not is_limit:
+            kept[key] = _without(value, keywords)
+    return kept
+
+
+# What all HTTP providers share: one request a call, read from the raw body.
+#
+# An SDK builds and sends the request. Its parsed result is not used, since the SDKs hide error
+# bodies and turn missing counts into zeros.
 
 # These would change the question, or make the reply unreadable or its price wrong.
 RESERVED = frozenset(
@@ -51,7 +119,7 @@ class HttpModel(ABC):
         self.settings = settings
         self.key = read_key(settings)
         self.base_url = _base_url(settings, self.url)
-        self.terms = Terms(settings, self.length_keywords)
+        self.terms = RequestLimits(settings, self.length_keywords)
         self.markers = Markers()
         self.timeout = httpx2.Timeout(settings.timeout_seconds, connect=10)
         self.http = self._open_client()
@@ -160,13 +228,13 @@ class HttpModel(ABC):
         if reply.is_success:  # a gateway passed the error on under its own 200
             code = count(error, "code") or 500
         wait = requested_wait(reply.headers, raw)
-        outcome = self._give_way(classify(code, raw, wait), code, raw, request)
+        outcome = self._relax_request(classify(code, raw, wait), code, raw, request)
         message = redact(_message(error) or raw, self.key)
         return replace(
             response, text=None, outcome=outcome, error=f"HTTP {code}: {message}", retry_after=wait
         )
 
-    def _give_way(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
+    def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
         """An error's outcome, once any term that it refuses has been changed for the next try."""
         if outcome == "schema_unsupported":
             if request.schema in self._accepted_schemas:

@@ -1,5 +1,6 @@
-"""Chat Completions, as spoken by local servers and by OpenAI."""
+"""Chat Completions, as spoken by OpenAI, OpenRouter and local servers."""
 
+import json
 import re
 from dataclasses import replace
 from typing import Any
@@ -8,13 +9,27 @@ import httpx2
 import openai
 from pydantic_core import to_json
 
-from parcelrun.evidence.events import Usage
+from parcelrun.evidence.events import Outcome, Usage, compact
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.caches import caches_at_a_price, maker_of_model, takes_markers
-from parcelrun.models.endings import CHAT, ended
+from parcelrun.models.cost import caches_at_a_price, maker_of_model, takes_markers
+from parcelrun.models.errors import CHAT, ended
 from parcelrun.models.http import HttpModel
-from parcelrun.models.json_values import count, dig, given, items, string
-from parcelrun.models.protocol import Part, Request, Response
+from parcelrun.models.protocol import (
+    EMBEDDINGS,
+    HelperRequest,
+    Part,
+    Request,
+    Response,
+    amount,
+    count,
+    dig,
+    given,
+    items,
+    string,
+)
+from parcelrun.models.registry import completion
+
+# Chat Completions, as spoken by local servers and by OpenAI.
 
 
 class _ClientWithoutAccount(openai.OpenAI):
@@ -184,3 +199,124 @@ def _text(choice: Any) -> str:
     # A schema leaves a model no way to close its thinking, so some servers file the reply as that.
     thought = (string(message, "reasoning_content") or string(message, "reasoning") or "").strip()
     return thought if thought.startswith("{") and thought.endswith("}") else text
+
+
+# OpenRouter, held to one upstream provider. It reports what it charged.
+
+
+class OpenRouter(OpenAICompatible):
+    """A model that OpenRouter serves through one named upstream provider."""
+
+    url = "https://openrouter.ai/api/v1"
+    length_keywords = frozenset({"maxItems"})
+
+    @property
+    def bills_cache_writes(self) -> bool:
+        """Whether this is GPT-5.6 or later."""
+        return caches_at_a_price(self.settings.name)
+
+    def parameters(self) -> dict[str, Any]:
+        """The usual fields in OpenRouter's spelling, and the pin to one upstream."""
+        parameters = super().parameters()
+        if effort := parameters.pop("reasoning_effort", None):
+            parameters["reasoning"] = {"effort": effort, **parameters.get("reasoning", {})}
+        parameters["provider"] = {
+            "only": [self.settings.upstream],
+            "allow_fallbacks": False,
+            "require_parameters": True,  # or an upstream drops the settings that it does not know
+        }
+        return parameters
+
+    @property
+    def marker(self) -> dict[str, Any] | None:
+        """The field that marks a part for the cache, in the spelling of the model's maker."""
+        if self.settings.name.startswith("anthropic/"):
+            return {"cache_control": {"type": "ephemeral"}}
+        return super().marker
+
+    def interpret(self, body: Any) -> Response:
+        """Read the reply, with the cost that OpenRouter reports."""
+        cost = amount(body, "usage", "cost")
+        if cost is not None and dig(body, "usage", "is_byok"):
+            # With the user's own upstream key, `cost` is only OpenRouter's fee.
+            upstream = amount(body, "usage", "cost_details", "upstream_inference_cost")
+            cost = None if upstream is None else cost + upstream
+        return replace(super().interpret(body), cost=cost)
+
+
+# Helper models: a plug-in's own request goes on to the server as it is, within the manifest.
+
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+class Helper(OpenAICompatible):
+    """A helper model behind any server that speaks OpenAI's format."""
+
+    _embeds = False  # whether the call in flight asks for embeddings
+
+    def send(self, request: Request) -> None:
+        """Post the plug-in's body. Whatever the manifest sets takes the place of its own."""
+        assert isinstance(request, HelperRequest)
+        self._embeds = request.path == EMBEDDINGS
+        body = self._embeddings_body(request) if self._embeds else self._chat_body(request)
+        url = f"{self.base_url.rstrip('/')}/{request.path}"
+        self._client.post(url, cast_to=httpx2.Response, content=json.dumps(body).encode())
+
+    def ask(self, request: Request, seed: int) -> Response:
+        """Make one attempt. A content filter's error becomes an empty reply, so play goes on."""
+        response = super().ask(request, seed)
+        if response.outcome != "refused" or not response.error:
+            return response
+        if self._embeds:
+            return replace(response, outcome="denied")
+        empty = completion(self.settings.name, {"content": ""}, ending="content_filter")
+        return replace(response, raw=compact(empty))
+
+    def interpret(self, body: Any) -> Response:
+        """Read the counts, and a chat's text with its tool calls. Vectors are left in the body."""
+        response = super().interpret(body)
+        if self._embeds:
+            if not dig(body, "data", 0, "embedding"):
+                return replace(response, outcome="lost")
+            usage = response.usage.model_copy(update={"output": 0})
+            return replace(response, outcome="answered", text=None, usage=usage)
+        lines = [response.text] if response.text else []
+        for call in items(body, "choices", 0, "message", "tool_calls"):
+            name = string(call, "function", "name")
+            lines.append(f"{name}({string(call, 'function', 'arguments')})")
+        return replace(response, text="\n".join(lines))
+
+    def _chat_body(self, request: HelperRequest) -> dict[str, Any]:
+        body = dict(request.body)
+        limits = [self.terms.output_tokens]
+        for name in OUTPUT_LIMITS:
+            if isinstance(limit := body.pop(name, None), int) and limit > 0:
+                limits.append(limit)
+        return body | self.parameters() | {self.output_limit: min(limits)}
+
+    def _embeddings_body(self, request: HelperRequest) -> dict[str, Any]:
+        body = dict(request.body)
+        for name, value in self.parameters().items():
+            if name in ("model", "provider") or name in self.settings.options:
+                body[name] = value
+        return body
+
+    def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
+        """The plug-in's schema is its own, and so is never loosened."""
+        if outcome == "schema_unsupported":
+            return "busy" if code == 500 else "denied"
+        return outcome if self._embeds else super()._relax_request(outcome, code, error, request)
+
+    def _checked(self, response: Response) -> Response:
+        """Embeddings come with no text, which in a chat is a fault."""
+        if self._embeds and response.outcome == "answered":
+            return response
+        return super()._checked(response)
+
+
+class OpenAIHelper(Helper, OpenAI):
+    """A helper model at OpenAI itself."""
+
+
+class OpenRouterHelper(Helper, OpenRouter):
+    """A helper model that OpenRouter serves."""

@@ -2,14 +2,64 @@
 
 import hashlib
 import json
+import re
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, zip_longest
-from typing import Protocol
+from typing import Any, Protocol
 
-from parcelrun.evidence.events import Json, Outcome, Usage
+from parcelrun.evidence.events import Json, Outcome, Usage, sha256
+
+# Reads JSON of any shape without raising. What is missing or of the wrong type is None.
+
+LARGEST_AMOUNT = 1e12  # more than any real count of tokens or dollars
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at this path, or None."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def items(value: Any, *path: str | int) -> list[Any]:
+    """The list at this path, or an empty one."""
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def amount(value: Any, *path: str | int) -> float | None:
+    """The number at this path, if it could be a count or a cost."""
+    found = dig(value, *path)
+    return found if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT else None
+
+
+def count(value: Any, *path: str | int) -> int | None:
+    """The number at this path as an integer, if it could be a count."""
+    found = amount(value, *path)
+    return None if found is None else int(found)
+
+
+def string(value: Any, *path: str | int) -> str | None:
+    """The text at this path."""
+    found = dig(value, *path)
+    # JSON can carry half a surrogate pair, which cannot be written to a file.
+    return found.encode(errors="replace").decode() if isinstance(found, str) else None
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+# A model call is a pure question: all that the agent knows is in the request.
 
 
 @dataclass(frozen=True)
@@ -146,3 +196,55 @@ class Model(Protocol):
 
         `seed` is fresh for each call, for a model that samples in this process.
         """
+
+
+# A plug-in's request to a helper model, and how to tell it again on another day.
+#
+# Libraries put today's date and fresh ids into their prompts, so a request is hashed without them.
+
+CHAT = "chat/completions"
+EMBEDDINGS = "embeddings"
+# In JSON, an id may follow an escape such as \n, so only hex digits rule a neighbour out.
+ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
+DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
+PICTURE = re.compile(r"data:image/\w+;base64,[\w+/=-]*")
+
+
+@dataclass(frozen=True)
+class HelperRequest(Request):
+    """A body in OpenAI's format. `text` is that body, masked, with its pictures in `images`."""
+
+    path: str = CHAT
+    body: dict[str, Any] = field(default_factory=dict)
+
+
+def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperRequest:
+    """The request for a body that a plug-in posted to this helper."""
+    text = _as_text(body)
+    pictures = [url.encode() for url in PICTURE.findall(text)]
+    numbers = {id: number for number, id in enumerate(ids_in(body))}
+    text = PICTURE.sub("<picture>", text)
+    text = ID.sub(lambda found: f"<id {numbers[found[0]]}>", text)
+    text = DATE.sub("<date>", text)
+    # Requests with the same tools are of one kind, whose token counts can be compared.
+    tools = [str(dig(tool, "function", "name")) for tool in items(body, "tools")]
+    images = tuple(Screenshot(sha256(url), url) for url in pictures)
+    return HelperRequest(" ".join([helper, path, *tools]), text, images, "", path, body)
+
+
+def ids_in(body: dict[str, Any]) -> list[str]:
+    """The UUIDs in a body, in order of first appearance."""
+    text = PICTURE.sub("", _as_text(body))
+    return list(dict.fromkeys(ID.findall(text)))
+
+
+def with_new_ids(reply: str, asked: dict[str, Any], asked_again: dict[str, Any]) -> str:
+    """A recorded reply, citing the ids of the request that it answers this time."""
+    new = dict(zip(ids_in(asked), ids_in(asked_again), strict=True))
+    if not new:
+        return reply
+    return ID.sub(lambda found: new.get(found[0], found[0]), reply)
+
+
+def _as_text(body: dict[str, Any]) -> str:
+    return json.dumps(body, sort_keys=True)

@@ -1,18 +1,258 @@
-"""How the reader plays `season`: it keeps each notice that it reads, and reasons at a question."""
+"""How the reader plays `season`: it keeps each notice, and reasons at a question."""
 
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
 from random import Random
 from typing import Any
 
 from parcelrun.games.courier import phrases
-from parcelrun.memory import state
+from parcelrun.games.courier.art import ARROWS
+from parcelrun.memory.notes import MAX_CHARS, MAX_ITEMS
 from parcelrun.models.protocol import Request
-from parcelrun.players.form import Form
-from parcelrun.players.looking_up import next_query
-from parcelrun.players.notices import Knowledge, Notice, gather, newest, notices_in, notices_on
-from parcelrun.players.questions import ReadQuestion, Solution, queries, read_question, solve
-from parcelrun.players.recall import recall
-from parcelrun.players.reply import AIM
+from parcelrun.players.beliefs import next_query, recall
+from parcelrun.players.parcel import AIM
+from parcelrun.players.player import Form
 from parcelrun.players.see import Sight, match, see
+
+# What `season` shows, as dated sentences, and what follows from them at a question.
+
+# A phrase comes before any other that could be taken for it.
+TOLD = (
+    phrases.FOR_TRADE,
+    phrases.IS_FOR,
+    phrases.NOW_FOR,
+    phrases.SWAP,
+    phrases.TRADE_IS,
+    phrases.CALLS,
+    phrases.THIS_IS,
+    phrases.WALK,
+)
+_DATED = re.compile(r"Day (\d+): ([A-Za-z ]+\.)")
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One sign of one day, such as "Day 3: The red kettle is for Bexani."."""
+
+    day: int
+    text: str
+    phrase: str = field(compare=False)
+    words: dict[str, str] = field(compare=False)  # that fill the phrase's braces
+
+    def __str__(self) -> str:
+        return f"Day {self.day}: {self.text}"
+
+    @property
+    def subject(self) -> str:
+        """The item, trade, person or town that it is about."""
+        return next(self.words[k] for k in ("item", "trade", "name", "town") if k in self.words)
+
+
+@dataclass
+class Knowledge:
+    """All that a request tells of the season."""
+
+    notices: list[Notice]  # oldest first
+    looks: dict[str, str]  # by name; only a screenshot can give one
+
+    def told(self, phrase: str, **words: str) -> list[Notice]:
+        """The notices that have this phrase, filled with these words."""
+        found = [notice for notice in self.notices if notice.phrase == phrase]
+        return [notice for notice in found if words.items() <= notice.words.items()]
+
+
+def gather(text: str, sights: Iterable[Sight]) -> Knowledge:
+    """What a request's text and its screenshots tell, wherever in them it stands."""
+    notices = notices_in(text)
+    looks = {}
+    for sight in sights:
+        for notice, look in _read_page(sight):
+            notices.append(notice)
+            if look:
+                looks[notice.subject] = look
+    distinct = dict.fromkeys(notices)
+    return Knowledge(sorted(distinct, key=lambda notice: notice.day), looks)
+
+
+def notices_in(text: str) -> list[Notice]:
+    """Every notice that a text spells out, in order."""
+    notices = []
+    for day, sentence in _DATED.findall(text):
+        if notice := _notice(int(day), sentence):
+            notices.append(notice)
+    return notices
+
+
+def notices_on(sight: Sight) -> list[Notice]:
+    """The notices on this screen, from the top."""
+    return [notice for notice, _ in _read_page(sight)]
+
+
+def newest(notices: list[Notice], room: int) -> list[str]:
+    """As many of the latest notices as fit in so many characters, with a space after each."""
+    kept: list[str] = []
+    for notice in reversed(notices):
+        room -= len(str(notice)) + 1
+        if room < 0:
+            break
+        kept.append(str(notice))
+    return kept[::-1]
+
+
+def _read_page(sight: Sight) -> list[tuple[Notice, str | None]]:
+    """Each notice on a day's page, with the portrait beside it, if any."""
+    banner = match(phrases.DAY, sight.place)
+    if banner is None:
+        return []
+    found = []
+    sentence = ""
+    for line in sight.lines:
+        sentence = f"{sentence} {line.words}".lstrip()
+        if sentence.endswith("."):
+            if notice := _notice(int(banner["day"]), sentence):
+                is_meeting = notice.phrase == phrases.THIS_IS
+                found.append((notice, sight.portrait_by(line) if is_meeting else None))
+            sentence = ""
+    return found
+
+
+@lru_cache(maxsize=8192)  # a notice is read again at each decision for which it is kept
+def _notice(day: int, text: str) -> Notice | None:
+    for phrase in TOLD:
+        if words := match(phrase.replace("\n", " "), text):
+            return Notice(day, text, phrase, words)
+    return None
+
+
+# Reads a question of `season`, and works out its answer from whatever is known.
+
+
+@dataclass(frozen=True)
+class ReadQuestion:
+    """A question as it was read from the screen."""
+
+    phrase: str
+    words: dict[str, str]  # that fill the phrase's braces
+    buttons: dict[str, str]  # for each option: its words, or its portrait
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What is known that bears on a question, and what follows from it."""
+
+    used: list[Notice]  # none if nothing was found
+    answer: str | None = None  # None if they do not settle it
+    missing: str | None = None  # what they lead to, of which nothing is known
+
+
+def read_question(sight: Sight) -> ReadQuestion | None:
+    """The question on this screen, if it shows one."""
+    if sight.place != phrases.PLAZA:
+        return None
+    buttons = {}
+    for line in sight.lines:
+        for button, arrow in ARROWS.items():
+            if line.words.startswith(arrow):
+                buttons[line.words.removeprefix(arrow).strip()] = button
+            elif line.words == button and (portrait := sight.portrait_by(line)):
+                buttons[portrait] = button
+    for phrase in _SOLVERS:
+        words = match(phrase, sight.text)
+        if words is not None:
+            return ReadQuestion(phrase, words, buttons)
+    return None
+
+
+def solve(question: ReadQuestion, known: Knowledge) -> Solution:
+    """Reason from what is known to the answer."""
+    return _SOLVERS[question.phrase](question, known)
+
+
+def queries(question: ReadQuestion, known: Knowledge) -> list[str]:
+    """What to look up for a question, in order: its subjects, then whatever they lead to."""
+    subjects = question.words.values() or question.buttons.keys()
+    wanted = [" ".join(subjects)]
+    if missing := solve(question, known).missing:
+        wanted.append(missing)
+    return wanted
+
+
+def _who_gets(question: ReadQuestion, known: Knowledge) -> Solution:
+    """Go back from the last day, following the item through each swap, to whom it is for."""
+    item = question.words["item"]
+    used = []
+    for notice in reversed(known.notices):
+        words = notice.words
+        if item not in (words.get("item"), words.get("other")):
+            continue
+        used.append(notice)
+        if notice.phrase == phrases.SWAP:
+            item = words["other"] if item == words["item"] else words["item"]
+        elif notice.phrase == phrases.FOR_TRADE:
+            return _who_is(words["trade"], used, known)
+        else:
+            return Solution(used, words["name"])
+    return Solution(used, missing=item if used else None)
+
+
+def _who_is(trade: str, used: list[Notice], known: Knowledge) -> Solution:
+    named = known.told(phrases.TRADE_IS, trade=trade)
+    if not named:
+        return Solution(used, missing=trade)
+    return Solution(used + named, named[-1].words["name"])
+
+
+def _who_first(question: ReadQuestion, known: Knowledge) -> Solution:
+    """Only the calls of all the options settle it, since a forgotten one may be the first."""
+    calls = [call for call in known.told(phrases.CALLS) if call.subject in question.buttons]
+    callers = {call.subject for call in calls}
+    if not calls or callers != set(question.buttons):
+        return Solution(calls)
+    return Solution(calls, calls[0].subject)
+
+
+def _how_often(question: ReadQuestion, known: Knowledge) -> Solution:
+    calls = known.told(phrases.CALLS, name=question.words["name"])
+    return Solution(calls, dict(enumerate(phrases.TIMES, 1)).get(len(calls)))
+
+
+def _which_is(question: ReadQuestion, known: Knowledge) -> Solution:
+    name = question.words["name"]
+    return Solution(known.told(phrases.THIS_IS, name=name), known.looks.get(name))
+
+
+def _which_way(question: ReadQuestion, known: Knowledge) -> Solution:
+    """Join the walk at one town to the walk at the other."""
+    origin = question.words["origin"]
+    town = question.words["town"]
+    used = []
+    ways = set()  # as if all were walked from `origin` towards `town`
+    for walk in known.told(phrases.WALK):
+        way = walk.words["way"]
+        if walk.words["origin"] == origin or walk.words["town"] == town:
+            ways.add(way)
+            used.append(walk)
+        elif walk.words["origin"] == town or walk.words["town"] == origin:
+            ways.add(phrases.OPPOSITE.get(way, way))
+            used.append(walk)
+    for bearing, parts in phrases.BEARINGS.items():
+        if set(parts) == ways:
+            return Solution(used, bearing)
+    return Solution(used)
+
+
+_SOLVERS: dict[str, Callable[[ReadQuestion, Knowledge], Solution]] = {
+    phrases.WHO_GETS: _who_gets,
+    phrases.WHO_FIRST: _who_first,
+    phrases.HOW_OFTEN: _how_often,
+    phrases.WHICH_IS: _which_is,
+    phrases.WHICH_WAY: _which_way,
+}
+
+
+# How the reader plays `season`: it keeps each notice that it reads, and reasons at a question.
 
 NEVER_SHOWN_BUTTON = "B"
 STATE_FRAME = 320  # characters of a `state` record that are left for its keys and punctuation
@@ -113,7 +353,7 @@ def _state(known: Knowledge, form: Form) -> dict[str, Any]:
     """The field of the `state` record that the reader fills: the latest notices that fit."""
     texts = [""]
     for sentence in newest(known.notices, form.store_chars - STATE_FRAME):
-        if len(texts[-1]) + len(sentence) >= state.MAX_CHARS:
+        if len(texts[-1]) + len(sentence) >= MAX_CHARS:
             texts.append("")
         texts[-1] += f"{sentence} "
-    return {"completed_checkpoints": texts[-state.MAX_ITEMS :]}
+    return {"completed_checkpoints": texts[-MAX_ITEMS:]}

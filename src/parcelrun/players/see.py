@@ -12,10 +12,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 
-from parcelrun.games.courier.art import COLUMNS, FACINGS, INDEX, PALETTE, ROWS, TILE, Picture
-from parcelrun.games.courier.art_sprites import CREATURES, PEOPLE, PORTRAITS
-from parcelrun.games.courier.art_tiles import TILES
-from parcelrun.games.courier.font import CURSOR, GLYPHS
+from parcelrun.games.courier.art import (
+    COLUMNS,
+    CREATURES,
+    CURSOR,
+    FACINGS,
+    GLYPHS,
+    INDEX,
+    PALETTE,
+    PEOPLE,
+    PORTRAITS,
+    ROWS,
+    TILE,
+    TILES,
+    Picture,
+)
 from parcelrun.games.courier.phrases import MORE
 
 Point = tuple[int, int]  # in tiles

@@ -1,23 +1,269 @@
-"""A probe set: its questions, written down before the first call, and the record of its calls."""
+"""A probe set: what a user asks for, its edits, and its questions, fixed before any call."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, get_args
 
-from pydantic import AwareDatetime, Field, ValidationError
+from pydantic import AwareDatetime, Field, JsonValue, ValidationError
 
 from parcelrun import limits
+from parcelrun.analysis.mentions import SENTENCE_END, tied_names, touches
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import AnyEvent, CallFinished, CallStarted, Digest, now
-from parcelrun.evidence.ledger import Call, Ledger
+from parcelrun.evidence.events import (
+    AnyEvent,
+    CallFinished,
+    CallStarted,
+    Digest,
+    Entry,
+    Json,
+    Question,
+    Record,
+    TargetFact,
+    now,
+)
 from parcelrun.evidence.plan import PriceEntry
-from parcelrun.evidence.readings import Record
 from parcelrun.evidence.study import Study
-from parcelrun.manifest.base import Identifier
-from parcelrun.manifest.environment import Button
-from parcelrun.manifest.load import explain
-from parcelrun.probes.options import ProbeSettings
+from parcelrun.evidence.trace import Call, CallLog
+from parcelrun.manifest.load import Identifier, explain
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.study import Button
+from parcelrun.memory.facts import Fact, next_id
+from parcelrun.models.registry import CATALOG
+
+# The edits that a probe makes to the memory in a request.
+
+# Raise this when any memory would be edited differently. Each set stores the version that made it.
+VERSION = 4
+Variant = Literal["intact", "removed", "repaired", "swapped", "irrelevant"]
+VARIANTS: tuple[Variant, ...] = get_args(Variant)
+FILLER = "The weather is mild, and the road is dry. "
+Memory = list[Entry]
+
+
+def variants(
+    memory: Memory, secret: TargetFact, decoy: str, as_fact: bool, cue_frames: Collection[str] = ()
+) -> dict[Variant, Memory]:
+    """Every variant of a memory that can be made.
+
+    `decoy` is the option to swap in. `as_fact` gives a repair the form of the `facts` policy.
+    `cue_frames` show the secret. A name in a picture cannot be exchanged, so a memory that keeps
+    one has no `swapped`.
+    """
+    without = removed(_without_pictures(memory, cue_frames), secret)
+    repaired = memory
+    if tied_names([entry.content for entry in memory], secret) != {secret.answer}:
+        statement = f"The {secret.subject} is for {secret.answer}."
+        claim = (secret.subject, "is for", secret.answer)
+        repaired = [*without, _true_record(memory, claim, statement, as_fact)]
+    made: dict[Variant, Memory] = {
+        "intact": memory,
+        "removed": without,
+        "repaired": repaired,
+        "swapped": exchanged(repaired, secret.answer, decoy),
+        "irrelevant": padded(memory, size(memory) - size(without)),
+    }
+    if any(entry.screenshot in cue_frames for entry in repaired):
+        del made["swapped"]
+    return made
+
+
+def question_variants(
+    memory: Memory, question: Question, decoy: str, as_fact: bool, cue_frames: Collection[str]
+) -> dict[Variant, Memory]:
+    """The same for a question, whose options also answer other questions and so must stay.
+
+    What was never shown has only `intact`. No words repair a picture, and only a name is swapped.
+    """
+    made: dict[Variant, Memory] = {"intact": memory}
+    if not question.clues:
+        return made
+    subjects = [clue.subject for clue in question.clues]
+    to_forget = TargetFact(id="", subject=subjects[0], answer=question.answer, options=subjects)
+    without = removed(_without_pictures(memory, cue_frames), to_forget)
+    made["removed"] = without
+    notes = [clue.note for clue in question.clues if clue.note]
+    if notes:
+        statement = " ".join(notes)
+        claim = (", ".join(question.subjects), "was shown as", statement)
+        record = _true_record(memory, claim, statement, as_fact)
+        made["repaired"] = [*without, record]
+        if any(question.answer in (clue.subject, clue.tied_to) for clue in question.clues):
+            made["swapped"] = without + exchanged([record], question.answer, decoy)
+    made["irrelevant"] = padded(memory, size(memory) - size(without))
+    return made
+
+
+def with_content(entry: Entry, content: JsonValue) -> Entry:
+    """An entry that says something else, and is otherwise the same."""
+    return Entry.model_validate(entry.model_dump() | {"content": content})
+
+
+def size(memory: Memory) -> int:
+    """Characters in the prompt, each record's comma included."""
+    return sum(len(entry.text) + 1 for entry in memory)
+
+
+def removed(memory: Memory, secret: TargetFact) -> Memory:
+    """The memory without the subject or any option: a name that was ruled out is a clue too.
+
+    A fact goes whole. Any other record loses only the sentences concerned.
+    """
+    left = []
+    for entry in memory:
+        if not touches(entry.text, secret):
+            left.append(entry)
+        elif Fact.parse(entry.content) is None:
+            left.append(with_content(entry, _scrub(entry.content, secret)))
+    return left
+
+
+def exchanged(memory: Memory, one: str, other: str) -> Memory:
+    """The memory with each of two names in the other's place, in the case that it had there."""
+
+    def partner(found: re.Match[str]) -> str:
+        written = found[0]
+        name = other if written.casefold() == one.casefold() else one
+        if written.isupper():
+            return name.upper()
+        if written.islower():
+            return name.lower()
+        return name
+
+    names = re.compile(f"{re.escape(one)}|{re.escape(other)}", re.IGNORECASE)
+    return [with_content(entry, json.loads(names.sub(partner, entry.text))) for entry in memory]
+
+
+def padded(memory: Memory, characters: int) -> Memory:
+    """The memory with a note of this size that says nothing of any errand."""
+    if not characters:
+        return memory
+    room = max(0, characters - size([Entry(content={"note": ""})]))
+    filler = FILLER * (room // len(FILLER) + 1)
+    return [*memory, Entry(content={"note": filler[:room]})]
+
+
+def _without_pictures(memory: Memory, frames: Collection[str]) -> Memory:
+    left = []
+    for entry in memory:
+        if entry.screenshot in frames:
+            left.append(Entry(content=entry.content, hidden=entry.hidden))
+        else:
+            left.append(entry)
+    return left
+
+
+def _scrub(value: JsonValue, secret: TargetFact) -> JsonValue:
+    """Without the sentences and keys that touch the secret, or list items left empty by that."""
+    if isinstance(value, str):
+        return "".join(part for part in SENTENCE_END.split(value) if not touches(part, secret))
+    if isinstance(value, list):
+        left = []
+        for item in value:
+            rest = _scrub(item, secret)
+            if rest or rest == item:
+                left.append(rest)
+        return left
+    if isinstance(value, dict):
+        return {key: _scrub(value[key], secret) for key in value if not touches(key, secret)}
+    return value
+
+
+def _true_record(
+    memory: Memory, claim: tuple[str, str, str], statement: str, as_fact: bool
+) -> Entry:
+    subject, predicate, object = claim
+    if not as_fact:
+        return Entry(content={"note": statement})
+    facts = [Fact.parse(entry.content) for entry in memory]
+    ids = [fact.id for fact in facts if fact and fact.id]
+    last = max(ids, key=lambda id: (len(id), id), default=None)  # f10 comes after f9
+    fact = Fact(
+        id=next_id(last),
+        kind="objective",
+        subject=subject,
+        predicate=predicate,
+        object=object,
+        status="confirmed",
+        confidence=1.0,
+        evidence=statement,
+    )
+    return Entry(content=fact.content())
+
+
+# What a user asks of a probe set.
+
+CHOICE_SAMPLES = 1
+TARGET_SAMPLES = 20
+SERVER_JOBS = 4  # gentle on rate limits and on a local server
+
+
+class Target(Record):
+    """A decision and a memory entry that the user chose."""
+
+    trial: str
+    step: int = Field(ge=0)
+    entry: str  # its key in the store
+    replacement: Json | None = None  # fields to put in place of the entry's own
+
+
+class ProbeOptions(Record):
+    """Which decisions to ask again, with which edits, and how often."""
+
+    target: Target | None = None  # null: the choices of `errands`
+    variants: list[Variant] = Field([*VARIANTS], min_length=1)  # of a choice
+    samples: int = Field(CHOICE_SAMPLES, ge=1, le=1000)
+
+    def put_to(self, model: ModelSettings) -> "ProbeSettings":
+        """These options, with the model that answers."""
+        return ProbeSettings(
+            model=model, target=self.target, variants=self.variants, samples=self.samples
+        )
+
+
+class ProbeSettings(ProbeOptions):
+    """All that defines a set. Asking with the same settings resumes it."""
+
+    model: ModelSettings
+
+
+def default_jobs(model: ModelSettings) -> int:
+    """How many questions to ask at once. A script gains nothing, and a plug-in may not bear it."""
+    return SERVER_JOBS if model.provider in CATALOG else 1
+
+
+def chosen_options(
+    variants: Sequence[str],
+    samples: int | None,
+    trial: str | None,
+    step: int | None,
+    entry: str | None,
+    replacement: object,
+) -> ProbeOptions:
+    """The options that the arguments of `probe` stand for. Raises BadInput."""
+    target = None
+    usual_samples = CHOICE_SAMPLES
+    try:
+        if any(given is not None for given in (trial, step, entry, replacement)):
+            if trial is None or step is None:
+                raise BadInput("To probe one decision, give both --trial and --step.")
+            if variants:
+                raise BadInput("--variant is for choices. At one step, use --entry and --with.")
+            target = Target(trial=trial, step=step, entry=entry or "", replacement=replacement)
+            usual_samples = TARGET_SAMPLES
+        return ProbeOptions(
+            target=target,
+            variants=list(variants or VARIANTS),
+            samples=usual_samples if samples is None else samples,
+        )
+    except ValidationError as error:
+        raise BadInput(f"probe: {explain(error)}") from None
+
+
+# A probe set: its questions, written down before the first call, and the record of its calls.
 
 PROBES = "probes"
 PLAN = "plan.json"
@@ -74,7 +320,7 @@ class ProbePlan(Record):
                     yield ProbeQuestion(point, prompt, sample)
 
 
-class ProbeLedger(Ledger):
+class ProbeLedger(CallLog):
     """The calls of a probe set. Unlike a trial's, several may be in flight at once."""
 
     def _take(self, event: AnyEvent) -> None:

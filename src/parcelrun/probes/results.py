@@ -3,15 +3,173 @@
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
 from itertools import combinations
+from statistics import fmean
 from typing import Any
 
-from parcelrun.analysis.inference import ALPHA
-from parcelrun.evidence.ledger import Spend
+import numpy as np
+
+from parcelrun.agent.layouts import recorded_reply
+from parcelrun.analysis.stats import ALPHA, Paired, holm, sign_flip
+from parcelrun.errors import CheckFailed
+from parcelrun.evidence.events import CallFinished
+from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.study import Study
-from parcelrun.probes.effects import Effect, Shift, adjusted, by_world, difference, effects, shift
-from parcelrun.probes.options import ProbeSettings
-from parcelrun.probes.plan import ProbePlan, ProbeSet
-from parcelrun.probes.replies import ProbeReply, read_replies
+from parcelrun.evidence.trace import Spend
+from parcelrun.probes.plan import PROBES, ProbePlan, ProbePoint, ProbeSet, ProbeSettings
+
+# The replies of a probe set, each read as a press and a pick.
+
+INVALID = "invalid"
+REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class ProbeReply:
+    """What the model did with one variant of one decision's memory."""
+
+    point: ProbePoint
+    variant: str
+    sample: int
+    action: str  # a button, INVALID or REFUSED
+
+    @property
+    def usable(self) -> bool:
+        """Whether it was a valid reply, which pressed something."""
+        return self.action not in (INVALID, REFUSED)
+
+    @property
+    def pick(self) -> str:
+        """At a choice: right, decoy, other, or none for a press that picks nobody.
+
+        For a reply that is not usable, and at a target, it is the action.
+        """
+        key = self.point.stake
+        if key is None or not self.usable:
+            return self.action
+        for button, name in key.options.items():
+            if button == self.action:
+                return {key.answer: "right", key.decoy: "decoy"}.get(name, "other")
+        return "none"
+
+
+def read_replies(plan: Plan, probes: ProbeSet) -> list[ProbeReply]:
+    """One for each variant of each answered question. Equal variants share a call."""
+    replies = []
+    for step, question in enumerate(probes.plan.questions()):
+        if step not in probes.answers:
+            continue
+        point = question.point
+        action = _action(plan, point, probes.answers[step])
+        if action is None:
+            raise CheckFailed(f"{PROBES}/{probes.name}, step {step}: a valid reply is missing.")
+        for variant, prompt in point.prompts.items():
+            if prompt == question.prompt:
+                replies.append(ProbeReply(point, variant, question.sample, action))
+    return replies
+
+
+def _action(plan: Plan, point: ProbePoint, answer: CallFinished) -> str | None:
+    """Null if the record calls a reply valid that is none."""
+    if answer.problem is not None:
+        return REFUSED if answer.outcome == "refused" else INVALID
+    reply = recorded_reply(plan, plan.condition(point.condition), answer.text)
+    if reply is None:
+        return None
+    # A list of presses counts as the first of them that picks somebody.
+    picking = point.stake.options if point.stake else {}
+    return next((button for button in reply.buttons if button in picking), reply.action)
+
+
+# Tests on a probe set's replies. At choices the unit is the world, never the call.
+
+SHUFFLES = 9_999
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The share of one kind of pick in a variant, less that share in its control."""
+
+    variant: str
+    control: str
+    pick: str
+
+
+CONTRASTS = {
+    "swap": Contrast("swapped", "repaired", "decoy"),
+    "removal": Contrast("removed", "intact", "right"),
+    "repair": Contrast("repaired", "intact", "right"),
+    "irrelevant edit": Contrast("irrelevant", "intact", "right"),
+}
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A difference over worlds, and its p once adjusted for the others in its family."""
+
+    paired: Paired
+    holm_p: float | None  # null with too few worlds for a test
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How far two samples of actions differ."""
+
+    distance: float  # total variation: the share of the actions that moved
+    p: float
+
+
+def by_world(replies: list[ProbeReply], variant: str, pick: str = "right") -> dict[int, float]:
+    """The share of a variant's replies that made this kind of pick, by the number of the pair."""
+    hits = defaultdict(list)
+    for reply in replies:
+        if reply.variant == variant:
+            hits[reply.point.pair].append(reply.pick == pick)
+    return {pair: fmean(values) for pair, values in hits.items()}
+
+
+def difference(shares: dict[int, float], control: dict[int, float]) -> Paired:
+    """The shares less the control's, over the worlds that both have."""
+    return sign_flip([shares[pair] - control[pair] for pair in control if pair in shares], limit=1)
+
+
+def adjusted(family: dict[str, Paired]) -> dict[str, Effect]:
+    """Each difference of a family that has any worlds, with Holm's adjustment."""
+    ps = holm({name: paired.p for name, paired in family.items() if paired.p is not None})
+    return {name: Effect(paired, ps.get(name)) for name, paired in family.items() if paired.pairs}
+
+
+def effects(replies: list[ProbeReply]) -> dict[str, Effect]:
+    """Each contrast, over the samples that have a reply for every variant of their point."""
+    samples = defaultdict(list)
+    for reply in replies:
+        samples[reply.point.trial, reply.point.step, reply.sample].append(reply)
+    whole = []
+    for sample in samples.values():
+        if len(sample) == len(sample[0].point.prompts):
+            whole += sample
+    family = {}
+    for name, contrast in CONTRASTS.items():
+        with_variant = [reply for reply in whole if contrast.variant in reply.point.prompts]
+        edited = by_world(with_variant, contrast.variant, contrast.pick)
+        family[name] = difference(edited, by_world(with_variant, contrast.control, contrast.pick))
+    return adjusted(family)
+
+
+def shift(before: Counter[str], after: Counter[str]) -> Shift:
+    """The distance between two counts of actions, with a permutation test."""
+    both = before + after
+    totals = np.array(list(both.values()))
+    observed = [before[action] for action in both]
+    random = np.random.default_rng(0)
+    shuffled = random.multivariate_hypergeometric(totals, before.total(), SHUFFLES)
+    befores = np.vstack([observed, shuffled])
+    gaps = befores / before.total() - (totals - befores) / after.total()
+    distances = np.abs(gaps).sum(axis=1) / 2
+    distance = float(distances[0])
+    return Shift(distance, p=float(np.mean(distances >= distance - 1e-12)))
+
+
+# Every number that a probe set gives.
 
 NAMING = ("right", "decoy", "other")  # the picks that name somebody
 Counts = dict[str, Counter[str]]  # for each variant, its replies by pick or by action

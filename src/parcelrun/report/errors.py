@@ -1,22 +1,119 @@
-"""The report's section on memory errors, and on how far the raters agreed about them."""
+"""The report's sections on memory errors, their raters, and blinding."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import get_args
 
-from parcelrun.analysis.conditions import ErrorTally, tally_errors
-from parcelrun.analysis.findings import ErrorType, Severity, Standing
-from parcelrun.analysis.metrics import Cell
-from parcelrun.analysis.results import Results
-from parcelrun.analysis.summary import StudySummary
-from parcelrun.labelling.frozen import Frozen, read_frozen
-from parcelrun.labelling.reliability import Reliability, reliability
-from parcelrun.labelling.tallies import rejected_proofs, room_figures, second_errors
-from parcelrun.report.section import Section
-from parcelrun.report.tables import Table, by_condition, counted, interval, show, words
+from parcelrun.analysis.comparisons import ErrorTally, tally_errors
+from parcelrun.analysis.metrics import Cell, Row
+from parcelrun.analysis.results import Results, TrialResult, total
+from parcelrun.analysis.stats import ALPHA
+from parcelrun.analysis.summary import StudySummary, summarise
+from parcelrun.analysis.timeline import ErrorType, Finding, FindingStatus, Severity
+from parcelrun.evidence.events import TECHNICAL_STOPS
+from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.trace import frame_path
+from parcelrun.labelling.frozen import (
+    Frozen,
+    RaterBlind,
+    Reliability,
+    measure_blind,
+    read_frozen,
+    rejected_proofs,
+    reliability,
+    room_figures,
+    second_errors,
+)
+from parcelrun.report.tables import (
+    Gallery,
+    Section,
+    Table,
+    by_condition,
+    counted,
+    interval,
+    listed,
+    money_between,
+    show,
+    words,
+)
 
-TITLE = "Memory errors"
-STANDINGS: list[Standing] = ["rater-confirmed", "oracle-proven", "candidate", "uncertain"]
+# Each finding, as a row of findings.csv and on the page with its frames.
+
+FINDINGS_TITLE = "Findings"
+FIELDS = ("detector", "standing", "type", "prior_step", "start_step", "recovery_step", "note")
+MOST_LISTED = 100
+EXPLANATION = (
+    "A finding is a memory error, or a candidate for one that is not yet confirmed. A step is a "
+    "decision's number, from 0, and each frame is the screen on which that decision was made."
+)
+
+
+def findings_table(results: Results) -> Table:
+    """findings.csv. It has no rows while the study is blind, since findings differ by policy."""
+    rows: list[list[Cell]] = []
+    if not results.blind:
+        for trial, finding in _all_findings(results):
+            rows.append([trial.name, *(getattr(finding, field) for field in FIELDS)])
+    return Table("findings", FINDINGS_TITLE, ["trial", *FIELDS], rows)
+
+
+def findings(results: Results, summary: StudySummary) -> Section:
+    """The findings that raters have not rejected, confirmed ones first."""
+    standing = [found for found in _all_findings(results) if found[1].standing != "rejected"]
+    if results.blind or not standing:
+        return Section(FINDINGS_TITLE, [])
+    standing.sort(key=lambda found: not found[1].confirmed)
+    extent = "findings.csv has a row for each."
+    if len(standing) > MOST_LISTED:
+        total = counted(len(standing), "finding")
+        extent = f"These are the first {MOST_LISTED} of {total}, confirmed ones first; {extent}"
+    shareable = results.plan.built_in or not results.public
+    section = Section(FINDINGS_TITLE, [f"{EXPLANATION} {extent}"])
+    if not shareable:
+        section.blocks.append("Frames are left out, because a bundle holds none of this game.")
+    for trial, finding in standing[:MOST_LISTED]:
+        section.blocks.append(_frames(trial, finding, shareable))
+        section.blocks.append(_description(finding, trial.name not in results.exclusions))
+    return section
+
+
+def _all_findings(results: Results) -> list[tuple[TrialResult, Finding]]:
+    return [(trial, finding) for trial in results.trials for finding in trial.measured.findings]
+
+
+def _frames(trial: TrialResult, finding: Finding, shareable: bool) -> Gallery:
+    steps = {"Earlier fact": finding.prior_step, "Conflict": finding.start_step}
+    if finding.recovery_step != finding.start_step and finding.severity != "critical":
+        steps["Back on track"] = finding.recovery_step
+    labels = []
+    cells: list[tuple[bytes | None, str]] = []
+    for label, step in steps.items():
+        if step is None:
+            continue
+        path = frame_path(trial.folder, trial.measured.finding_frames[step])
+        picture = path.read_bytes() if shareable and path.exists() else None
+        labels.append(label)
+        cells.append((picture, f"step {step}"))
+    kind = words(finding.type).lower()
+    heading = f"{trial.name}, step {finding.start_step}: {kind} ({finding.standing})"
+    return Gallery(labels, {heading: cells})
+
+
+def _description(finding: Finding, counts: bool) -> str:
+    source = f"Found by {finding.detector}" if finding.detector else "Added by a rater"
+    sentences = [finding.note, f"{source}; severity {finding.severity}."]
+    if finding.recovery_step is None:
+        sentences.append("The agent was not back on track by the last step.")
+    if not counts:
+        sentences.append("This trial does not count in the results.")
+    return " ".join(sentences)
+
+
+# The report's section on memory errors, and on how far the raters agreed about them.
+
+ERRORS_TITLE = "Memory errors"
+STANDINGS: list[FindingStatus] = ["rater-confirmed", "oracle-proven", "candidate", "uncertain"]
 ALPHA_FLOOR = 0.667
 ALPHA_TARGET = 0.8
 UNRATED = (
@@ -52,10 +149,10 @@ AGREEMENT = {
 def errors(results: Results, summary: StudySummary) -> Section:
     """The errors of each condition, with the raters' agreement once their labels are frozen."""
     if not results.complete:
-        return Section(TITLE, [])
+        return Section(ERRORS_TITLE, [])
     tallies = {name: tally_errors(trials) for name, trials in results.by_condition().items()}
     frozen = read_frozen(results.study) if results.study else None
-    section = Section(TITLE, [RATED if frozen else UNRATED])
+    section = Section(ERRORS_TITLE, [RATED if frozen else UNRATED])
     if frozen is None and any(tally.rated for tally in tallies.values()):
         section.blocks[0] = RATED_APART
     has_oracle = any(milestone.when for milestone in results.plan.scenario.milestones)
@@ -160,3 +257,156 @@ def _cautions(frozen: Frozen, agreement: Reliability) -> Iterator[str]:
             f"{counted(seconds, 'confirmed error')} fell on a decision that already had one. "
             "A decision counts once."
         )
+
+
+# What the report says of the blind: all that it may say before unblinding, and how well it held.
+#
+# Any figure of one condition can tell a rater which it is, so a blind study's report has none.
+
+BLIND_TITLE = "The blind"
+WITHHELD = (
+    "Scores, costs, calls, errors and frames could each tell a rater which condition is which, so "
+    "none is given by condition or by trial. When the raters have finished, the unblind command "
+    "writes the whole report."
+)
+UNMEASURED = (
+    "The blind was not measured. This labelling began in a release that showed raters the agent's "
+    "words unasked and took no guesses. The words can reveal the condition, so do not assume that "
+    "the raters were blind."
+)
+GUESSES = (
+    "Each rater sorted the trials into groups, without being told the conditions. A guess is right "
+    "under the match of groups to conditions that suits the rater best. Chance is the same count "
+    "with the conditions shuffled within each pair, and p is how often chance does as well."
+)
+
+
+def pooled_summary(results: Results) -> StudySummary:
+    """A blind study's summary, which holds only figures of the whole study."""
+    without_trials = summarise(replace(results, trials=[]))
+    return replace(
+        without_trials,
+        complete_pairs=len(results.complete),
+        failed_pairs=results.failed_pairs,
+        distinct_pairs=summarise(results).distinct_pairs,
+        spend_lower=total(results.trials, "cost_lower"),
+        spend_upper=total(results.trials, "cost_upper"),
+        conditions={},
+        against_baseline=[],
+        comparisons={},
+        holm={},
+        cost_gap={},
+    )
+
+
+def pooled_table(results: Results, summary: StudySummary) -> Table:
+    """How far a blind study has come."""
+    rows: list[list[Cell]] = [
+        ["Planned pairs", summary.planned_pairs],
+        ["Complete pairs", summary.complete_pairs],
+        ["Pairs lost to technical stops", summary.failed_pairs],
+        ["Spent", money_between(summary.spend_lower, summary.spend_upper)],
+    ]
+    stops = Counter(trial.stop.reason for trial in results.trials if trial.stop)
+    for reason in sorted(stops.keys() & set(TECHNICAL_STOPS)):
+        rows.append([f"Trials that ended in {reason}", stops[reason]])
+    return Table("whole-study", "The whole study", ["", "All conditions"], rows)
+
+
+def blank_rows(results: Results, columns: list[str]) -> list[Row]:
+    """A blind study's rows of trials.csv: one for each trial that counts, with no figure."""
+    rows = []
+    for trial in results.counted:
+        pair = trial.slot.pair
+        first_attempt = Slot(pair, trial.slot.condition)  # a rerun's name would tell of a fault
+        row: Row = dict.fromkeys(columns)
+        row["trial"] = first_attempt.name(trial.condition)
+        row["pair"] = pair.number
+        row["condition"] = trial.condition
+        rows.append(row)
+    return rows
+
+
+def blinding(results: Results, summary: StudySummary) -> Section:
+    """What each rater opened and guessed, once the labels are frozen."""
+    frozen = read_frozen(results.study) if results.study else None
+    if frozen is None:
+        return Section(BLIND_TITLE, [])
+    people = measure_blind(frozen, [trial.slot for trial in results.trials])
+    section = Section(BLIND_TITLE, [], {"blind": [asdict(person) for person in people]})
+    if frozen.round.version == 1:
+        section.blocks.append(UNMEASURED)
+    elif frozen.round.brief.groups:
+        section.blocks.append(_broken(people) or _not_shown_broken(people, summary))
+        section.blocks.append(_guesses(people, frozen))
+    section.blocks.append(_openings(people, frozen))
+    if not results.plan.analysis.raters:
+        section.blocks.append(
+            "The manifest declared no raters, so each condition's results could be read before "
+            "labelling. The labelling page itself named no condition."
+        )
+    return section
+
+
+def broken_blind_notice(results: Results) -> str | None:
+    """The warning that raters could tell the conditions apart, if they could."""
+    frozen = read_frozen(results.study) if results.study else None
+    if frozen is None:
+        return None
+    return _broken(measure_blind(frozen, [trial.slot for trial in results.trials]))
+
+
+def _broken(people: list[RaterBlind]) -> str | None:
+    seeing = [person.rater for person in people if person.guessing and person.guessing.p < ALPHA]
+    if not seeing:
+        return None
+    return (
+        f"The blind did not hold: {listed(seeing)} told the conditions apart better than chance, "
+        "which may have swayed the labels."
+    )
+
+
+def _not_shown_broken(people: list[RaterBlind], summary: StudySummary) -> str:
+    scores = [person.guessing for person in people if person.guessing]
+    guessed = sum(score.guessed for score in scores)
+    if not guessed:
+        return (
+            "No rater made a guess at any trial's condition, so whether the blind held is unknown."
+        )
+    right = sum(score.right for score in scores)
+    by_chance = sum(score.by_chance for score in scores)
+    return (
+        f"Raters guessed the condition rightly in {right} of {counted(guessed, 'case')}, where "
+        f"chance gives {by_chance:.1f}. Over {counted(summary.complete_pairs, 'pair')}, no rater's "
+        f"p is under {ALPHA}. That does not show that the blind held."
+    )
+
+
+def _guesses(people: list[RaterBlind], frozen: Frozen) -> Table:
+    asked = sum(draft_plan.steps > 0 for draft_plan in frozen.round.brief.runs.values())
+    rows: list[list[Cell]] = []
+    for person in people:
+        score = person.guessing
+        if score:
+            unsure = asked - score.guessed
+            rows.append(
+                [person.rater, unsure, score.guessed, score.right, score.by_chance, score.p]
+            )
+    columns = ["Rater", "Could not tell", "Guesses", "Right", "Right by chance", "p"]
+    return Table("guesses", "Guesses at each trial's condition", columns, rows, GUESSES)
+
+
+def _openings(people: list[RaterBlind], frozen: Frozen) -> Table:
+    trials = len(frozen.round.trials)
+    rows: list[list[Cell]] = []
+    for person in people:
+        for part, exposure in (("words", person.words), ("memory", person.memory)):
+            opened = f"{exposure.trials} of {trials}" if frozen.round.version > 1 else None
+            rows.append([person.rater, part, opened, f"{exposure.verdicts} of {person.verdicts}"])
+    columns = ["Rater", "Opened", "In trials", "Before verdicts"]
+    note = (
+        "The agent's words and memory can reveal its condition. A rater who confirms an error "
+        "opens both at the end, to say whether the earlier fact was in the prompt; the last column "
+        "counts only verdicts that were given with them open."
+    )
+    return Table("openings", "What raters opened", columns, rows, note)

@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from collections import Counter, defaultdict
 from typing import Any
 
 import matplotlib
@@ -10,12 +11,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from parcelrun.analysis.comparisons import Comparison
+from parcelrun.analysis.metrics import Map, Tile
 from parcelrun.analysis.results import Results, TrialResult
-from parcelrun.analysis.subsets import Floats
-from parcelrun.report.tables import show
+from parcelrun.analysis.stats import Floats, Interval
+from parcelrun.analysis.summary import (
+    OnFrontier,
+    Point,
+    StudySummary,
+    chance_score,
+    frontier,
+    points,
+)
+from parcelrun.report.tables import Plot, quoted, show, words
+
+# The report's figures, sized for a paper's text width.
 
 WIDTH = 6.8  # inches
 # Distinct to colour-blind readers. The first is the baseline's alone.
@@ -174,3 +187,184 @@ def cost_gap(comparison: Comparison) -> Figure:
     axes.margins(x=0.15)
     axes.set_xlabel(wrapped(f"{comparison.name}, US dollars per trial", 70))
     return figure
+
+
+# The figure of the routes that a pair's trials walked.
+
+MOST_MAPS = 6
+RED = "#c0182b"
+BOX = np.array([3, 2])  # the shape of every panel
+
+
+def draw(trials: list[TrialResult]) -> Figure | None:
+    """A row for each trial, and a column for each of the busiest maps. Null with no coordinates."""
+    visits: Counter[Map] = Counter()
+    tiles: dict[Map, list[Tile]] = defaultdict(list)
+    for trial in trials:
+        for move, count in trial.measured.moves.items():
+            visits[move.map] += count
+            tiles[move.map] += [move.origin, move.target]
+    busiest = dict(visits.most_common(MOST_MAPS))
+    maps = [place for place in visits if place in busiest]
+    if not maps:
+        return None
+    row_height = min(1.8, 4.6 / len(maps))
+    figure, panels = new_figure(0.6 + row_height * len(trials), len(trials), len(maps))
+    for row, trial in enumerate(trials):
+        for column, place in enumerate(maps):
+            axes = panels[row * len(maps) + column]
+            _draw_route(axes, trial, place)
+            _frame(axes, tiles[place])
+        panels[row * len(maps)].set_ylabel(wrapped(trial.condition, 12))
+    for axes, (group, number) in zip(panels, maps, strict=False):
+        axes.set_title(f"map {group}.{number}")
+    keys = [Line2D([], [], color=colour, linewidth=2) for colour in (GREY, RED)]
+    figure.legend(keys, ["walked", "repeated"], loc="outside lower center", ncols=2)
+    return figure
+
+
+def _frame(axes: Axes, tiles: list[Tile]) -> None:
+    """Centre a panel on where the agents went."""
+    middle = (np.min(tiles, axis=0) + np.max(tiles, axis=0)) / 2
+    reach = BOX * max((np.ptp(tiles, axis=0) + 2) / BOX) / 2
+    left, top = middle - reach
+    right, bottom = middle + reach
+    axes.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[])
+    axes.set_aspect("equal")
+    axes.set_facecolor("#f3f4f6")
+    axes.spines[:].set_visible(False)
+
+
+def _draw_route(axes: Axes, trial: TrialResult, place: Map) -> None:
+    for repeated, colour in ((False, GREY), (True, RED)):
+        lines = []
+        widths = []
+        for move, count in trial.measured.moves.items():
+            if move.map == place and move.repeated == repeated:
+                lines.append([move.origin, move.target])
+                widths.append(min(4, 1 + math.log(count)))
+        route = LineCollection(lines, colors=colour, linewidths=widths or 1, capstyle="round")
+        axes.add_collection(route)
+
+
+# The plot of score against cost.
+
+MARKERS = "osD^vP*Xph<>"
+NARROW = 3.3  # inches: a phone, or one column of a paper
+WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
+
+
+def frontier_plot(results: Results, summary: StudySummary) -> Plot | str | None:
+    """The plot, or why there is none. Null with one condition, or before there is a score."""
+    scores = [own.mean(summary.primary_metric) for own in summary.conditions.values()]
+    if len(scores) < 2 or None in scores:
+        return None
+    placed = points(summary)
+    if len(placed) < 2:
+        return "Score is not plotted against cost: fewer than two conditions have a known cost."
+    wide = _draw(results, summary, WIDTH)
+    narrow = _draw(results, summary, NARROW)
+    caption = _caption(summary, placed)
+    if chance := chance_score(results.plan):
+        caption += f" The dotted line is chance, {chance:.3g}."
+    return Plot("frontier", caption, wide, narrow)
+
+
+def _caption(summary: StudySummary, placed: dict[str, Point]) -> str:
+    sentences = [
+        "Score against cost. Rings and a dashed line mark the frontier: the best score at each "
+        "known cost. It follows the means, and is not a test."
+    ]
+    if any(own.primary_interval for own in summary.conditions.values()):
+        sentences.append("Upright bars are 95% intervals.")
+    if any(point.least != point.most for point in placed.values()):
+        sentences.append(
+            "A hollow mark stands at the least that a condition can have cost, and its bar runs "
+            "to the most, or is dotted if that is unknown. Rings mark only those that are "
+            "on the frontier at any such cost."
+        )
+    if unknown := [name for name in summary.conditions if name not in placed]:
+        sentences.append(f"With no known cost, {quoted(unknown)} cannot be placed.")
+    return " ".join(sentences)
+
+
+def _draw(results: Results, summary: StudySummary, width: float) -> Figure:
+    placed = points(summary)
+    labels = {name: wrapped(name, 38) for name in placed}
+    longest = max(min(len(name), 38) for name in placed)
+    columns = max(1, int(width / (0.55 + 0.07 * longest)))
+    lines = sum(label.count("\n") + 1 for label in labels.values())
+    height = 2.8 + 0.19 * math.ceil(lines / columns)
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    edge = _scale_costs(axes, list(placed.values()))
+    styles = _styles(results)
+    for name, point in placed.items():
+        style = styles[name] | {"label": labels[name]}
+        _draw_point(axes, point, summary.conditions[name].primary_interval, edge, style)
+    _draw_frontier(axes, placed, frontier(placed))
+    if chance := chance_score(results.plan):
+        axes.axhline(chance, **CHANCE_LINE)
+    axes.set(ylim=(-0.06, 1.06), ylabel=words(summary.primary_metric))
+    figure.legend(loc="outside lower center", ncols=columns, handletextpad=0.2, columnspacing=1)
+    return figure
+
+
+def _scale_costs(axes: Axes, placed: list[Point]) -> float:
+    """Set up the axis of cost, and return its right edge."""
+    least = min(point.least for point in placed)
+    most = max(point.least if math.isinf(point.most) else point.most for point in placed)
+    label = "Cost per trial (US dollars)"
+    if least > 0 and most > WIDE_RANGE * least:
+        edge = 1.5 * most
+        axes.set(xscale="log", xlim=(least / 1.5, edge))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        label = "Cost per trial (US dollars, log scale)"
+    else:
+        edge = 1.1 * most or 1
+        axes.set(xlim=(-0.04 * edge, edge))
+        axes.locator_params(axis="x", nbins=5)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda cost, _: f"{cost:g}"))
+    axes.set_xlabel(label)
+    return edge
+
+
+def _styles(results: Results) -> dict[str, dict[str, Any]]:
+    """A colour for each memory and a shape for each model, where that tells all of them apart."""
+    grid = results.grid_cells
+    styles = {}
+    for name, place in grid.items():
+        styles[name] = _style(place.column, place.row)
+    distinct = {tuple(style.values()) for style in styles.values()}
+    if results.plan.design == "grid" and len(distinct) == len(styles):
+        return styles
+    for index, name in enumerate(grid):
+        styles[name] = _style(index, index + index // len(MARKERS))
+    return styles
+
+
+def _style(colour: int, shape: int) -> dict[str, Any]:
+    return {"color": colour_of(colour), "marker": MARKERS[shape % len(MARKERS)]}
+
+
+def _draw_point(
+    axes: Axes, point: Point, interval: Interval | None, edge: float, style: dict[str, Any]
+) -> None:
+    bar: Any = {"color": style["color"], "linewidth": 0.8}
+    if interval:
+        axes.plot([point.least] * 2, [interval[0] or 0, interval[1] or 0], alpha=0.45, **bar)
+    if point.least != point.most:
+        dashes = "dotted" if math.isinf(point.most) else "solid"
+        axes.plot([point.least, min(point.most, edge)], [point.score] * 2, linestyle=dashes, **bar)
+        style = style | {"markerfacecolor": "white"}
+    axes.plot([point.least], [point.score], linestyle="none", markersize=6, zorder=3, **style)
+
+
+def _draw_frontier(axes: Axes, placed: dict[str, Point], on: dict[str, OnFrontier]) -> None:
+    best = sorted((point.least, point.score) for name, point in placed.items() if on[name] == "yes")
+    costs = [cost for cost, _ in best]
+    scores = [score for _, score in best]
+    axes.step(costs, scores, where="post", color="#444", linestyle="dashed", linewidth=0.9)
+    axes.plot(
+        costs, scores, "o", color="#444", markersize=12, fillstyle="none", markeredgewidth=0.6
+    )

@@ -8,24 +8,123 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, Template
 
-from parcelrun.analysis.joined import Joined, studies_of
-from parcelrun.analysis.metrics import Row
+from parcelrun.analysis.joining import Joined, studies_of
+from parcelrun.analysis.metrics import Cell, Row
 from parcelrun.analysis.results import Results
 from parcelrun.analysis.summary import StudySummary, summarise
-from parcelrun.report import blind, figures, sections
-from parcelrun.report.choices import choices_table, ranking, remembered
-from parcelrun.report.differences import comparisons_table, differences
-from parcelrun.report.errors import errors
-from parcelrun.report.findings import findings, findings_table
-from parcelrun.report.limitations import limitations, scripted_notice
-from parcelrun.report.method import method
-from parcelrun.report.overview import cards, opening
-from parcelrun.report.paper import paper
-from parcelrun.report.probes import probes
-from parcelrun.report.section import Plot, Section
-from parcelrun.report.tables import Table
-from parcelrun.report.tracing import tracing
-from parcelrun.report.verdict import Verdict, verdict
+from parcelrun.early_stopping import read_interims
+from parcelrun.evidence.plan import Plan, PlannedCondition
+from parcelrun.evidence.study import Study
+from parcelrun.report import figures, sections
+from parcelrun.report.errors import (
+    WITHHELD,
+    blank_rows,
+    blinding,
+    broken_blind_notice,
+    errors,
+    findings,
+    findings_table,
+    pooled_summary,
+    pooled_table,
+)
+from parcelrun.report.headline import (
+    Verdict,
+    fork_rows,
+    interim_table,
+    limitations,
+    scripted_notice,
+    verdict,
+)
+from parcelrun.report.questions import choices_table, probes, ranking, remembered, tracing
+from parcelrun.report.sections import cards, comparisons_table, differences, opening
+from parcelrun.report.tables import Plot, Section, Table, counted, listed, money, paper
+
+# The report's last section: the settings, and the studies that the numbers come from.
+
+NO_HYPOTHESIS = "none was stated"
+
+
+def method(results: Results) -> Section:
+    """The settings, as they were frozen."""
+    plan = results.plan
+    timing = plan.timing
+    game: str = plan.environment.game
+    if game != "rom":
+        game += f", {plan.environment.scenario}"
+    press = f"hold {timing.hold_frames}, release {timing.release_frames} frames"
+    budget = f"{counted(plan.max_actions, 'action')}, {counted(plan.max_decisions, 'decision')}"
+    if plan.budget.max_cost:
+        budget += f", {money(plan.budget.max_cost)}"
+    rows: list[list[Cell]] = []
+    if not isinstance(results, Joined):
+        if not results.blind:  # both tell a rater what to look for
+            rows.append(["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS])
+            rows.append(["Design", plan.design])
+        rows += _planned_looks(plan)
+    rows += [["Game", game], ["Action", f"{press}; settle {timing.settle}"], ["Budget", budget]]
+    rows += fork_rows(plan)
+    if not results.blind:
+        rows += [[condition.id, _played_by(condition, results)] for condition in plan.conditions]
+    if results.study:
+        rows += _seal(results.study)
+    section = Section("Method", [Table("method", "As frozen", ["Setting", "Value"], rows)])
+    if isinstance(results, Joined):
+        _add_sources(section, results)
+    elif results.study and (looks := read_interims(results.study)):
+        section.blocks.append(interim_table(looks, plan.trials.pairs))
+    return section
+
+
+def _add_sources(section: Section, joined: Joined) -> None:
+    """A table for each joined study, and their hashes for summary.json."""
+    section.data["sources"] = []
+    for source in joined.sources:
+        plan = source.study.plan
+        names = list(source.names.values())
+        rows: list[list[Cell]] = [
+            ["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS],
+            ["Design", plan.design],
+            ["Conditions", ", ".join(names)],
+            ["Complete pairs", f"{len(source.results.complete)} of {plan.trials.pairs}"],
+            *_planned_looks(plan),
+            *_seal(source.study),
+        ]
+        title = f"{source.label.capitalize()}: {plan.experiment_id}"
+        name = source.label.replace(" ", "-")
+        section.blocks.append(Table(name, title, ["Setting", "Value"], rows))
+        identity = {"experiment_id": plan.experiment_id, "study_sha256": source.study.sha256}
+        section.data["sources"].append({**identity, "conditions": names})
+
+
+def _planned_looks(plan: Plan) -> list[list[Cell]]:
+    if not plan.analysis.looks:
+        return []
+    return [["Planned looks", f"after {listed([str(n) for n in plan.analysis.looks])} pairs"]]
+
+
+def _seal(study: Study) -> list[list[Cell]]:
+    hashes = study.hashes
+    frozen = f"{hashes.time:%Y-%m-%d %H:%M} UTC; Parcelrun {hashes.version}; {hashes.core}"
+    return [["Frozen", frozen], ["Study hash", study.sha256]]
+
+
+def _played_by(condition: PlannedCondition, results: Results) -> str:
+    own = [trial for trial in results.trials if trial.slot.condition.id == condition.id]
+    served = set().union(*(trial.served for trial in own))
+    machines = {trial.hardware for trial in own if trial.hardware}
+    parts = [f"{condition.model.provider}:{condition.model.name}", f"{condition.memory} memory"]
+    parts += [f"served as {name}" for name in sorted(served)]
+    parts += [f"on {name}" for name in sorted(machines)]
+    if condition.pricing:
+        price = condition.pricing.price
+        rates = f"${price.input:g} in and ${price.output:g} out per million tokens"
+        parts.append(f"{rates} ({condition.pricing.source})")
+    for name, helper in condition.helpers.items():
+        parts.append(f"helper “{name}” is {helper.model.provider}:{helper.model.name}")
+    return "; ".join(parts)
+
+
+# Writes report/: the page, the trial rows, the summary, and each table and figure.
 
 BODY = [
     sections.progress,
@@ -36,7 +135,7 @@ BODY = [
     sections.cost,
     errors,
     findings,
-    blind.blinding,
+    blinding,
     sections.routes,
     sections.frames,
     sections.trials,
@@ -107,7 +206,7 @@ def _notice(results: Results) -> str:
     """What the banner under the first paragraph warns of."""
     notices = [scripted_notice(results)]
     for number, own in enumerate(studies_of(results), 1):
-        broken = blind.broken_blind_notice(own)
+        broken = broken_blind_notice(own)
         if broken and isinstance(results, Joined):
             broken = f"Study {number}: {broken}"
         notices.append(broken)
@@ -116,12 +215,12 @@ def _notice(results: Results) -> str:
 
 def _write_blind(folder: Path, results: Results) -> Report:
     """Write the same files with no figure of any condition or trial in them."""
-    summary = blind.pooled_summary(results)
-    said = Verdict("The study is blind, so its results are withheld", [], blind.WITHHELD)
+    summary = pooled_summary(results)
+    said = Verdict("The study is blind, so its results are withheld", [], WITHHELD)
     result = f"{said.headline}. {said.evidence}"
-    pooled = blind.pooled_table(results, summary)
+    pooled = pooled_table(results, summary)
     trials = sections.trials_table(results)
-    rows = blind.blank_rows(results, list(trials.columns))
+    rows = blank_rows(results, list(trials.columns))
     html = _template().render(
         summary=summary,
         verdict=said,

@@ -1,20 +1,32 @@
-"""The report's sections on progress, cost, routes and trials."""
+"""The report's sections on conditions, differences, progress, cost, routes and trials."""
 
-from parcelrun.analysis.columns import FIRST_COLUMNS, columns_of
-from parcelrun.analysis.conditions import ConditionSummary
-from parcelrun.analysis.metrics import Cell
-from parcelrun.analysis.metrics.actions import ActionClasses
+from dataclasses import dataclass, replace
+
+from parcelrun.analysis.comparisons import (
+    AT_EQUAL_ACTIONS,
+    Comparison,
+    ConditionSummary,
+    ErrorTally,
+    tally_errors,
+)
+from parcelrun.analysis.metrics import FIRST_COLUMNS, ActionClasses, Cell, columns_of
 from parcelrun.analysis.results import Results, TrialResult, total
-from parcelrun.analysis.summary import StudySummary
+from parcelrun.analysis.stats import FEWEST_PAIRS
+from parcelrun.analysis.summary import OnFrontier, StudySummary, frontier, points
 from parcelrun.evidence.plan import Plan
-from parcelrun.evidence.setup import SetupSpend
-from parcelrun.evidence.trial import frame_path
-from parcelrun.report import figures, route_maps
-from parcelrun.report.memory_use import memory_table
-from parcelrun.report.section import Gallery, Plot, Section
+from parcelrun.evidence.study import SetupSpend
+from parcelrun.evidence.trace import frame_path
+from parcelrun.report import figures
+from parcelrun.report.figures import draw, frontier_plot
+from parcelrun.report.headline import confidence
 from parcelrun.report.tables import (
     SIDE_BY_SIDE,
+    UNKNOWN,
+    Gallery,
+    Plot,
+    Section,
     Table,
+    Wording,
     by_condition,
     counted,
     interval,
@@ -22,9 +34,345 @@ from parcelrun.report.tables import (
     money_between,
     percent,
     show,
+    wording_of,
     words,
 )
-from parcelrun.report.terms import Terms, terms_of
+
+# The report's table of what memory really cost.
+
+ROWS = {
+    "memory_tokens": "Tokens added to requests",
+    "memory_token_cost": "Their cost, outside lookups",
+    "lookups": "Lookups",
+    "lookup_cost": "Cost of lookups",
+}
+NOTE = (
+    "Costs are in US dollars, and are part of the total. The tokens are an estimate: each call's "
+    "input count, times the share of its request that memory took, at four characters a token. "
+    "That share is the policy's instructions, its fields in the schema, and its entries and "
+    "pictures. Their cost is the same share of the call's input cost. A lookup costs a whole "
+    "further call. A policy's own calls include its helper calls and charges. The sum leaves out "
+    "the tokens that the model spends on writing to memory, which count as output."
+)
+
+
+def memory_table(summary: StudySummary) -> Table:
+    """What each condition paid for its memory, as a mean per trial."""
+    cells = {}
+    for name, own in summary.conditions.items():
+        cells[name] = {label: own.mean(column) for column, label in ROWS.items()}
+        if any(each.mean("helper_calls") for each in summary.conditions.values()):
+            cells[name]["Helper calls, a plug-in model's included"] = own.mean("helper_calls")
+        cells[name]["Cost of the policy's own calls"] = _own_calls_cost(own)
+        cells[name]["Sum"] = own.mean("memory_total_cost")
+    return by_condition("memory-cost", "What memory cost, per trial", cells, NOTE)
+
+
+def _own_calls_cost(own: ConditionSummary) -> float | None:
+    """The mean cost of the calls that only memory made necessary, but for lookups."""
+    all_calls = own.mean("memory_cost")
+    lookups = own.mean("lookup_cost")
+    if all_calls is None or lookups is None:
+        return None
+    return max(0.0, round(all_calls - lookups, 9))
+
+
+# The report's section on paired differences, and comparisons.csv.
+
+TITLE = "Paired differences"
+READINGS = (
+    "The reading follows the Holm p, which is adjusted for the other comparisons; no interval is. "
+    "“Size uncertain” means that chance is unlikely to explain the pairs, yet the interval holds "
+    "0, because it allows for a rare extreme pair that the study may have missed. “Not shown” is "
+    "no proof of equality."
+)
+METHODS = (
+    "Sign-flip tests on pairs; McNemar's for completion. Only the primary metric was chosen in "
+    "advance. The last interval is narrower, and holds only if the differences are symmetric about "
+    "their mean; a metric with no limit has no other."
+)
+UNPLANNED = (
+    "A comparison marked “no” was not planned together: no study named it in advance, and it may "
+    "have been chosen after the results were seen."
+)
+
+
+def differences(results: Results, summary: StudySummary) -> Section:
+    """Each comparison, on every metric."""
+    compared = summary.against_baseline
+    if not compared:
+        return Section(TITLE, [])
+    primary = summary.primary_metric
+    labels = {primary: words(primary), "actions": "Actions", "total_cost": "Cost (US dollars)"}
+    caption = (
+        "Dots are pairs and diamonds their mean. With six pairs or more, a thin line is the "
+        f"{confidence(summary.level)} interval, and a thick one the interval if the differences "
+        "are symmetric."
+    )
+    plot = Plot("differences", caption, figures.differences(compared, labels))
+    return Section(TITLE, [plot, _tests(compared, primary), _pairs(compared)])
+
+
+def primary_table(summary: StudySummary) -> Table | None:
+    """The primary metric of each comparison. Null where the first paragraph says it all."""
+    compared = summary.against_baseline
+    metric = summary.primary_metric
+    if not any(metric in comparison.metrics for comparison in compared):
+        return None
+    if len(compared) == 1 and compared[0].planned:
+        return None
+    rows: list[list[Cell]] = []
+    for comparison in compared:
+        if metric in comparison.metrics:
+            tested = _tested(comparison, metric, metric)
+            rows.append([comparison.name, *tested, comparison.varied, _planned(comparison)])
+    shown = ["Comparison", "Mean", f"{confidence(summary.level)} interval", "Holm p", "Reading"]
+    note = READINGS
+    if len({comparison.varied for comparison in compared}) > 1:
+        shown.append("Differ in")
+    if not all(comparison.planned for comparison in compared):
+        shown.append("Planned")
+        note += f" {UNPLANNED}"
+    columns = ["Comparison", *_tested_columns(summary.level), "Differ in", "Planned"]
+    title = f"Differences in {words(metric).lower()}"
+    return Table("primary-differences", title, columns, rows, note).only(shown)
+
+
+def comparisons_table(summary: StudySummary, is_joint: bool = False) -> Table:
+    """comparisons.csv: a row for each metric of each comparison. A joint one adds `planned`."""
+    rows: list[list[Cell]] = []
+    for comparison in summary.against_baseline:
+        for metric in _primary_first(comparison, summary.primary_metric):
+            paired = comparison.metrics[metric]
+            low, high = paired.main_interval or (None, None)
+            row: list[Cell] = [comparison.condition, comparison.baseline, metric, paired.pairs]
+            row += [paired.mean, low, high, paired.p, comparison.p_adjusted.get(metric)]
+            rows.append([*row, int(comparison.planned)])
+    columns = ["condition", "baseline", "metric", "pairs", "difference", "low", "high"]
+    columns += ["p", "p_adjusted"]
+    table = Table("comparisons", "Comparisons", [*columns, "planned"], rows)
+    return table if is_joint else table.only(columns)
+
+
+def _primary_first(comparison: Comparison, primary: str) -> list[str]:
+    return sorted(comparison.metrics, key=lambda name: (name != primary, name != AT_EQUAL_ACTIONS))
+
+
+def _tests(compared: list[Comparison], primary: str) -> Table:
+    rows: list[list[Cell]] = []
+    for comparison in compared:
+        for metric in _primary_first(comparison, primary):
+            label = f"{words(metric)} (primary)" if metric == primary else words(metric)
+            symmetric = interval(comparison.metrics[metric].interval)
+            tested = [*_tested(comparison, metric, primary), symmetric]
+            rows.append([comparison.name, label, *tested, _planned(comparison)])
+    level = compared[0].level
+    if_symmetric = f"{confidence(level)} if symmetric"
+    columns = ["Comparison", "Metric", *_tested_columns(level), if_symmetric, "Planned"]
+    shown = list(columns)
+    title = "Every metric"
+    note = f"{READINGS} {METHODS}"
+    if len(compared) == 1:
+        shown.remove("Comparison")
+        title = compared[0].name
+    if all(comparison.planned for comparison in compared):
+        shown.remove("Planned")
+    else:
+        note += f" {UNPLANNED}"
+    return Table("differences", title, columns, rows, note).only(shown)
+
+
+def _tested_columns(level: float) -> list[str]:
+    bounds = f"{confidence(level)} interval"
+    return ["Mean", "Reading", bounds, "Holm p", "Higher / tied / lower", "p"]
+
+
+def _tested(comparison: Comparison, metric: str, primary: str) -> list[Cell]:
+    paired = comparison.metrics[metric]
+    return [
+        paired.mean,
+        _reading(comparison, metric, primary),
+        interval(paired.bounded_interval),
+        comparison.p_adjusted.get(metric),
+        f"{paired.higher} / {paired.ties} / {paired.lower}",
+        paired.p,
+    ]
+
+
+def _reading(comparison: Comparison, metric: str, primary: str) -> str:
+    """What a row shows, and why where its interval and its p seem to disagree."""
+    paired = comparison.metrics[metric]
+    direction = comparison.direction(metric)
+    if paired.p is None:
+        return "not tested"
+    if not direction:
+        return "not shown after Holm" if paired.p < comparison.level else "not shown"
+    side = "higher" if direction > 0 else "lower"
+    if metric == primary and not comparison.lead(metric):
+        return f"{side}, but not at equal actions"
+    return f"{side}, size uncertain" if paired.holds_zero else side
+
+
+def _planned(comparison: Comparison) -> str:
+    return "yes" if comparison.planned else "no"
+
+
+def _pairs(compared: list[Comparison]) -> Table:
+    columns = ["Comparison", *map(words, compared[0].pairs[0])]
+    rows: list[list[Cell]] = []
+    for comparison in compared:
+        rows += [[comparison.name, *pair.values()] for pair in comparison.pairs]
+    if len(compared) == 1:
+        return Table("pairs", "Each pair", columns[1:], [row[1:] for row in rows])
+    return Table("pairs", "Each pair", columns, rows)
+
+
+# What opens the report: every condition, score against cost, and the main comparisons.
+
+MOST_IN_CARDS = 2
+
+
+@dataclass(frozen=True)
+class Card:
+    """One question, answered for each condition."""
+
+    question: str
+    measure: str
+    answers: list[tuple[str, str]]  # the figure, and a line under it
+
+
+def opening(results: Results, summary: StudySummary) -> Section:
+    """The tables and the plot that follow the first paragraph."""
+    section = Section("Overview", [overview_table(results, summary)])
+    if plot := frontier_plot(results, summary):
+        section.blocks.append(plot)
+    if table := primary_table(summary):
+        section.blocks.append(table)
+    return section
+
+
+def cards(results: Results, summary: StudySummary) -> list[Card]:
+    """The four answers, or none if there are too many conditions for them."""
+    conditions = list(summary.conditions.values())
+    if len(conditions) > MOST_IN_CARDS:
+        return []
+    wastes = [_waste(tally_errors(trials)) for trials in results.by_condition().values()]
+    terms = wording_of(results.plan)
+    return [
+        Card(terms.how_well, terms.score, [_score(own, terms) for own in conditions]),
+        Card("At what cost?", "per milestone", list(map(_cost, conditions))),
+        Card("In how many actions?", "per milestone", list(map(_actions, conditions))),
+        Card("What did memory failures waste?", "actions per trial", wastes),
+    ]
+
+
+def overview_table(results: Results, summary: StudySummary) -> Table:
+    """A row for each condition. It names the model and the memory where the ids do not."""
+    metric = summary.primary_metric
+    placed = points(summary)
+    on_frontier = frontier(placed) if len(placed) > 1 else {}
+    rows: list[list[Cell]] = []
+    conditions = results.conditions
+    for condition in conditions:
+        own = summary.conditions[condition.id]
+        score = own.mean(metric)
+        bounds = own.primary_interval
+        rows.append(
+            [
+                condition.id,
+                None if score is None else f"{score:.3f}",
+                f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None,
+                None if own.completed is None else f"{own.completed} of {own.trials}",
+                own.mean("actions"),
+                _cost_per_trial(own),
+                on_frontier.get(condition.id),
+                f"{condition.model.provider}:{condition.model.name}",
+                condition.memory,
+            ]
+        )
+    perfect = wording_of(results.plan).perfect.capitalize()
+    figures = ["Condition", words(metric), "95% interval", perfect, "Actions", "Cost"]
+    columns = [*figures, "Frontier", "Model", "Memory"]
+    if on_frontier:
+        figures.append("Frontier")
+    if not results.blind and _needs_naming({each.id: each.model.name for each in conditions}):
+        figures.append("Model")
+    if not results.blind and _needs_naming({each.id: each.memory for each in conditions}):
+        figures.append("Memory")
+    note = _overview_note(summary, on_frontier)
+    table = Table("overview", "Each condition", columns, rows, note).only(figures)
+    if any(None in row for row in table.rows):
+        return replace(table, note=f"{note} A dash is unknown.")
+    return table
+
+
+def _overview_note(summary: StudySummary, on_frontier: dict[str, OnFrontier]) -> str:
+    """How to read the table, with no word on what it does not hold."""
+    sentences = [f"Means per trial, over {counted(summary.complete_pairs, 'complete pair')}."]
+    if summary.complete_pairs < FEWEST_PAIRS:
+        sentences.append(f"An interval needs {FEWEST_PAIRS} pairs.")
+    else:
+        sentences.append("An interval allows for a rare extreme trial.")
+        if summary.against_baseline:
+            sentences.append("Conditions whose intervals overlap can still differ pair by pair.")
+    if on_frontier:
+        sentences.append(
+            "A condition is on the frontier unless another scores more at no more cost, or as "
+            "much for less."
+        )
+        if "perhaps" in on_frontier.values():
+            sentences.append("“Perhaps” turns on a cost that is known only between bounds.")
+        if len(on_frontier) < len(summary.conditions):
+            sentences.append(
+                "A condition with no known cost is left out, though it might change the frontier."
+            )
+    return " ".join(sentences)
+
+
+def _needs_naming(settings: dict[str, str]) -> bool:
+    """Whether a setting, given by each condition's id, varies in a way that the ids do not show."""
+    varies = len(set(settings.values())) > 1
+    return varies and not all(value in id for id, value in settings.items())
+
+
+def _cost_per_trial(own: ConditionSummary) -> str | None:
+    if own.cost_upper is None and not own.cost_lower:
+        return None
+    return money_between(own.mean("cost_lower"), own.mean("cost_upper"))
+
+
+def _score(own: ConditionSummary, terms: Wording) -> tuple[str, str]:
+    if own.completed is None:
+        return UNKNOWN, ""
+    return percent(
+        own.mean("weighted_progress")
+    ), f"{own.completed} of {own.trials} {terms.perfect}"
+
+
+def _cost(own: ConditionSummary) -> tuple[str, str]:
+    if own.cost_lower is None:
+        return UNKNOWN, "no price is known" if own.trials else ""
+    spend = money_between(own.cost_lower, own.cost_upper)
+    return money_between(*own.cost_per_milestone_bounds), f"{spend} in all"
+
+
+def _actions(own: ConditionSummary) -> tuple[str, str]:
+    actions = own.mean("actions")
+    return show(own.actions_per_milestone), "" if actions is None else f"{actions:,.0f} per trial"
+
+
+def _waste(tally: ErrorTally) -> tuple[str, str]:
+    confirmed = counted(tally.confirmed, "confirmed error")
+    if tally.settled:
+        return show(tally.recovery_actions), confirmed
+    candidates = tally.standings["candidate"]
+    waiting = f"{counted(candidates, 'candidate')} unjudged" if candidates else "not judged"
+    if not tally.confirmed:
+        return UNKNOWN, waiting
+    return f"≥ {show(tally.recovery_actions)}", f"{confirmed}; {waiting}"
+
+
+# The report's sections on progress, cost, routes and trials.
 
 PAGE_COLUMNS = {  # after the trial, its stop and its score
     "milestones": "Milestones",
@@ -40,14 +388,14 @@ LABELS = {"memory_cost": "Memory calls"}  # the column is not all that memory co
 USAGE = ["uncached_cost", "cached_share", "calls", "input_tokens", "output_tokens"]
 
 
-def conditions_table(summary: StudySummary, terms: Terms) -> Table:
+def conditions_table(summary: StudySummary, terms: Wording) -> Table:
     """The main figures of each condition."""
     cells = {name: _condition_cells(own, terms) for name, own in summary.conditions.items()}
     note = "A range follows each median. Per-milestone figures are ratios of sums over all trials."
     return by_condition("conditions", "The conditions", cells, note)
 
 
-def _condition_cells(own: ConditionSummary, terms: Terms) -> dict[str, Cell]:
+def _condition_cells(own: ConditionSummary, terms: Wording) -> dict[str, Cell]:
     perfect = terms.perfect.capitalize()
     cells: dict[str, Cell] = {"Trials": own.trials, perfect: own.completed}
     if own.completion_interval:
@@ -68,7 +416,7 @@ def _condition_cells(own: ConditionSummary, terms: Terms) -> dict[str, Cell]:
 
 def progress(results: Results, summary: StudySummary) -> Section:
     """How far each condition got, against actions and against money."""
-    section = Section("Progress", [conditions_table(summary, terms_of(results.plan))])
+    section = Section("Progress", [conditions_table(summary, wording_of(results.plan))])
     if any(own.completed is None for own in summary.conditions.values()):
         return section
     if not results.plan.scenario.listed_milestones:  # the game sets when each of them comes
@@ -188,7 +536,7 @@ def routes(results: Results, summary: StudySummary) -> Section:
     pair = max(results.complete, key=lambda pair: total(pair, "repeated_actions") or 0)
     if not results.plan.scenario.listed_milestones:  # the game moves the player itself
         return section
-    if figure := route_maps.draw(pair[:SIDE_BY_SIDE]):
+    if figure := draw(pair[:SIDE_BY_SIDE]):
         caption = (
             f"The busiest maps of pair {pair[0].slot.pair.number}; no pair has more repeated "
             f"actions. Thicker lines were walked more often.{_only_the_first(pair)}"

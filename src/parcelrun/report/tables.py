@@ -1,14 +1,19 @@
-"""A table, and its CSV, Markdown and LaTeX. Text stays text in each."""
+"""The parts of a report, and their CSV, Markdown and LaTeX. Text stays text in each."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from parcelrun.analysis.columns import csv_text, one_line
-from parcelrun.analysis.metrics import Cell
+from matplotlib.figure import Figure
+
+from parcelrun.analysis.metrics import Cell, csv_text, one_line
+from parcelrun.evidence.plan import Plan
+
+# A table, and its CSV, Markdown and LaTeX. Text stays text in each.
 
 UNKNOWN = "–"
 SIDE_BY_SIDE = 4  # with more conditions than this, a table gives each a row
@@ -163,3 +168,130 @@ def latex_text(text: str) -> str:
 
 def _latex_row(cells: Sequence[str]) -> str:
     return " & ".join(map(latex_text, cells)) + " \\\\\n"
+
+
+# The parts that a report is made of.
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure with its caption."""
+
+    name: str  # of its files
+    caption: str
+    figure: Figure
+    narrow: Figure | None = None  # the same, drawn for a phone or one column of a paper
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Frames in a grid: a row of PNGs, or gaps, under each heading."""
+
+    columns: list[str]
+    rows: dict[str, list[tuple[bytes | None, str]]]  # picture and caption
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled part of the page. One with no blocks is left out."""
+
+    title: str
+    blocks: list[str | list[str] | Table | Plot | Gallery]  # a paragraph, or a list of points
+    data: dict[str, Any] = field(default_factory=dict)  # added to summary.json
+
+
+# The words in which a report speaks of a score: as a journey, or as a quiz.
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What one kind of mission calls its scores."""
+
+    meanings: dict[str, str]  # of each primary metric
+    led: str  # what the condition with the higher final score did
+    how_well: str  # the question that the score answers
+    score: str  # the name of `weighted_progress`
+    perfect: str  # a trial with every milestone
+    nothing: str  # a trial with none
+    ceiling: str  # what a condition did whose trials were all perfect
+    floor: str  # what one did that never scored
+
+
+JOURNEY = Wording(
+    meanings={
+        "progress_area": "progress averaged over the action budget",
+        "progress": "share of milestones reached",
+        "weighted_progress": "share of points earned",
+    },
+    led="got further",
+    how_well="How far?",
+    score="weighted progress",
+    perfect="finished",
+    nothing="with no progress",
+    ceiling="finished every trial",
+    floor="reached no milestone",
+)
+QUIZ = Wording(
+    meanings=JOURNEY.meanings | {"progress": "share of questions answered rightly"},
+    led="gave more right answers",
+    how_well="How many right?",
+    score="share of questions",
+    perfect="with full marks",
+    nothing="with no right answer",
+    ceiling="answered every question rightly",
+    floor="gave no right answer",
+)
+
+
+def wording_of(plan: Plan) -> Wording:
+    """Those of a quiz if each milestone is a right answer, and otherwise those of a journey."""
+    choices = plan.scenario.choices
+    asks_questions = choices is not None and choices.kind == "question"
+    return QUIZ if asks_questions and not plan.environment.milestones else JOURNEY
+
+
+# paper.tex: what opens the report, as a LaTeX document whose floats can be copied into a paper.
+
+MOST_ROWS = 36  # in one float, which cannot run over a page
+PREAMBLE = r"""% Compile in this folder with: pdflatex paper.tex
+\documentclass{article}
+\usepackage[margin=1in]{geometry}
+\usepackage{booktabs,graphicx}
+% Shrinks a table that is wider than the line.
+\newcommand{\fitwidth}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
+\begin{document}
+"""
+BEYOND_PDFLATEX = re.compile(r"[^\n -~À-ÏÑ-Ýß-ïñ-ýÿ“”]")
+
+
+def paper(result: str, opening: Section) -> str:
+    """The result's paragraph, and each table and figure of the opening."""
+    parts = [PREAMBLE, f"\\noindent {latex_text(result)}\n"]
+    for block in opening.blocks:
+        if isinstance(block, Table):
+            for start in range(0, len(block.rows), MOST_ROWS):
+                rows = block.rows[start : start + MOST_ROWS]
+                parts.append(_table(replace(block, rows=rows), is_continued=start > 0))
+        elif isinstance(block, Plot):
+            parts.append(_figure(block))
+    parts.append("\\end{document}\n")
+    return BEYOND_PDFLATEX.sub(lambda char: f"(U+{ord(char[0]):04X})", "\n".join(parts))
+
+
+def _table(table: Table, is_continued: bool) -> str:
+    caption = f"{table.title}, continued." if is_continued else f"{table.title}. {table.note}"
+    return (
+        "\\begin{table}[htbp]\n\\centering\n"
+        f"\\caption{{{latex_text(caption)}}}\n\\smallskip\n"
+        f"\\fitwidth{{{table.latex().rstrip()}}}\n"
+        "\\end{table}\n"
+    )
+
+
+def _figure(plot: Plot) -> str:
+    return (
+        "\\begin{figure}[htbp]\n\\centering\n"
+        f"\\includegraphics[width=\\linewidth]{{figures/{plot.name}.pdf}}\n"
+        f"\\caption{{{latex_text(plot.caption)}}}\n"
+        "\\end{figure}\n"
+    )

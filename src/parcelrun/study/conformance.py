@@ -12,21 +12,18 @@ from uuid import uuid4
 
 import numpy as np
 
-from parcelrun.agent.contract import Contract
+from parcelrun.agent.contract import Contract, sift
 from parcelrun.agent.layouts import LAYOUTS, NEWEST
-from parcelrun.emulator.frame import HEIGHT, WIDTH, Frame
+from parcelrun.emulator import HEIGHT, WIDTH, Frame
 from parcelrun.errors import CheckFailed, ParcelrunError
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Entry, MemoryChange, Reply, compact
-from parcelrun.manifest.environment import DEFAULT_BUTTONS
-from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.parts import sift
-from parcelrun.memory.protocol import Lookup, MemoryPolicy, Searchable, Turn, fits
-from parcelrun.metering.meter import Meter, StandInMisread
-from parcelrun.metering.rehearsal import stand_in_meter
+from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
+from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn, fits
 from parcelrun.models.protocol import Model, Request, Response, Screenshot
-from parcelrun.offline import ReachedOut, offline
-from parcelrun.plugins import UsesWorkspace, forget_modules, is_metered, is_stateful
+from parcelrun.plugins.load import UsesWorkspace, forget_modules, is_metered, is_stateful
+from parcelrun.plugins.network import ReachedOut, offline
+from parcelrun.plugins.proxy import Meter, MockMisread, mock_meter
 
 TURNS = 150  # enough to pass the default caps
 METERED_TURNS = 20  # each is slow, with its calls and its library
@@ -67,7 +64,7 @@ class _Outcome:
 
 
 def check_policy(
-    make: Callable[[AgentSettings], MemoryPolicy],
+    make: Callable[[AgentSettings], MemorySystem],
     settings: AgentSettings | None = None,
     helpers: Iterable[str] = USUAL_HELPERS,
 ) -> None:
@@ -81,8 +78,8 @@ def check_policy(
     with ExitStack() as stack:
         meter = None
         if is_metered(policy):
-            meter = stack.enter_context(stand_in_meter(helpers))
-            stack.enter_context(suppress(StandInMisread))
+            meter = stack.enter_context(mock_meter(helpers))
+            stack.enter_context(suppress(MockMisread))
         bench = _Bench(make, settings, meter)
         played = bench.play(seed=0)
         bench.play(seed=1)  # another trial, which must leave nothing behind
@@ -92,10 +89,10 @@ def check_policy(
             bench.require_stateless(played)
 
 
-def check_parts(policy: MemoryPolicy, helpers: Iterable[str]) -> None:
+def check_parts(policy: MemorySystem, helpers: Iterable[str]) -> None:
     """Raise BadInput if a policy lacks its library or a helper model. It spends nothing."""
     if isinstance(policy, UsesWorkspace):
-        with stand_in_meter(helpers) as meter, meter.running("memory"):
+        with mock_meter(helpers) as meter, meter.running("memory"):
             policy.start_trial(meter.workspace("policy"))
 
 
@@ -103,7 +100,7 @@ def check_parts(policy: MemoryPolicy, helpers: Iterable[str]) -> None:
 class _Bench:
     """Puts new policies of one kind through made-up trials."""
 
-    make: Callable[[AgentSettings], MemoryPolicy]
+    make: Callable[[AgentSettings], MemorySystem]
     settings: AgentSettings
     meter: Meter | None  # for a metered policy
 
@@ -149,7 +146,7 @@ class _Bench:
         for situation, outcome in played:
             _require("A stateful policy", {REPEATABLE: self._turn(resumed, situation) == outcome})
 
-    def _new_policy(self) -> MemoryPolicy:
+    def _new_policy(self) -> MemorySystem:
         policy = self.make(self.settings)
         if self.meter and isinstance(policy, UsesWorkspace):
             with _explained("In `start_trial`"), self._guard():
@@ -173,7 +170,7 @@ class _Bench:
         were_seen = all(entry.screenshot in (None, FRAME) for entry in entries)
         _require("A policy", {"give as `screenshot` only a turn's `frame_sha256`": were_seen})
 
-    def _turn(self, policy: MemoryPolicy, situation: _Situation) -> _Outcome:
+    def _turn(self, policy: MemorySystem, situation: _Situation) -> _Outcome:
         store = deepcopy(situation.store)
         frame = _blank_screenshot()
         reads: list[str] = []
@@ -244,7 +241,7 @@ def check_provider(model: Model, helpers: Iterable[str] = USUAL_HELPERS) -> None
     request = Request(system, text, (_blank_screenshot(),), contract.schema)
     with ExitStack() as stack:
         if isinstance(model, UsesWorkspace):
-            meter = stack.enter_context(stand_in_meter(helpers))
+            meter = stack.enter_context(mock_meter(helpers))
             stack.enter_context(meter.running("decision"))
             model.start_trial(meter.workspace("model"))
         response = model.ask(request, 0)

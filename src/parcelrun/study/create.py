@@ -1,6 +1,7 @@
 """Writes a new study's folder."""
 
 import io
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,28 +14,130 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from parcelrun import limits
-from parcelrun.agent.prompt import default_template
+from parcelrun.agent.contract import default_template
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.bundle import opened
 from parcelrun.evidence.files import write_whole
-from parcelrun.evidence.forks import fork_files
-from parcelrun.evidence.locks import exclusive
-from parcelrun.evidence.study import LOCAL, MANIFEST, PROMPT, SAVE, START, Study, is_frozen
+from parcelrun.evidence.study import (
+    LOCAL,
+    MANIFEST,
+    PROMPT,
+    SAVE,
+    START,
+    Study,
+    exclusive,
+    is_frozen,
+)
+from parcelrun.forks.records import fork_files
 from parcelrun.games.courier.game import SCENARIOS
 from parcelrun.games.registry import GAMES, resolve_scenario
-from parcelrun.games.romfile import local_rom_path, local_text, read_rom
-from parcelrun.manifest.environment import Environment
-from parcelrun.manifest.load import load, read_yaml, validate
-from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings
-from parcelrun.manifest.model_choice import parse_model, read_model_block
-from parcelrun.manifest.study import Condition, Manifest
+from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_rom
+from parcelrun.manifest.load import load, read_yaml, suggestion, validate
+from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model, read_model_block
+from parcelrun.manifest.study import Condition, Environment, Manifest
 from parcelrun.memory.registry import BUILT_IN
-from parcelrun.models.caches import caches_a_window
-from parcelrun.providers import maker_of
-from parcelrun.study.combinations import combine
-from parcelrun.study.plugin_files import plugin_files
-from parcelrun.study.start import boot_start
-from parcelrun.study.thawing import may_be_edited
+from parcelrun.models.cost import caches_a_window
+from parcelrun.models.registry import maker_of
+from parcelrun.plugins.files import plugin_files
+from parcelrun.study.freezing import may_be_edited
+
+# The design and the conditions that `init` writes for some models and memories.
+
+# What each design takes, as the user is told when the options do not fit it.
+TAKES = {
+    "memory": "--model once, and --memory twice or more",
+    "models": "--model twice or more, and --memory once",
+    "grid": "--model and --memory twice or more each",
+    "same": "--model once, and --memory once",
+    "single": "--model once, and --memory once",
+}
+PLUG_IN = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*", re.ASCII)
+LONGEST_MODEL = 40  # characters of an id, which has at most 64
+LONGEST_MEMORY = 16
+
+
+def combine(
+    design: str | None, models: Sequence[ModelSettings], memories: Sequence[str]
+) -> tuple[str, list[Condition]]:
+    """The design, chosen if null, and a condition for each model under each memory."""
+    if design is not None and design not in TAKES:
+        raise BadInput(f"Unknown design '{design}'; use {', '.join(TAKES)}.")
+    policies = [_policy(name) for name in memories] or _default_policies(design, models)
+    fitting = _fitting_design(len(models), len(policies))
+    if design == "same" and fitting == "single":
+        return design, [Condition(id=id, memory=policies[0], model=models[0]) for id in "ab"]
+    if design not in (None, fitting):
+        raise BadInput(f"Design '{design}' takes {TAKES[str(design)]}.")
+    if len(models) * len(policies) > limits.CONDITIONS:
+        raise BadInput(
+            f"That makes {len(models) * len(policies)} conditions, and a study takes at most "
+            f"{limits.CONDITIONS}. Split it in two, and join them with `parcelrun report`."
+        )
+    _require_each_once(models, policies)
+    is_plain_pair = len(models) == 2 and not memories and fitting == "models"
+    model_ids = ["a", "b"] if is_plain_pair else _model_ids(models)
+    memory_ids = _distinct([_slug(name.split(":")[-1], LONGEST_MEMORY) for name in policies])
+    conditions = []
+    for model, model_id in zip(models, model_ids, strict=True):
+        for policy, memory_id in zip(policies, memory_ids, strict=True):
+            ids = {"grid": f"{model_id}-{memory_id}", "models": model_id}
+            conditions.append(Condition(id=ids.get(fitting, memory_id), memory=policy, model=model))
+    return fitting, conditions
+
+
+def _policy(name: str) -> str:
+    if PLUG_IN.fullmatch(name):
+        return name
+    if name.lower() not in BUILT_IN:
+        raise BadInput(f"--memory '{name}' is unknown; {suggestion(name, list(BUILT_IN))}")
+    return name.lower()
+
+
+def _default_policies(design: str | None, models: Sequence[ModelSettings]) -> list[str]:
+    varies_memory = design in ("memory", "grid") or (design is None and len(models) == 1)
+    return ["window", "facts"] if varies_memory else ["facts"]
+
+
+def _fitting_design(models: int, memories: int) -> str:
+    if models > 1:
+        return "grid" if memories > 1 else "models"
+    return "memory" if memories > 1 else "single"
+
+
+def _require_each_once(models: Sequence[ModelSettings], policies: list[str]) -> None:
+    advice = "is given twice; to see the noise, give it once with --design same."
+    for model in models:
+        if models.count(model) > 1:
+            raise BadInput(f"--model {model.provider}:{model.name} {advice}")
+    for policy in policies:
+        if policies.count(policy) > 1:
+            raise BadInput(f"--memory {policy} {advice}")
+
+
+def _model_ids(models: Sequence[ModelSettings]) -> list[str]:
+    """Each model's own name, after its provider's where it would be unclear alone."""
+    names = [_slug(model.name.split("/")[-1], LONGEST_MODEL) for model in models]
+    ids = []
+    for model, name in zip(models, names, strict=True):
+        is_clear = names.count(name) == 1 and name[:1].isalpha()
+        ids.append(name if is_clear else _slug(f"{model.provider}-{name}", LONGEST_MODEL))
+    return _distinct(ids)
+
+
+def _slug(text: str, longest: int) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:longest].strip("-.")
+
+
+def _distinct(ids: list[str]) -> list[str]:
+    """The ids, with a number after any that is taken. No slug holds an underscore."""
+    numbered = []
+    for index, id in enumerate(ids):
+        earlier = ids[:index].count(id)
+        numbered.append(f"{id}_{earlier + 1}" if earlier else id)
+    return numbered
+
+
+# Writes a new study's folder.
 
 DEFAULT_PAIRS = 12
 WINDOW_DROP = 6  # half of the default window
@@ -137,7 +240,7 @@ def create(
     """Make a study of this manifest. The prompt, plug-ins, start and ROM of `source` carry over."""
     with new_folder(root, undone_by=BadInput):  # a start that is stuck can be played by hand
         write_whole(root / MANIFEST, text)
-        _furnish(root, load(root / MANIFEST, Manifest), rom, save, source)
+        _write_study_files(root, load(root / MANIFEST, Manifest), rom, save, source)
 
 
 @contextmanager
@@ -236,7 +339,7 @@ def _require_one_server(manifest: Manifest) -> None:
         )
 
 
-def _furnish(
+def _write_study_files(
     root: Path, manifest: Manifest, rom: Path | None, save: Path | None, source: Path | None
 ) -> None:
     environment = manifest.environment

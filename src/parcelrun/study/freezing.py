@@ -1,4 +1,4 @@
-"""Writes a plan to frozen/, and holds a study to it afterwards."""
+"""Freezes a study's plan, and unfreezes it if it is edited before any valid reply."""
 
 import json
 import random
@@ -6,23 +6,44 @@ import shutil
 from importlib.resources import files
 from pathlib import Path
 
+from parcelrun.agent.contract import default_template
 from parcelrun.agent.layouts import layout_of
-from parcelrun.agent.prompt import default_template
-from parcelrun.emulator.library import core_version
-from parcelrun.errors import BadInput
-from parcelrun.evidence.checksums import SUMS, files_under, format_sums
-from parcelrun.evidence.events import now
-from parcelrun.evidence.files import file_sha256, sha256, write_whole
-from parcelrun.evidence.forks import fork_files
-from parcelrun.evidence.ledger import RAW
-from parcelrun.evidence.plan import Plan, Seal
-from parcelrun.evidence.plan_files import plan_files
-from parcelrun.evidence.setup import setup_files
-from parcelrun.evidence.study import MANIFEST, PROMPT, RUBRIC, SEAL, Study, rom_file
+from parcelrun.emulator import core_version
+from parcelrun.errors import BadInput, Halted
+from parcelrun.evidence.events import CallFinished, Paused, now, sha256
+from parcelrun.evidence.files import file_sha256, sync, write_whole
+from parcelrun.evidence.integrity import SUMS, files_under, format_sums, merge_sums, read_sums
+from parcelrun.evidence.plan import FrozenHashes, Plan, Slot
+from parcelrun.evidence.study import (
+    ATTEMPT,
+    CONDITION,
+    HASHES,
+    KEPT_PLAN,
+    MANIFEST,
+    PROMPT,
+    RUBRIC,
+    SETUP,
+    TRIAL_ID,
+    TRIALS,
+    Study,
+    has_valid_reply,
+    is_frozen,
+    plan_files,
+    rom_file,
+    setup_files,
+    trial_lock,
+)
+from parcelrun.evidence.trace import RAW, TRACE
+from parcelrun.evidence.trial import Trial
+from parcelrun.evidence.upgrade import FORMAT
+from parcelrun.forks.records import fork_files
+from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.registry import policy_version
-from parcelrun.study.plugin_files import plugin_files
-from parcelrun.study.schedule import planned_rom
-from parcelrun.version import FORMAT, VERSION
+from parcelrun.plugins.files import plugin_files
+from parcelrun.study.planning import draft_plan, planned_rom
+from parcelrun.version import VERSION
+
+# Writes a plan to frozen/, and holds a study to it afterwards.
 
 ORIGINAL_MANIFEST = "frozen/manifest.yaml"
 
@@ -50,7 +71,7 @@ def freeze(root: Path, plan: Plan) -> Study:
     paths += [*setup_files(root), *fork_files(root)]
     sums = {path.relative_to(root).as_posix(): file_sha256(path) for path in sorted(paths)}
     ids = [condition.id for condition in plan.conditions]
-    seal = Seal(
+    hashes = FrozenHashes(
         format=FORMAT,
         version=VERSION,
         core=core_version(),
@@ -59,9 +80,9 @@ def freeze(root: Path, plan: Plan) -> Study:
         # A bundle has no raw replies, so only the checksum file lists those.
         files={name: sums[name] for name in sums if not name.endswith(f"/{RAW}")},
     )
-    sealed = (json.dumps(seal.model_dump(mode="json"), indent=1) + "\n").encode()
-    write_whole(root / SUMS, format_sums(sums | {SEAL: sha256(sealed)}))
-    write_whole(root / SEAL, sealed)
+    sealed = (json.dumps(hashes.model_dump(mode="json"), indent=1) + "\n").encode()
+    write_whole(root / SUMS, format_sums(sums | {HASHES: sha256(sealed)}))
+    write_whole(root / HASHES, sealed)
     return Study(root)
 
 
@@ -79,9 +100,9 @@ def require_playable(study: Study) -> None:
 
     The study holds its own scenario, prompts and prices, so those need not match.
     """
-    if study.seal.core != core_version():
+    if study.hashes.core != core_version():
         raise BadInput(
-            f"The emulator changed from {study.seal.core} to {core_version()}. "
+            f"The emulator changed from {study.hashes.core} to {core_version()}. "
             f"Go back to it, {_or_anew(study)}"
         )
     layout_of(study.plan)
@@ -89,10 +110,134 @@ def require_playable(study: Study) -> None:
         if condition.policy_version != policy_version(condition.memory):
             raise BadInput(
                 f"The study plays {condition.memory}@{condition.policy_version}, which this "
-                f"release does not have. Go on with Parcelrun {study.seal.version}, "
+                f"release does not have. Go on with Parcelrun {study.hashes.version}, "
                 f"{_or_anew(study)}"
             )
 
 
 def _or_anew(study: Study) -> str:
     return f"or start a new study with: parcelrun init NEW --from {study.root}"
+
+
+# A model that has given no valid reply in a study is wrongly set up, and is not yet playing.
+
+QUOTED_CHARS = 120
+
+
+class NoValidReply(Halted):
+    """The pause for a model whose replies have all been bad."""
+
+
+def has_replied(plan: Plan, model: ModelSettings, trials: Path) -> bool:
+    """Whether any trial in this folder has had a valid reply from a model with these settings."""
+    conditions = {condition.id for condition in plan.conditions if condition.model == model}
+    first_step = plan.fork.moment.step if plan.fork else 0
+    for trace in trials.glob(f"*/{TRACE}"):
+        name = TRIAL_ID.fullmatch(trace.parent.name)
+        if name and name["condition"] in conditions:
+            trial = Trial(trace.parent, lazy=True)
+            if trial.read_until(first_step) or has_valid_reply(trial):
+                return True
+    return False
+
+
+def is_waiting(trial: Trial) -> bool:
+    """Whether a trial has paused because its model had given no valid reply."""
+    return isinstance(trial.last, Paused) and trial.last.excuses
+
+
+def other_chances(study: Study, slot: Slot) -> list[Slot]:
+    """The other unfinished trials of a pair in which this trial's model plays too."""
+    others = []
+    for other in study.status(slot.pair).current:
+        is_same_model = other.condition.model == slot.condition.model
+        if is_same_model and other.id != slot.id and not study.stop(other):
+            others.append(other)
+    return others
+
+
+def no_valid_reply(model: ModelSettings, last: CallFinished) -> NoValidReply:
+    """The pause for such a model, with the problem of its last reply and the likely fix."""
+    text = (last.text or "").strip()
+    if last.outcome == "truncated":
+        fix = f"Raise the model's max_output_tokens from {model.max_output_tokens}."
+    elif last.outcome == "refused":
+        fix = "Turn off the provider's content filter, reword the prompt, or use another model."
+    elif not text:
+        fix = "Its text was empty. Try enforce_schema: false, or raise max_output_tokens."
+    else:
+        fix = (
+            f"Its text began {text[:QUOTED_CHARS]!r}\nCheck that the model takes pictures "
+            "and follows a JSON schema, and try the other value of enforce_schema."
+        )
+    return NoValidReply(
+        f"The model {model.name} has not given one valid reply, so nothing is held against it. "
+        f"The problem with its last reply: {last.problem}. {fix}"
+    )
+
+
+# Lets a frozen study be edited until a valid reply has been bought, and keeps what it spent.
+
+
+def unfreeze_if_edited(root: Path) -> Path | None:
+    """Unfreeze a study that was edited in time. Returns the folder that keeps its attempt.
+
+    The attempt is copied whole before anything is removed, so after a crash this only goes on.
+    """
+    if not is_frozen(root):
+        return None
+    study = Study(root)
+    kept = root / SETUP / f"{ATTEMPT}{study.sha256[:12]}"
+    if not (kept.exists() or _only_edited(study)) or not may_be_edited(study):
+        return None
+    if not kept.exists():
+        draft_plan(root)  # a mistake in the edit leaves the study as it is
+        merge_sums(root)  # so that no trial's own list outlives the trial
+        _keep(study, kept)
+    if (root / TRIALS).exists():
+        shutil.rmtree(root / TRIALS)
+    (root / HASHES).unlink()
+    (root / SUMS).unlink(missing_ok=True)
+    shutil.rmtree(root / "frozen")
+    return kept
+
+
+def may_be_edited(study: Study) -> bool:
+    """Whether no trial has bought a valid reply."""
+    for slot in study.slots():
+        with trial_lock(study.root, slot):
+            if has_valid_reply(study.trial(slot)):
+                return False
+    return True
+
+
+def _only_edited(study: Study) -> bool:
+    """Whether files of the user's have changed, and all that Parcelrun recorded is intact."""
+    edited = study.changed_files()
+    if not edited or any(name.startswith(("frozen/", f"{SETUP}/")) for name in edited):
+        return False
+    for name, digest in read_sums(study.root).items():
+        if name in edited:
+            continue
+        if not study.holds(name) or file_sha256(study.root / name) != digest:
+            return False
+    return True
+
+
+def _keep(study: Study, kept: Path) -> None:
+    """Copy the plan and the ledgers, in one step."""
+    draft = kept.with_name(".draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    for pattern in KEPT_PLAN:
+        for path in study.root.glob(pattern):
+            write_whole(draft / path.relative_to(study.root), path.read_bytes())
+    for slot in study.slots():
+        write_whole(draft / slot.id / CONDITION, slot.condition.model_dump_json() + "\n")
+        for name in (TRACE, RAW):
+            path = study.folder(slot) / name
+            if path.exists():
+                write_whole(draft / slot.id / name, path.read_bytes())
+    sync(draft)
+    draft.rename(kept)
+    sync(kept.parent)
+    sync(study.root)

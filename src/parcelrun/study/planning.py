@@ -1,26 +1,82 @@
-"""From what a user wrote to a plan, with every default filled in."""
+"""From what a user wrote to a plan, with every default filled in and its pairs drawn."""
 
+import hashlib
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.agent import layouts
-from parcelrun.agent.contract import make_contract
-from parcelrun.agent.prompt import default_template, fixed_prompt
+from parcelrun.agent.contract import default_template, fixed_prompt, make_contract
+from parcelrun.emulator import Emulator, core_version
 from parcelrun.errors import BadInput
-from parcelrun.evidence.forks import fork_files
-from parcelrun.evidence.plan import Plan, PlannedCondition, Rules
-from parcelrun.evidence.study import MANIFEST, PROMPT
+from parcelrun.evidence.events import sha256
+from parcelrun.evidence.plan import (
+    Pair,
+    Plan,
+    PlannedCondition,
+    PlannedHelper,
+    PriceEntry,
+    Rules,
+    Start,
+    balanced_order,
+)
+from parcelrun.evidence.study import MANIFEST, PROMPT, START
+from parcelrun.forks.records import INHERITED_ROM, continuing, fork_files, read_origin
+from parcelrun.games.console import Recorder
 from parcelrun.games.registry import GAMES, resolve_scenario
+from parcelrun.games.starts import (
+    boot_start,
+    idle_frames,
+    load_start,
+    local_rom,
+    pair_seed,
+    read_start,
+)
 from parcelrun.manifest.load import load
-from parcelrun.manifest.model import ModelSettings
-from parcelrun.manifest.study import Condition, Manifest
-from parcelrun.memory.registry import make_policy, policy_version
-from parcelrun.models.keys import redact
-from parcelrun.models.prices import find_price
-from parcelrun.plugins import UsesWorkspace, is_stateful, look_in
-from parcelrun.providers import has_workspace, maker_of
-from parcelrun.study.forks.origin import continuing, read_origin
-from parcelrun.study.helper_models import BILLED_BY_HELPERS, plan_helpers
+from parcelrun.manifest.model import ModelSettings, Price
+from parcelrun.manifest.study import Condition, Environment, Manifest
+from parcelrun.memory.registry import make_memory, policy_version
+from parcelrun.models.cost import find_price
+from parcelrun.models.errors import redact
+from parcelrun.models.registry import HELPERS, has_workspace, maker_of
+from parcelrun.plugins.load import UsesWorkspace, is_stateful, use_plugin_folder
+
+# Chooses the helper models of a condition: those that the manifest names, and the defaults.
+
+OPENAI_EMBEDDINGS = "text-embedding-3-small"
+# The price of a plug-in model whose helper calls hold all its cost.
+BILLED_BY_HELPERS = PriceEntry(price=Price(input=0, output=0), source="billed by its helper calls")
+
+
+def plan_helpers(
+    model: ModelSettings, named: Mapping[str, ModelSettings]
+) -> dict[str, PlannedHelper]:
+    """The helpers, with their prices, of a condition in which this model plays."""
+    helpers = {}
+    for name, settings in (_defaults(model) | dict(named)).items():
+        if settings.provider not in HELPERS:
+            raise BadInput(
+                f"helpers.{name} has the provider '{settings.provider}', but a helper model must "
+                f"speak OpenAI's format. Use one of {', '.join(HELPERS)}."
+            )
+        helpers[name] = PlannedHelper(model=settings, pricing=find_price(settings))
+    return helpers
+
+
+def _defaults(model: ModelSettings) -> dict[str, ModelSettings]:
+    """`chat` is the model that plays, if it can be. At OpenAI, the same key buys `embeddings`."""
+    defaults = {}
+    if model.provider in HELPERS:
+        defaults["chat"] = model
+    if model.provider == "openai" and model.base_url is None:
+        defaults["embeddings"] = ModelSettings(
+            provider="openai", name=OPENAI_EMBEDDINGS, api_key_env=model.api_key_env
+        )
+    return defaults
+
+
+# From what a user wrote to a plan, with every default filled in.
 
 RULES = Rules(
     layout=layouts.NEWEST,
@@ -31,7 +87,7 @@ RULES = Rules(
 )
 
 
-def outline(root: Path) -> Plan:
+def draft_plan(root: Path) -> Plan:
     """The plan of the study in this folder, without the start and pairs that need the emulator."""
     manifest = load(root / MANIFEST, Manifest)
     template = read_template(root)
@@ -41,7 +97,7 @@ def outline(root: Path) -> Plan:
             "The manifest or prompt names your home folder, and both are published. "
             "If that is a local model's name, give the server an alias for it."
         )
-    look_in(root)
+    use_plugin_folder(root)
     if not fork_files(root):
         return plan_for(manifest, template)
     # A fork's requests keep the parent's wording, so its template need not suit this release.
@@ -86,7 +142,7 @@ def plan_condition(
 ) -> PlannedCondition:
     """Fix a condition's policy version, prices, prompt, schema and helper models."""
     maker_of(condition.model)  # refuses a mistyped provider
-    policy = make_policy(condition, plan.agent)
+    policy = make_memory(condition, plan.agent)
     has_metered_model = has_workspace(condition.model)
     can_call_helpers = has_metered_model or isinstance(policy, UsesWorkspace)
     return PlannedCondition(
@@ -112,3 +168,96 @@ def read_template(root: Path) -> str:
     except UnicodeDecodeError as error:
         raise BadInput(f"{root / PROMPT} is not UTF-8. Save it as UTF-8.") from error
     return text.replace("\r\n", "\n")
+
+
+# Draws a study's pairs: where each begins, and in what order its conditions play.
+
+KEPT_ROMS = 128
+
+
+def scheduled(root: Path, plan: Plan) -> Plan:
+    """An outline with its start and its pairs filled in."""
+    if plan.fork:  # it has its parent's
+        return plan
+    environment = plan.environment
+    game = GAMES[environment.game]
+    if game.built_in:
+        _check_pins(environment, None, None)
+        return plan.model_copy(update={"schedule": _fresh_worlds(plan)})
+    rom = game.cartridge(environment, 0, local_rom(root))
+    if not (root / START).exists():
+        boot_start(root, game, rom)
+    start = read_start(root)
+    _check_pins(environment, rom, start)
+    pairs = _idle_starts(root, plan, start, rom)
+    return plan.model_copy(update={"start": start, "schedule": pairs})
+
+
+def planned_rom(root: Path, plan: Plan, pair: Pair) -> bytes:
+    """The cartridge of a pair that is not frozen yet."""
+    if plan.built_in and plan.fork:
+        rom = limits.read_limited(root / INHERITED_ROM, limits.ROM_BYTES, "ROM")
+        if sha256(rom) != pair.rom_sha256:
+            raise BadInput(f"{root / INHERITED_ROM} is damaged. Make the fork again.")
+        return rom
+    if plan.built_in:
+        return _built_rom(plan.environment.model_dump_json(), pair.seed)
+    return GAMES[plan.environment.game].cartridge(plan.environment, pair.seed, local_rom(root))
+
+
+@lru_cache(KEPT_ROMS)
+def _built_rom(environment_json: str, seed: int) -> bytes:
+    """A cartridge of the built-in game. It is kept, since freezing needs it again."""
+    environment = Environment.model_validate_json(environment_json)
+    return GAMES[environment.game].cartridge(environment, seed, None)
+
+
+def _fresh_worlds(plan: Plan) -> list[Pair]:
+    """Each pair of the built-in game has a cartridge of its own."""
+    game = GAMES[plan.environment.game]
+    pairs = []
+    for number in range(1, plan.trials.pairs + 1):
+        rom = _built_rom(plan.environment.model_dump_json(), pair_seed(plan.trials.seed, number))
+        with Emulator(rom) as emulator:
+            recorder = Recorder(emulator)
+            game.boot(recorder, rom, False)
+            pairs.append(_pair(plan, number, recorder, emulator))
+    return pairs
+
+
+def _idle_starts(root: Path, plan: Plan, start: Start, rom: bytes) -> list[Pair]:
+    """Each pair idles for its own number of frames, so that its random events differ."""
+    snapshot = load_start(root, start, rom)
+    assert snapshot
+    pairs = []
+    with Emulator(rom) as emulator:
+        for number in range(1, plan.trials.pairs + 1):
+            emulator.restore(snapshot)
+            recorder = Recorder(emulator)
+            recorder.hold("WAIT", idle_frames(plan.trials.seed, number))
+            pairs.append(_pair(plan, number, recorder, emulator))
+    return pairs
+
+
+def _pair(plan: Plan, number: int, recorder: Recorder, emulator: Emulator) -> Pair:
+    return Pair(
+        number=number,
+        seed=pair_seed(plan.trials.seed, number),
+        order=balanced_order([condition.id for condition in plan.conditions], number),
+        rom_sha256=emulator.rom_sha256,
+        inputs=recorder.inputs,
+        first_frame=emulator.frame().sha256,
+    )
+
+
+def _check_pins(environment: Environment, rom: bytes | None, start: Start | None) -> None:
+    core = core_version()
+    spellings = {
+        "emulator_version": [core, core.removeprefix("mGBA "), core.split()[1]],
+        "game_revision": [sha256(rom), hashlib.sha1(rom).hexdigest()] if rom else ["none"],
+        "save_sha256": [(start and start.save_sha256) or "none"],
+    }
+    for name, actual in spellings.items():
+        pinned = getattr(environment, name)
+        if pinned is not None and pinned.lower() not in [value.lower() for value in actual]:
+            raise BadInput(f"environment.{name} is pinned to {pinned}, but here it is {actual[0]}.")

@@ -1,26 +1,32 @@
-"""Reports and bundles, made only of evidence that passes its integrity checks."""
+"""Reports, bundles and animations, made only of evidence that passes its checks."""
 
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parcelrun.analysis.joined import join
+from PIL import Image, ImageDraw, ImageFont
+
+from parcelrun.analysis.joining import Given, join, require_joinable, with_plugin_code
 from parcelrun.analysis.results import Results, gather
+from parcelrun.emulator import HEIGHT, WIDTH
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.bundle import opened, write_bundle
 from parcelrun.evidence.integrity import require_integrity
 from parcelrun.evidence.study import Study, is_frozen
+from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
-from parcelrun.models.catalog import key_variable
-from parcelrun.models.keys import SHORTEST_SECRET
+from parcelrun.models.errors import SHORTEST_SECRET
+from parcelrun.models.registry import key_variable
 from parcelrun.probes.plan import require_finished
-from parcelrun.study.joinable import Given, require_joinable, with_plugin_code
-from parcelrun.study.planning import outline
+from parcelrun.study.planning import draft_plan
+
+# Reports and bundles, made only of evidence that passes its integrity checks.
 
 if TYPE_CHECKING:
     from parcelrun.report.page import Report
@@ -29,7 +35,7 @@ if TYPE_CHECKING:
 def report(root: Path, folder: Path) -> "Report":
     """Write the report of a study, whether it has been run or not, into this folder."""
     if not is_frozen(root):
-        plan = outline(root)
+        plan = draft_plan(root)
         return _write(folder, Results(plan.scored(), {c.id: c.id for c in plan.conditions}, []))
     study = Study(root)
     require_integrity(study)
@@ -92,3 +98,49 @@ def _private_texts(study: Study) -> dict[str, str]:
         if variable := key_variable(model):
             private[os.environ.get(variable, "").strip()] = f"the key in {variable}"
     return {text: kind for text, kind in private.items() if len(text) >= SHORTEST_SECRET}
+
+
+# A trial as an animated GIF, each frame captioned with its press.
+
+MOST_FRAMES = 1500  # a longer trial is sampled evenly, and keeps its milestones
+SIZE = (2 * WIDTH, 2 * HEIGHT)
+CAPTION_HEIGHT = 26
+STEP_MS = 150
+PAUSE_MS = 1200
+
+
+def animate(trial: Trial, path: Path) -> None:
+    """Write a trial's frames to this path. Raises BadInput if it has none."""
+    if trial.started is None or not trial.frame_path(trial.started.frame).exists():
+        raise BadInput("The trial has no frames. In a bundle, `verify --rom FILE` redraws them.")
+    actions = [action for _, _, action in trial.actions()]
+    stride = math.ceil(len(actions) / MOST_FRAMES)
+    shots = [(trial.started.frame, "start", PAUSE_MS)]
+    for number, action in enumerate(actions, 1):
+        reached = ", ".join(mark.milestone for mark in action.reached)
+        pause = reached or number == len(actions)
+        if pause or number % stride == 0:
+            caption = f"{number}   {action.button}   {reached}"
+            shots.append((action.frame, caption, PAUSE_MS if pause else STEP_MS))
+    pictures = _pictures(trial, shots)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    durations = [duration for _, _, duration in shots]
+    next(pictures).save(
+        path,
+        "GIF",
+        save_all=True,
+        append_images=pictures,
+        duration=durations,
+        loop=0,
+        optimize=False,
+    )
+
+
+def _pictures(trial: Trial, shots: list[tuple[str, str, int]]) -> Iterator[Image.Image]:
+    font = ImageFont.load_default(16)
+    for frame, caption, _ in shots:
+        picture = Image.new("RGB", (SIZE[0], SIZE[1] + CAPTION_HEIGHT))
+        with Image.open(trial.frame_path(frame)) as screen:
+            picture.paste(screen.resize(SIZE, Image.Resampling.NEAREST))
+        ImageDraw.Draw(picture).text((8, SIZE[1] + 3), caption, "white", font)
+        yield picture.quantize(method=Image.Quantize.FASTOCTREE)

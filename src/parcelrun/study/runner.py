@@ -3,37 +3,42 @@
 from contextlib import nullcontext
 from pathlib import Path
 
-from parcelrun.calls.cap import lift_cap, share_cap
+from parcelrun.budget import (
+    Cap,
+    cap_sentences,
+    given_cap,
+    last_cap,
+    lift_cap,
+    remember,
+    require_enforceable,
+    share_cap,
+    spent_so_far,
+    users_cap,
+)
+from parcelrun.early_stopping import pairs_due, require_scores
 from parcelrun.errors import BadInput, ParcelrunError
-from parcelrun.evidence.checksums import add_sums, files_under
-from parcelrun.evidence.integrity import require_integrity
-from parcelrun.evidence.locks import exclusive, trial_lock
+from parcelrun.evidence.integrity import add_sums, files_under, require_integrity
 from parcelrun.evidence.plan import Check, Pair, Plan
-from parcelrun.evidence.setup import setup_files
-from parcelrun.evidence.study import Study, is_frozen
-from parcelrun.games.romfile import local_rom
-from parcelrun.games.starts import check_rom, load_start, pair_rom
-from parcelrun.plugins import look_in
-from parcelrun.probes.quote import Quote
+from parcelrun.evidence.study import Study, exclusive, is_frozen, setup_files, trial_lock
+from parcelrun.games.starts import check_rom, load_start, local_rom, pair_rom
+from parcelrun.plugins.load import use_plugin_folder
+from parcelrun.probes.run import Quote
 from parcelrun.processes import cores
-from parcelrun.study import freezing, spending
-from parcelrun.study.checks.bill import Bill, has_paid_model, likely_bill, may_spend
-from parcelrun.study.checks.dry_run import DryRun
-from parcelrun.study.checks.game import check_game, earlier_pass
-from parcelrun.study.checks.live import LiveQuote, check_live
-from parcelrun.study.checks.models import check_models, check_policies
-from parcelrun.study.checks.power import check_power
-from parcelrun.study.checks.samples import Samples
-from parcelrun.study.cluster import on_ray
-from parcelrun.study.looks import pairs_due, require_scores
-from parcelrun.study.pairs import end_trial, play_pair, warm_up
-from parcelrun.study.planning import outline
-from parcelrun.study.pool import play_side_by_side
-from parcelrun.study.presence import present
-from parcelrun.study.schedule import planned_rom, scheduled
-from parcelrun.study.spending import Cap
-from parcelrun.study.status import Board
-from parcelrun.study.thawing import thaw_if_edited
+from parcelrun.study import freezing
+from parcelrun.study.checks import (
+    check_game,
+    check_memories,
+    check_models,
+    check_power,
+    earlier_pass,
+)
+from parcelrun.study.dry_run import DryRun
+from parcelrun.study.estimate import Bill, Samples, has_paid_model, likely_bill, may_spend
+from parcelrun.study.freezing import unfreeze_if_edited
+from parcelrun.study.live import LiveQuote, check_live
+from parcelrun.study.planning import draft_plan, planned_rom, scheduled
+from parcelrun.study.status import RunStatus, announce_run
+from parcelrun.study.workers import end_trial, on_ray, play_pair, play_side_by_side, warm_up
 
 PAID_JOBS = 4  # gentle on rate limits and on a local server
 
@@ -53,7 +58,7 @@ class Observer:
     def noted(self, sentence: str) -> None:
         """There is something to know, such as the cap under which a study resumes."""
 
-    def progressed(self, board: Board) -> None:
+    def progressed(self, board: RunStatus) -> None:
         """The trials may have moved on. This is called a few times a second."""
 
     def stopping(self) -> None:
@@ -66,7 +71,7 @@ def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
     The game comes before the models, so that it can be proven with no key and no server.
     """
     with exclusive(root):
-        thawed = _thaw(root, observer)
+        unfrozen = _unfreeze(root, observer)
         sources = freezing.source_hashes(root)
         cap = None
         if is_frozen(root):
@@ -74,11 +79,11 @@ def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
             _require_ready(study)
             plan = study.plan
             rom = pair_rom(study, plan.schedule[0])
-            cap = spending.last_cap(root)
+            cap = last_cap(root)
         else:
-            plan = outline(root)
+            plan = draft_plan(root)
             require_scores(plan)
-            check_policies(plan)
+            check_memories(plan)
             plan = scheduled(root, plan)
             rom = planned_rom(root, plan, plan.schedule[0])
         game_checks = check_game(root, plan, rom, observer.checked, observer.noted)
@@ -92,7 +97,7 @@ def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
             checks += _check_live(root, samples, observer)
         bill = likely_bill(root, plan, samples, cap)
         observer.quoted(bill)
-        if thawed:
+        if unfrozen:
             _freeze(root, plan, bill.cap, sources)
         return checks
 
@@ -106,9 +111,9 @@ def run(
     max_cost: float | None = None,
 ) -> None:
     """Play every trial that is due. Raises Halted if the study pauses."""
-    given = spending.given_cap(max_cost)
-    with exclusive(root), present(root):
-        _thaw(root, observer)
+    given = given_cap(max_cost)
+    with exclusive(root), announce_run(root):
+        _unfreeze(root, observer)
         resuming = is_frozen(root)
         study = _reopen(root) if resuming else _first_run(root, ray, dry_run, given, observer)
         left = pairs_due(study, observer.noted)
@@ -141,9 +146,9 @@ def abort(root: Path, name: str, reason: str) -> None:
             raise BadInput(f"{name} has ended in {stop.reason}, so it cannot be given up.")
 
 
-def _thaw(root: Path, observer: Observer) -> bool:
+def _unfreeze(root: Path, observer: Observer) -> bool:
     """Unfreeze a study that was edited before any valid reply. Returns whether it was."""
-    kept = thaw_if_edited(root)
+    kept = unfreeze_if_edited(root)
     if kept:
         observer.noted(
             "The study was edited before any valid reply, so it starts anew. "
@@ -157,14 +162,14 @@ def _first_run(
 ) -> Study:
     """Check a study, quote its bill, and freeze it."""
     sources = freezing.source_hashes(root)
-    plan = outline(root)
+    plan = draft_plan(root)
     require_scores(plan)
-    if cap := given or spending.users_cap(root):
-        spending.require_enforceable(plan)
-        spending.remember(root, cap)  # at once, so that it holds even if a check fails
+    if cap := given or users_cap(root):
+        require_enforceable(plan)
+        remember(root, cap)  # at once, so that it holds even if a check fails
     warm_up(plan)
     check_models(plan, reach=not ray)  # a missing key must not wait for the long walk
-    check_policies(plan)
+    check_memories(plan)
     plan = scheduled(root, plan)
     rom = planned_rom(root, plan, plan.schedule[0])
     checks = earlier_pass(root, plan)
@@ -191,7 +196,7 @@ def _check_live(root: Path, samples: Samples, observer: Observer) -> list[Check]
 def _freeze(root: Path, plan: Plan, cap: Cap | None, sources: list[str | None]) -> Study:
     if freezing.source_hashes(root) != sources:
         raise BadInput("The manifest or prompt was edited during the checks. Run it again.")
-    spending.remember(root, cap)
+    remember(root, cap)
     return freezing.freeze(root, plan)
 
 
@@ -199,15 +204,15 @@ def _renew_cap(study: Study, given: Cap | None, observer: Observer) -> None:
     """A study resumes under the cap that is given, or else under that of its last run."""
     root = study.root
     plan = study.plan
-    last = spending.last_cap(root)
+    last = last_cap(root)
     if given and not last:  # one that already binds a part of the study can always be moved
-        spending.require_enforceable(plan)
+        require_enforceable(plan)
     cap = given or last
     if cap is None and may_spend(plan):
         samples = _samples(root, plan, pair_rom(study, plan.schedule[0]))
         cap = likely_bill(root, plan, samples).cap
-    spending.remember(root, cap)
-    for sentence in spending.cap_sentences(plan, cap):
+    remember(root, cap)
+    for sentence in cap_sentences(plan, cap):
         observer.noted(sentence)
 
 
@@ -229,17 +234,17 @@ def _require_ready(study: Study) -> None:
     freezing.require_playable(study)
     if study.plan.start:
         check_rom(study.plan.start, local_rom(study.root))
-    look_in(study.root)
-    check_policies(study.plan)
+    use_plugin_folder(study.root)
+    check_memories(study.plan)
 
 
 def _play(
     study: Study, pairs: list[Pair], jobs: int | None, ray: str | None, observer: Observer
 ) -> None:
     jobs = jobs or (len(pairs) if ray else min(len(pairs), _default_jobs(study.plan)))
-    cap = spending.last_cap(study.root)
+    cap = last_cap(study.root)
     if cap:
-        share_cap(study.root, cap.dollars, spending.spent_so_far(study.root))
+        share_cap(study.root, cap.dollars, spent_so_far(study.root))
     else:
         lift_cap(study.root)
     with on_ray(ray) if ray else nullcontext(play_pair) as play:

@@ -1,35 +1,203 @@
 """Everything that a stranger can check about a study."""
 
+import csv
+import io
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from parcelrun.analysis.metrics import Judgement
+from pydantic import BaseModel, ValidationError
+
+from parcelrun import limits
+from parcelrun.analysis.metrics import FORMULAS, Judgement, changed_columns, csv_text
 from parcelrun.analysis.results import Results, TrialResult, evaluate, map_trials, no_collection
-from parcelrun.calls.audit import Problem, call_problems
-from parcelrun.emulator.library import core_version
-from parcelrun.emulator.snapshot import Snapshot
+from parcelrun.early_stopping import early_stop, interim_problems
+from parcelrun.emulator import Snapshot, core_version
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.checksums import read_sums
-from parcelrun.evidence.integrity import SHOWN, failure, require_integrity
-from parcelrun.evidence.ledger import TRACE
-from parcelrun.evidence.looks import early_stop
+from parcelrun.evidence.integrity import SHOWN, SUMS, failure, read_sums, require_integrity
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.study import SAVE, TRIALS, Study
+from parcelrun.evidence.study import (
+    SAVE,
+    TRIALS,
+    PairStatus,
+    Study,
+    count_ended,
+    has_valid_reply,
+    plays_in_turn,
+    setup_logs,
+)
+from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
-from parcelrun.games.romfile import local_rom_path, read_rom
-from parcelrun.games.starts import check_rom, console_at_start, pair_rom, replay_start
+from parcelrun.games.starts import (
+    check_rom,
+    console_at_start,
+    local_rom_path,
+    pair_rom,
+    read_rom,
+    replay_start,
+)
 from parcelrun.labelling.frozen import ratings
-from parcelrun.probes.audit import probe_problems
-from parcelrun.verify.looks import look_problems
-from parcelrun.verify.policy import policy_note, policy_problems
-from parcelrun.verify.records import TraceAudit
-from parcelrun.verify.replay import Pictures, replay, unreplayed
-from parcelrun.verify.report_rows import report_problems
-from parcelrun.verify.schedule import schedule_problems
-from parcelrun.verify.setup import setup_problems
+from parcelrun.probes.requests import probe_problems
+from parcelrun.verify.calls import Problem, call_problems
+from parcelrun.verify.trial import (
+    Pictures,
+    TraceAudit,
+    memory_note,
+    memory_problems,
+    replay,
+    unreplayed,
+)
+
+# Were the trials played as scheduled, with no result thrown away for a second try?
+
+
+def schedule_problems(study: Study) -> Iterator[str]:
+    """Reruns with no cause, and trials that are missing from before others or were cut short."""
+    # In a running study, more may begin or end at any time. So each claim is read before its proof.
+    slots = study.slots()
+    claims: dict[int, int] = {}  # how many trials each pair had ended, by its number
+    for slot in slots:
+        if stop := study.stop(slot):
+            number = slot.pair.number
+            claims[number] = max(claims.get(number, 0), stop.ended_before + 1)
+    statuses = {pair.number: study.status(pair) for pair in study.plan.schedule}
+    missing: set[str] = set()
+    for slot in slots:
+        status = statuses[slot.pair.number]
+        if not status.allows(slot):
+            yield f"{TRIALS}/{slot.id}: a rerun with no technical failure before it"
+        missing.update(earlier.id for earlier in _missing_before(study, status, slot))
+    for id in sorted(missing):
+        yield f"{TRIALS}/{id}: missing or unfinished, though a later trial of its pair began"
+    for number, claimed in claims.items():
+        status = statuses[number]
+        ended = count_ended(study.plan, status.pair, study.stop)
+        if ended < claimed:
+            suspects = ", ".join(f"{TRIALS}/{slot.id}" for slot in status.unfinished) or TRIALS
+            yield (
+                f"{suspects}: missing or unfinished, though {claimed} trials of pair {number} "
+                f"had ended and only {ended} are there"
+            )
+
+
+def _missing_before(study: Study, status: PairStatus, slot: Slot) -> list[Slot]:
+    """The trials that had to begin before this one, or to end if played in turn, and have not."""
+    earlier = status.played_before(slot)
+    if plays_in_turn(study.plan):
+        return [each for each in earlier if not study.stop(each)]
+    firsts = [replace(each, rerun=0) for each in earlier]
+    missing = [first for first in firsts if not (study.folder(first) / TRACE).exists()]
+    if missing and any(_was_set_aside(study, each) for each in [*firsts, *earlier]):
+        return []
+    return missing
+
+
+def _was_set_aside(study: Study, slot: Slot) -> bool:
+    """A trial whose model has given no valid reply lets that model's other trials go first."""
+    return any(pause.excuses for pause in study.trial(slot).pauses)
+
+
+# Checks the calls that were made apart from the trials.
+
+
+def setup_problems(study: Study) -> Iterator[str]:
+    """Ledgers that are not listed, calls whose costs do not follow, and results set aside."""
+    sums = read_sums(study.root)
+    for found in setup_logs(study.root):
+        trace = f"{found.name}/{TRACE}"
+        if trace not in sums:
+            yield f"{trace}: not in {SUMS}; if a check was killed, `parcelrun check` lists it"
+        if not found.is_live_check and has_valid_reply(found.log):
+            yield f"{trace}: it holds a valid reply, after which a study may not be edited"
+        condition = found.condition
+        for step, what in call_problems(
+            found.log,
+            condition.model,
+            condition.price,
+            study.is_bundle,
+            found.format,
+            condition.helpers,
+        ):
+            yield f"{trace}, step {step}: {what}"
+
+
+# Are the rows of a stored report the ones that the traces give?
+
+TABLE = "report/trials.csv"
+SUMMARY = "report/summary.json"
+FIX = "`parcelrun report` rewrites it"
+
+
+class _StoredSummary(BaseModel):
+    """The part of summary.json that says how the rows were computed."""
+
+    formulas: dict[str, int] = {}
+
+
+def report_problems(results: Results, study: Study, notes: list[str]) -> Iterator[str]:
+    """Each stored row that the traces do not give. What was not rechecked is added to `notes`."""
+    if not (study.root / TABLE).exists():
+        return
+    try:
+        stored = list(csv.DictReader(io.StringIO(_text(study.root / TABLE))))
+        versions = _stored_versions(study)
+    except csv.Error as error:
+        yield f"{TABLE}: {error}"
+        return
+    except ValidationError:
+        yield f"{SUMMARY} is damaged; {FIX}"
+        return
+    for group, formula in FORMULAS.items():
+        if not 1 <= versions.get(group, 1) <= formula.version:
+            yield (
+                f"{SUMMARY}: no release up to this one has that version of the formula '{group}'. "
+                f"Either it was edited, or a later release wrote it; {FIX}"
+            )
+    changed = changed_columns(versions)
+    unconfirmed: set[str] = set()
+    fresh = {row["trial"]: row for row in results.rows()}
+    ended = {row.get("trial") for row in stored if row.get("stop_reason")}
+    newer = [name for name in fresh if name not in ended]
+    open_pairs = {fresh[name]["pair"] for name in newer}
+    for row in stored:
+        name = row.get("trial")
+        if name in fresh and not row.get("stop_reason"):
+            continue  # it was written while the trial ran
+        true = fresh.pop(name, None)
+        if true is None:
+            yield f"{TABLE}: no trace has the row {str(name)[:80]!r}; {FIX}"
+            continue
+        if true["pair"] in open_pairs:
+            del true["included"]  # whether a trial counts waits on the others of its pair
+        differing = [key for key in row if key in true and row[key] != csv_text(true[key])]
+        unconfirmed.update(differing)
+        if wrong := [column for column in differing if column not in changed]:
+            yield f"{TABLE}, {name}: {wrong[0]} is not what the trace gives; {FIX}"
+    if newer and study.is_bundle:
+        yield f"{TABLE}: {newer[0]} has no row"
+    elif newer and not results.withheld:  # those rows hold no results
+        notes.append(f"The report is older than {len(newer)} of the trials; {FIX}.")
+    if columns := [column for column in changed if column in unconfirmed]:
+        notes.append(
+            f"These columns of {TABLE} differ from what the traces give today: "
+            f"{', '.join(columns)}. They were not rechecked, because the report says that older "
+            "formulas made them. `parcelrun report` computes them anew."
+        )
+
+
+def _stored_versions(study: Study) -> dict[str, int]:
+    if not (study.root / SUMMARY).exists():
+        return {}
+    return _StoredSummary.model_validate_json(_text(study.root / SUMMARY)).formulas
+
+
+def _text(path: Path) -> str:
+    return limits.read_limited(path, limits.REPORT_BYTES, "report").decode("utf-8-sig", "replace")
+
+
+# Everything that a stranger can check about a study.
 
 REPLAY_WEIGHT = 10  # replaying a trace takes about this many times as long as reading it
 
@@ -72,17 +240,17 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
     checked = map_trials(study, slots, check, REPLAY_WEIGHT)
     problems = [problem for trial in checked for problem in trial.problems]
     problems += schedule_problems(study)
-    problems += policy_problems(study.plan)
+    problems += memory_problems(study.plan)
     if not problems and not only:
         measured = [trial.result for trial in checked if trial.result]
         results = Results(study.plan, study.shown_names, measured, study)
-        problems += look_problems(results, study, notes)
+        problems += interim_problems(results, study, notes)
         problems += probe_problems(study, notes)
         problems += setup_problems(study)
         problems += report_problems(results, study, notes)
     if problems:
-        if source and study.seal.core != core_version():
-            problems.insert(0, f"(the study ran on {study.seal.core}; this is {core_version()})")
+        if source and study.hashes.core != core_version():
+            problems.insert(0, f"(the study ran on {study.hashes.core}; this is {core_version()})")
         raise failure(problems)
     notes += _unchecked(study, slots)
     decisions = sum(trial.decisions for trial in checked)
@@ -106,7 +274,7 @@ def _unchecked(study: Study, slots: list[Slot]) -> Iterator[str]:
         yield f"Only {complete} of the {planned} planned pairs are complete."
     if study.is_bundle:
         yield "Of report/, only trials.csv was checked. `parcelrun report` makes it anew."
-    policy_notes = {policy_note(slot.condition) for slot in slots}
+    policy_notes = {memory_note(slot.condition) for slot in slots}
     yield from sorted(filter(None, policy_notes))
 
 
@@ -158,7 +326,7 @@ def _trial_problems(
         condition.model,
         condition.price,
         study.is_bundle,
-        study.seal.format,
+        study.hashes.format,
         condition.helpers,
     )
     pictures = Pictures(trial, plan.environment.scale, study.is_bundle and not plan.built_in)

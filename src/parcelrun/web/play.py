@@ -11,23 +11,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from parcelrun.emulator.machine import Emulator
+from parcelrun.emulator import Emulator
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import Json
-from parcelrun.evidence.locks import exclusive
+from parcelrun.evidence.events import Json, derive_seed
 from parcelrun.evidence.plan import Inputs
-from parcelrun.evidence.study import MANIFEST, START, Study, is_frozen
-from parcelrun.games.console import SAMPLE_FRAMES, Console
-from parcelrun.games.recorder import Recorder
+from parcelrun.evidence.study import MANIFEST, START, Study, exclusive, is_frozen
+from parcelrun.games.console import SAMPLE_FRAMES, Console, Recorder
 from parcelrun.games.registry import GAMES, resolve_scenario
-from parcelrun.games.romfile import local_rom
-from parcelrun.games.starts import check_rom, feed, pair_rom
-from parcelrun.manifest.base import Settings
-from parcelrun.manifest.environment import Button, Environment
-from parcelrun.manifest.load import load, validate
-from parcelrun.manifest.study import Manifest
-from parcelrun.seeds import derive_seed
-from parcelrun.study.start import read_start, store_start, stored_save
+from parcelrun.games.starts import (
+    check_rom,
+    feed,
+    local_rom,
+    pair_rom,
+    read_start,
+    store_start,
+    stored_save,
+)
+from parcelrun.manifest.load import Settings, load, validate
+from parcelrun.manifest.study import Button, Environment, Manifest
 from parcelrun.web.server import posted, reply, site
 
 REAL_TIME = {"hold_frames": SAMPLE_FRAMES, "release_frames": 0, "settle": "fixed"}

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, ParcelrunError
-from parcelrun.seeds import derive_seed
+from parcelrun.evidence.events import derive_seed
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORTS = range(20_000, 30_000)  # below those that a system hands out by itself

@@ -1,6 +1,7 @@
 """`view`: a study's trials, step by step, as they run or afterwards."""
 
 import asyncio
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,27 +12,114 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from parcelrun.errors import BadInput
-from parcelrun.evidence.events import Json
-from parcelrun.evidence.files import sha256
+from parcelrun.errors import BadInput, CheckFailed
+from parcelrun.evidence.events import Json, dollars, sha256
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.study import MANIFEST, SEAL, UNBLINDED, Study, is_frozen
-from parcelrun.labelling.shown import ShownStep, ShownTrial
+from parcelrun.evidence.study import HASHES, MANIFEST, UNBLINDED, Study, is_frozen, setup_spend
+from parcelrun.evidence.trace import Spend
+from parcelrun.labelling.packet import ShownStep, ShownTrial
 from parcelrun.report.tables import money
-from parcelrun.study.presence import latest_run
-from parcelrun.web import overview
-from parcelrun.web.calls import ShownCall, ShownCalls
-from parcelrun.web.overview import Overview
-from parcelrun.web.server import discreet, picture, reply, site
-from parcelrun.web.timeline import timeline_of
-from parcelrun.web.trial_list import (
+from parcelrun.study.status import (
     STEPS_PER_TURN,
     UNREAD,
     FollowedTrial,
     ListedTrial,
+    Run,
     TrialList,
+    latest_run,
+    spend_in_words,
     stamp_of,
 )
+from parcelrun.web.server import discreet, picture, reply, site
+from parcelrun.web.steps import ShownCall, ShownCalls, timeline_of
+
+# What `view` says of a whole study: how its run stands, what it has spent, and its trials.
+
+KILLED = "The run was killed, or its machine went down. The run command resumes it."
+UNTOLD = "Whether a run is at work is unknown, because the study's folder is read-only."
+
+
+@dataclass(frozen=True)
+class Headline:
+    """How a study's run stands."""
+
+    text: str
+    stopped: bool = False  # it needs its owner
+
+
+@dataclass(frozen=True)
+class Overview:
+    """All that the page asks for, once a second. What is unknown or withheld is null."""
+
+    headline: Headline
+    trials: list[ListedTrial]
+    edition: str | None = None  # changes when the study is frozen anew, or unblinded
+    study: str | None = None  # its name
+    path: str | None = None  # as a command takes it
+    blind: bool = False
+    pictures: bool = True  # false for a bundle that may not hold its game's frames
+    spent: str | None = None
+    simulated: bool = False  # only scripted players play, so the spend is no real money
+    behind: bool = False  # the traces are still being read
+
+
+def unfrozen_headline(run: Run | None) -> Headline:
+    """The headline of a study that has no trials yet."""
+    if run and run.state == "alive":
+        return Headline("The study is in its checks. This page opens it once it is frozen.")
+    if run and run.cause:
+        return Headline(f"The run stopped in its checks. {run.cause}", stopped=True)
+    return _of_run(run) or Headline("The study is not frozen. This page opens it once it is.")
+
+
+def run_headline(run: Run | None, trials: list[ListedTrial]) -> Headline:
+    """The headline of a frozen study that is not blind."""
+    if all(trial.state == "ended" for trial in trials):
+        return Headline("Every trial has ended.")
+    if told := _of_run(run):
+        return told
+    causes = [trial.detail for trial in trials if trial.state == "paused"]
+    if run and run.cause:
+        causes.insert(0, run.cause)
+    if causes:
+        return Headline(f"The study is paused. {causes[0]}", stopped=True)
+    return Headline("No run is at work on the study.")
+
+
+def blind_headline(run: Run | None) -> Headline:
+    """The headline of a blind study. A cause may name a model, so none is given."""
+    if run and run.cause:
+        return Headline("The study is paused. The run's terminal gives the cause.", stopped=True)
+    return _of_run(run) or Headline("No run is at work on the study.")
+
+
+def spent(root: Path, trials: list[Spend]) -> str:
+    """What these trials have spent, with the study's live checks and earlier attempts."""
+    spends = list(trials)
+    try:
+        if setup := setup_spend(root):
+            spends.append(setup.spend)
+    except CheckFailed:
+        spends.append(UNREAD)
+    lower = dollars(math.fsum(spend.lower for spend in spends))
+    uppers = [spend.upper for spend in spends if spend.upper is not None]
+    upper = dollars(math.fsum(uppers)) if len(uppers) == len(spends) else None
+    return spend_in_words(Spend(lower, upper, total=None))
+
+
+def _of_run(run: Run | None) -> Headline | None:
+    """What there is to say of a run that has not ended by itself."""
+    match run.state if run else None:
+        case "alive":
+            return Headline("The study is running.")
+        case "killed":
+            return Headline(KILLED, stopped=True)
+        case "unknown":
+            return Headline(UNTOLD)
+    return None
+
+
+# `view`: a study's trials, step by step, as they run or afterwards.
 
 OPEN_TRIALS = 4
 READING_SECONDS = 0.03  # that one overview may spend on the traces, so that no step waits long
@@ -70,7 +158,7 @@ class FrozenStudy:
         run = latest_run(study.root)  # first, so that the traces are no older than this
         pictures = study.plan.built_in or not study.is_bundle
         if self.blind:
-            headline = overview.blind_headline(run)
+            headline = blind_headline(run)
             trials = self._blind_list()
             return Overview(headline, trials, self._edition, blind=True, pictures=pictures)
         self._list.refresh(READING_SECONDS)
@@ -78,13 +166,13 @@ class FrozenStudy:
         spends = [trial.spend for trial in self._list.followed.values()]
         spends += [UNREAD for trial in trials if trial.state == "missing"]
         return Overview(
-            headline=overview.headline(run, trials),
+            headline=run_headline(run, trials),
             trials=trials,
             edition=self._edition,
             study=study.plan.experiment_id,
             path=str(path),
             pictures=pictures,
-            spent=None if self._list.behind else overview.spent(study.root, spends),
+            spent=None if self._list.behind else spent(study.root, spends),
             simulated=all(model.provider == "scripted" for model in study.plan.models()),
             behind=self._list.behind,
         )
@@ -126,8 +214,8 @@ class Viewer:
         """Send the overview."""
         if frozen := self._current():
             return reply(frozen.overview(self._path))
-        headline = overview.unfrozen_headline(latest_run(self._root))
-        return reply(Overview(headline, [], spent=overview.spent(self._root, [])))
+        headline = unfrozen_headline(latest_run(self._root))
+        return reply(Overview(headline, [], spent=spent(self._root, [])))
 
     async def step(self, request: Request) -> Response:
         """Send one decision."""
@@ -141,7 +229,7 @@ class Viewer:
         frozen = self._require_frozen()
         shown = frozen.trial(request.path_params["trial"]).shown
         trial = shown.trial
-        while trial.reach(trial.step + STEPS_PER_TURN):
+        while trial.read_until(trial.step + STEPS_PER_TURN):
             shown.steps[trial.step - 1]  # now, so that a jump to the end need not wait
             await asyncio.sleep(0)
         if trial.decisions:
@@ -172,7 +260,7 @@ class Viewer:
         if not is_frozen(root) and (root / MANIFEST).exists():
             self._frozen = None
             return None
-        marks = (stamp_of(root / SEAL), stamp_of(root / UNBLINDED))
+        marks = (stamp_of(root / HASHES), stamp_of(root / UNBLINDED))
         if self._frozen is None or marks != self._marks:
             self._frozen = FrozenStudy(root)
             self._marks = marks
@@ -206,7 +294,7 @@ def _numbered_slots(study: Study) -> dict[str, Slot]:
     pairs = defaultdict(list)
     for slot in study.counted_slots():
         pairs[slot.pair.number].append(slot)
-    salt = study.seal.model_dump_json()  # not the study's hash, which a blind report gives
+    salt = study.hashes.model_dump_json()  # not the study's hash, which a blind report gives
     named = {}
     for pair, slots in pairs.items():
         slots.sort(key=lambda slot: sha256(f"{salt}{slot.id}".encode()))

@@ -1,10 +1,13 @@
-"""Courier's palette, and a few brushes. A picture is an array of palette indices; 0 is clear."""
+"""Courier's palette, tiles, figures and letters. A picture is an array of palette indices."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+# Courier's palette, and a few brushes. A picture is an array of palette indices; 0 is clear.
 
 Picture = NDArray[np.uint8]
 TILE = 16  # pixels
@@ -72,7 +75,7 @@ class Canvas:
         np.copyto(self.picture[y : y + height, x : x + width], picture, where=picture > 0)
         return self
 
-    def outline(self, colour: str = "K") -> Self:
+    def draft_plan(self, colour: str = "K") -> Self:
         """Colour each clear pixel that touches a painted one."""
         filled = np.pad(self.picture > 0, 1)
         beside = filled[:-2, 1:-1] | filled[2:, 1:-1] | filled[1:-1, :-2] | filled[1:-1, 2:]
@@ -82,3 +85,375 @@ class Canvas:
     def on(self, ground: "Canvas") -> Picture:
         """The finished picture, with the ground showing through its clear pixels."""
         return np.where(self.picture > 0, self.picture, ground.picture)
+
+
+# The ground, furniture and buildings: each tile by its kind and variant.
+
+WALKABLE = {"grass", "flowers", "path", "paving", "bridge", "floor", "rug", "mat", "door"}
+JOINED = ("path", "water", "rug")  # their variant has a bit for each of FACINGS that ends there
+ROOFS = {"home": "r", "workshop": "q", "shop": "b", "house": "m", "barn": "y"}
+# Where the tufts stand in each variant of grass.
+_TUFTS: list[list[tuple[int, int]]] = [[(3, 4)], [(10, 11)], [(9, 2), (2, 11)], []]
+
+
+def _grass(variant: int = 0) -> Canvas:
+    ground = Canvas("g")
+    for x, y in _TUFTS[variant]:
+        ground.dashes("G", 1, (x, y), (x + 1, y + 1), (x + 3, y + 1), (x + 4, y), (x + 2, y + 2))
+    return ground.dashes("h", 2, (12, 7), (5, 14))
+
+
+def _flowers(petal: str) -> Picture:
+    bed = _grass(3)
+    flower = drawn([row.replace("*", petal) for row in (".**.", "*YY*", "*YY*", ".**.", "Tt.t")])
+    return bed.paste(flower, 2, 2).paste(flower, 9, 8).picture
+
+
+def _edged(middle: Canvas, ends: int, rim: str, outside: str) -> Picture:
+    """Draws a border on each side that ends, with round corners between two such sides."""
+    rows, columns = np.indices((TILE, TILE))
+    sides = (TILE - 1 - rows, rows, columns, TILE - 1 - columns)
+    gap = [side if ends >> bit & 1 else side + TILE for bit, side in enumerate(sides)]
+    vertical = np.minimum(gap[0], gap[1])
+    horizontal = np.minimum(gap[2], gap[3])
+    depth = np.minimum(np.minimum(vertical, horizontal), vertical + horizontal - 3)
+    border = np.where(depth < 1, Canvas(outside).picture, Canvas(rim).picture)
+    return np.where(depth < 2, border, middle.picture)
+
+
+def _water() -> Canvas:
+    return Canvas("w").dashes("v", 3, (3, 5), (9, 11)).dashes("W", 3, (5, 6), (11, 12))
+
+
+def _floor() -> Canvas:
+    return Canvas("f").dashes("F", 16, (0, 7), (0, 15)).box("F", 4, 0, 1, 7).box("F", 12, 8, 1, 7)
+
+
+def _wall() -> Canvas:
+    wall = Canvas("c").box("C", 3, 0, 1, 16).box("C", 11, 0, 1, 16)
+    return wall.box("O", 0, 0, 16, 2).box("o", 0, 12, 16, 3).box("O", 0, 15, 16, 1)
+
+
+def _paving() -> Canvas:
+    return Canvas("c").dashes("C", 16, (0, 7), (0, 15)).box("C", 3, 0, 1, 7).box("C", 11, 8, 1, 7)
+
+
+def _window() -> Picture:
+    pane = Canvas("O", 10, 9).box("w", 1, 1, 8, 7).box("v", 1, 1, 8, 3)
+    return pane.box("O", 5, 0, 1, 9).box("x", 0, 8, 10, 1).picture
+
+
+def _outdoors() -> dict[str, list[Picture]]:
+    tree = Canvas().box("O", 6, 11, 4, 4).oval("T", 1, 1, 14, 12).oval("t", 2, 1, 12, 9)
+    tree.oval("u", 4, 2, 6, 4).dashes("T", 2, (9, 6), (4, 8)).dashes("h", 2, (5, 3)).draft_plan("U")
+    shade = _grass(3).oval("G", 1, 11, 14, 5)
+    leafy = tree.on(shade)
+    rock = (
+        Canvas().oval("E", 2, 4, 12, 10).oval("e", 3, 4, 9, 7).dashes("x", 3, (5, 6)).draft_plan()
+    )
+    fence = Canvas().box("o", 0, 6, 16, 2).box("o", 0, 10, 16, 2)
+    fence.box("f", 3, 3, 2, 11).box("f", 11, 3, 2, 11).draft_plan("O")
+    bridge = Canvas("f").dashes("o", 16, (0, 3), (0, 7), (0, 11), (0, 15))
+    path = Canvas("d").dashes("D", 2, (4, 4), (10, 11)).dashes("c", 1, (11, 5), (5, 10))
+    return {
+        "grass": [_grass(variant).picture for variant in range(4)],
+        "flowers": [_flowers(petal) for petal in "xpr"],
+        "path": [_edged(path, ends, "D", "g") for ends in range(16)],
+        "water": [_edged(_water(), ends, "W", "G") for ends in range(16)],
+        "tree": [leafy, leafy, leafy, tree.dashes("r", 2, (4, 6), (10, 4), (9, 9)).on(shade)],
+        "rock": [rock.on(shade)],
+        "fence": [fence.on(_grass(3))],
+        "bridge": [bridge.box("O", 0, 0, 2, 16).box("O", 14, 0, 2, 16).picture],
+        "paving": [_paving().picture],
+        "stars": [
+            Canvas("k").dashes("y", 1, (3, 4)).picture,
+            Canvas("k").box("v", 10, 8, 1, 3).box("v", 9, 9, 3, 1).picture,
+            *[Canvas("k").picture] * 3,
+        ],
+    }
+
+
+def _indoors() -> dict[str, list[Picture]]:
+    shelf = Canvas("O").box("o", 1, 0, 14, 15).box("K", 2, 2, 12, 5).box("K", 2, 9, 12, 5)
+    for index, colour in enumerate("rybqpx"):
+        row, column = divmod(index, 3)
+        shelf.box(colour, 3 + 4 * column - row, 3 + 7 * row, 3, 4)
+    plant = Canvas().box("R", 5, 10, 6, 5).box("r", 4, 9, 8, 2).oval("t", 2, 1, 12, 8)
+    bed = Canvas().box("o", 1, 1, 14, 14).box("x", 3, 2, 10, 4).box("b", 2, 7, 12, 7)
+    counter = Canvas("o").box("c", 0, 1, 16, 8).dashes("O", 16, (0, 0), (0, 9), (0, 15))
+    crate = Canvas().box("Y", 2, 3, 12, 11).box("y", 2, 3, 12, 4).box("r", 7, 3, 2, 11)
+    mat = Canvas("R").box("r", 1, 0, 14, 15).box("x", 6, 3, 4, 4)
+    for row in range(5):
+        mat.box("x", 3 + row, 7 + row, 10 - 2 * row, 1)
+    rug = Canvas("q").dashes("v", 2, (3, 3), (11, 11)).dashes("Q", 2, (11, 3), (3, 11))
+    return {
+        "void": [Canvas("k").picture],
+        "floor": [_floor().picture],
+        "rug": [_edged(rug, ends, "c", "Q") for ends in range(16)],
+        "wall": [_wall().picture],
+        "window": [_wall().paste(_window(), 3, 3).picture],
+        "shelf": [shelf.picture],
+        "plant": [plant.oval("u", 4, 2, 5, 3).draft_plan().on(_floor())],
+        "bed": [bed.dashes("v", 12, (2, 7), (2, 8)).draft_plan().on(_floor())],
+        "counter": [counter.picture],
+        "crate": [crate.draft_plan().on(_floor())],
+        "mat": [mat.picture],
+    }
+
+
+def _building(roof: str, shade: str, door: bool) -> list[Picture]:
+    """Three tiles by three, in reading order."""
+    house = Canvas(".", 48, 48).box("c", 3, 28, 42, 19).box("C", 3, 30, 42, 2)
+    house.box("E", 3, 44, 42, 3).box("e", 35, 1, 6, 6)
+    for y in range(5, 30):
+        inset = max(1, 9 - y)
+        house.box(shade if y % 5 == 4 else roof, inset, y, 48 - 2 * inset, 1)
+        if y > 9:
+            house.dashes(shade, 1, *((x, y) for x in range(4 + y // 5 % 2 * 4, 46, 8)))
+    house.paste(_window(), 5, 33).paste(_window(), 33, 33).draft_plan()
+    if door:
+        house.box("K", 17, 32, 14, 16).box("o", 18, 33, 12, 15).box("O", 23, 33, 1, 15)
+        house.box("v", 20, 35, 8, 3).box("y", 27, 41, 2, 2)
+    whole = house.on(Canvas("g", 48, 48))
+    return [whole[y : y + TILE, x : x + TILE] for y in (0, 16, 32) for x in (0, 16, 32)]
+
+
+def _tiles() -> dict[str, list[Picture]]:
+    tiles = _outdoors() | _indoors()
+    for style, roof in ROOFS.items():
+        tiles[style] = _building(roof, roof.upper(), door=style != "barn")
+    return tiles | {"door": [tiles["home"][7]]}
+
+
+TILES = _tiles()
+
+
+# People, creatures and emblems. A figure that faces us is drawn by its left half.
+
+# 1 hat, 2 its brim, 3 hair, 4 shirt, 5 trousers. Front, back, then the whole left side.
+_BODY = """
+........ ........ ................
+.....111 .....111 ......11111.....
+....1111 ....1111 .....1111111....
+...11111 ...11111 ....111111111...
+...22222 ...11111 ..22222211111...
+...33sss ...33333 ....ssss33333...
+...3sKss ...33333 ....sKsss3333...
+...ssKss ...s3333 ....sKssss333...
+....psss ....s333 .....sspsss3....
+.....444 .....444 ......4444......
+...44444 ...44444 .....444444.....
+...s4444 ...s4444 .....44s444.....
+....5555 ....5555 ......5555......
+....555. ....555. ......5555......
+....OOO. ....OOO. .....OOOO.......
+........ ........ ................
+"""
+_SIDE_STRIDE = [".....55.555.....", "....OOO..OO....."]
+OUTFITS = {
+    "hero": "rROyB",
+    "mother": "ooopM",
+    "mentor": "eeexQ",
+    "rival": "aaaBK",
+    "clerk": "bBYvB",
+    "neighbour": "yYOmM",
+}
+# The hats and coats of portraits, each with its shade. Each colour has a plain name.
+CLOTHES = {"red": "rR", "blue": "bB", "yellow": "yY", "green": "tT", "pink": "pm", "white": "xe"}
+_CREATURES = """
+........ ........ ........ ........ ........
+...tt... .......y ........ ..m..... ........
+...tuu.. ..a...yy .......v ..mm.... ...E..E.
+....tuut ..aa..yr ......vw ..mpm... ...EE.EE
+.......t ..apa.rr .....vww ..mppmmm .E.EEEEE
+....hhhh ..aaaaaa ....wwww ...mmmmm .EEEEEEE
+...hhhhh ..aaaaaa ...wwwww ..mmmmmm ..EEEooo
+..hhhhhh ..aaxKaa ..wwxKww ..mmKymm .EEEoooo
+..hhxKhh .aaaKKaa .WwwKKww ..mmKKmm ..EoxKoo
+..hhKKhh .ccaaacK .Wwpwwww .mmmmmmp .EEoKKof
+..hphhhT ..cccccc .WwwwwvK ..mmmmxK ..EooffK
+..hhhhhh ...aaccc ..wwwvvv ...Mmmee ..Eoffff
+..uhhhcc ...aaccc ..Wwwvvv ...Mmeee ...ooofF
+...uuhcc ...aaacc ...WWwvv ...MMmee ...ooooo
+...tt... ...OO... ..WW.... ...MM... ...OO...
+........ ........ ........ ........ ........
+"""
+SPECIES = ("Fernby", "Embert", "Drizzo", "Duskit", "Burrel")  # numbered from 1
+
+
+def _whole(half: Sequence[str]) -> list[str]:
+    """A symmetric drawing, from its left half."""
+    return [row + row[::-1] for row in half]
+
+
+def _figure(rows: Sequence[str], outfit: str = "12345") -> Picture:
+    """An outlined picture. The outfit's five colours replace the digits 1 to 5."""
+    dress = str.maketrans("12345", outfit)
+    return Canvas().paste(drawn([row.translate(dress) for row in rows])).draft_plan().picture
+
+
+def _person(outfit: str) -> list[Picture]:
+    """For each of FACINGS: standing, then a stride with each foot."""
+    front, back, side = side_by_side(_BODY)
+    poses = []
+    for rows in (_whole(front), _whole(back)):
+        stride = _figure([*rows[:13], "....555..OOO....", "....OOO.........", rows[15]], outfit)
+        poses += [_figure(rows, outfit), stride, np.fliplr(stride)]
+    stride = _figure([*side[:13], *_SIDE_STRIDE, side[15]], outfit)
+    left = [_figure(side, outfit), stride, stride]
+    return poses + left + [np.fliplr(pose) for pose in left]
+
+
+def enlarged(small: Picture) -> Picture:
+    """Twice the size, with diagonals smoothed by the Scale2x rule."""
+    padded = np.pad(small, 1)
+    large = np.empty((2 * len(small), 2 * len(small)), np.uint8)
+    above_below = padded[:-2, 1:-1], padded[2:, 1:-1]
+    left_right = padded[1:-1, :-2], padded[1:-1, 2:]
+    for y in (0, 1):
+        for x in (0, 1):
+            near = above_below[y]
+            side = left_right[x]
+            corner = (near == side) & (near != left_right[1 - x]) & (side != above_below[1 - y])
+            large[y::2, x::2] = np.where(corner, near, small)
+    return large
+
+
+def look(hat: str, coat: str) -> str:
+    """The key of the portrait with these clothes."""
+    return f"{hat} hat, {coat} coat"
+
+
+def _portrait(hat: str, coat: str) -> Picture:
+    facing_us, *_ = _person(CLOTHES[hat] + "O" + CLOTHES[coat])
+    return enlarged(facing_us)
+
+
+def _emblems() -> dict[str, Picture]:
+    parcel = Canvas().box("Y", 2, 3, 12, 10).box("y", 2, 3, 12, 4).box("r", 7, 3, 2, 10)
+    letter = Canvas().box("x", 2, 4, 12, 8)
+    for step in range(5):
+        letter.dashes("E", 1, (2 + step, 4 + step), (13 - step, 4 + step))
+    letter.box("r", 7, 8, 2, 2)
+    bell = Canvas().box("Y", 7, 2, 2, 2).oval("y", 4, 3, 8, 9).box("y", 4, 7, 8, 4)
+    bell.box("Y", 3, 11, 10, 1).box("O", 7, 12, 2, 2).box("c", 6, 5, 1, 3)
+    # It has no arrow, so that it says nothing of the walk.
+    signpost = Canvas().box("o", 7, 9, 2, 5).box("f", 2, 2, 12, 7)
+    signpost.dashes("O", 8, (4, 4)).dashes("O", 5, (4, 6))
+    canvases = {"parcel": parcel, "letter": letter, "bell": bell, "signpost": signpost}
+    return {name: enlarged(canvas.draft_plan().picture) for name, canvas in canvases.items()}
+
+
+PEOPLE = {name: _person(outfit) for name, outfit in OUTFITS.items()}
+CREATURES = {
+    name: _figure(_whole(half))
+    for name, half in zip(SPECIES, side_by_side(_CREATURES), strict=True)
+}
+# Beside the signs of `season`, each 32 pixels square:
+PORTRAITS = {look(hat, coat): _portrait(hat, coat) for hat, coat in product(CLOTHES, CLOTHES)}
+PICTURES = PORTRAITS | _emblems()
+
+
+# Courier's letters. Each fills a cell of 8 by 16 pixels.
+
+CURSOR = "▶"
+HEART = "♥"
+LOST_HEART = "♡"
+ARROWS = {"UP": "↑", "DOWN": "↓", "LEFT": "←", "RIGHT": "→"}
+
+# A glyph five wide is made bold; one seven wide is used as drawn.
+_SHEETS = {
+    "ABCDEFGHIJKLM": """
+.###. ####. .###. ####. ##### ##### .###. #...# .###. ..### #...# #.... ##...##
+#...# #...# #...# #...# #.... #.... #...# #...# ..#.. ....# #..#. #.... ###.###
+#...# #...# #.... #...# #.... #.... #.... #...# ..#.. ....# #.#.. #.... #######
+##### ####. #.... #...# ####. ####. #..## ##### ..#.. ....# ##... #.... ##.#.##
+#...# #...# #.... #...# #.... #.... #...# #...# ..#.. ....# #.#.. #.... ##...##
+#...# #...# #...# #...# #.... #.... #...# #...# ..#.. #...# #..#. #.... ##...##
+#...# ####. .###. ####. ##### #.... .#### #...# .###. .###. #...# ##### ##...##
+""",
+    "NOPQRSTUVWXYZ": """
+##...## .###. ####. .###. ####. .#### ##### #...# #...# ##...## #...# #...# #####
+###..## #...# #...# #...# #...# #.... ..#.. #...# #...# ##...## #...# #...# ....#
+####.## #...# #...# #...# #...# #.... ..#.. #...# #...# ##...## .#.#. .#.#. ...#.
+##.#### #...# ####. #...# ####. .###. ..#.. #...# #...# ##.#.## ..#.. ..#.. ..#..
+##..### #...# #.... #...# #..#. ....# ..#.. #...# #...# ####### .#.#. ..#.. .#...
+##...## #...# #.... #..#. #...# ....# ..#.. #...# .#.#. ###.### #...# ..#.. #....
+##...## .###. #.... .##.# #...# ####. ..#.. .###. ..#.. ##...## #...# ..#.. #####
+""",
+    "abcdefghijklm": """
+..... #.... ..... ....# ..... ..### ..... #.... ..#.. ...#. #.... .##.. .......
+..... #.... ..... ....# ..... .#... ..... #.... ..... ..... #.... ..#.. .......
+.###. ####. .###. .#### .###. ####. .#### ####. .##.. ..##. #...# ..#.. ######.
+....# #...# #...# #...# #...# .#... #...# #...# ..#.. ...#. #..#. ..#.. ##.#.##
+.#### #...# #.... #...# ##### .#... #...# #...# ..#.. ...#. ###.. ..#.. ##.#.##
+#...# #...# #.... #...# #.... .#... #...# #...# ..#.. ...#. #..#. ..#.. ##.#.##
+.#### ####. .#### .#### .#### .#... .#### #...# .###. ...#. #...# .###. ##.#.##
+..... ..... ..... ..... ..... ..... ....# ..... ..... ...#. ..... ..... .......
+..... ..... ..... ..... ..... ..... .###. ..... ..... ###.. ..... ..... .......
+""",
+    "nopqrstuvwxyz": """
+..... ..... ..... ..... ..... ..... ..... ..... ..... ....... ..... ..... .....
+..... ..... ..... ..... ..... ..... .#... ..... ..... ....... ..... ..... .....
+####. .###. ####. .#### #..## .#### ####. #...# #...# ##...## #...# #...# #####
+#...# #...# #...# #...# ###.. #.... .#... #...# #...# ##.#.## .#.#. #...# ...#.
+#...# #...# #...# #...# #.... .###. .#... #...# #...# ##.#.## ..#.. #...# ..#..
+#...# #...# #...# #...# #.... ....# .#... #...# .#.#. ####### .#.#. #...# .#...
+#...# .###. ####. .#### #.... ####. ..### .#### ..#.. .##.##. #...# .#### #####
+..... ..... #.... ....# ..... ..... ..... ..... ..... ....... ..... ....# .....
+..... ..... #.... ....# ..... ..... ..... ..... ..... ....... ..... .###. .....
+""",
+    "0123456789": """
+.###. ..#.. .###. ####. ...#. ##### .###. ##### .###. .###.
+#...# .##.. #...# ....# ..##. #.... #.... ....# #...# #...#
+#..## ..#.. ....# ....# .#.#. ####. #.... ...#. #...# #...#
+#.#.# ..#.. ..##. .###. #..#. ....# ####. ..#.. .###. .####
+##..# ..#.. .#... ....# ##### ....# #...# ..#.. #...# ....#
+#...# ..#.. #.... ....# ...#. ....# #...# ..#.. #...# ....#
+.###. ##### ##### ####. ...#. ####. .###. ..#.. .###. .###.
+""",
+    ".,!?':": """
+..... ..... ..#.. .###. ..#.. .....
+..... ..... ..#.. #...# ..#.. .....
+..... ..... ..#.. ....# .#... .#...
+..... ..... ..#.. ...#. ..... .....
+..... ..... ..#.. ..#.. ..... .....
+.#... .#... ..... ..... ..... .#...
+.#... .#... ..#.. ..#.. ..... .....
+..... #.... ..... ..... ..... .....
+""",
+}
+_SYMBOLS = {
+    "▶♥♡↑↓←→": """
+.#..... ....... ....... ...#... ..###.. ....... .......
+.##.... .##.##. .##.##. ..###.. ..###.. ...#... ...#...
+.###... ####### #..#..# .#####. ..###.. ..##... ...##..
+.####.. ####### #.....# ####### ..###.. .###### ######.
+.#####. ####### #.....# ..###.. ..###.. ####### #######
+.####.. .#####. .#...#. ..###.. ####### .###### ######.
+.###... ..###.. ..#.#.. ..###.. .#####. ..##... ...##..
+.##.... ...#... ...#... ..###.. ..###.. ...#... ...#...
+.#..... ....... ....... ..###.. ...#... ....... .......
+"""
+}
+_TOP = 3
+
+
+def _glyphs(sheets: dict[str, str], tall_rows: tuple[int, ...]) -> dict[str, NDArray[np.bool_]]:
+    """Each letter's pixels. The `tall_rows` of a drawing are doubled."""
+    glyphs = {}
+    for letters, sheet in sheets.items():
+        for letter, rows in zip(letters, side_by_side(sheet), strict=True):
+            dots = np.array([list(row) for row in rows]) == "#"
+            row_heights = [2 if row in tall_rows else 1 for row in range(len(rows))]
+            dots = dots.repeat(row_heights, axis=0)
+            height, width = dots.shape
+            cell = np.zeros((16, 8), np.bool_)
+            cell[_TOP : _TOP + height, 1 : 1 + width] = dots
+            if width == 5:  # bold: once more, a pixel to the right
+                cell[_TOP : _TOP + height, 2 : 2 + width] |= dots
+            glyphs[letter] = cell
+    return glyphs
+
+
+GLYPHS = {" ": np.zeros((16, 8), np.bool_)} | _glyphs(_SHEETS, (1, 5)) | _glyphs(_SYMBOLS, ())

@@ -9,17 +9,29 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Literal
 
-from parcelrun.evidence.readings import Choice, Secret
-from parcelrun.evidence.scenario import Choices, Scenario
-from parcelrun.games.courier import names, phrases, places, stamps
-from parcelrun.games.courier.dice import Dice
-from parcelrun.games.courier.font import ARROWS
-from parcelrun.games.courier.legend import Note, Status
-from parcelrun.games.courier.places import Place, Point
-from parcelrun.games.courier.script import KEYS, Op
-from parcelrun.games.courier.world import HERO, NO_ANSWER, PAD_AND_A, WAIT_BUTTON, WorldScript
-from parcelrun.manifest.environment import Button, Environment, Errands
-from parcelrun.manifest.milestones import Milestone, Predicate
+from parcelrun.evidence.events import Choice, TargetFact
+from parcelrun.evidence.plan import Choices, Scenario
+from parcelrun.games.courier import phrases
+from parcelrun.games.courier import world as names
+from parcelrun.games.courier.art import ARROWS
+from parcelrun.games.courier.oracle import Note, Status
+from parcelrun.games.courier.script import KEYS, Op, plate
+from parcelrun.games.courier.world import (
+    HERO,
+    NO_ANSWER,
+    PAD_AND_A,
+    ROADS,
+    SHOP,
+    SKY,
+    SQUARE,
+    WAIT_BUTTON,
+    Place,
+    Point,
+    Rng,
+    WorldScript,
+    lay_out,
+)
+from parcelrun.manifest.study import Button, Environment, Errands, Milestone, Predicate
 
 TASK = (
     "You are a courier with {count} to run. For each, the clerk says once whom an item is for, "
@@ -128,29 +140,29 @@ class ErrandsScenario:
             wait_button=WAIT_BUTTON,
         )
 
-    def cartridge(self, environment: Environment, dice: Dice, answers: Sequence[int]) -> bytes:
+    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
         """The ROM of one world."""
-        world = _ErrandsWorld(environment.errands, dice, answers)
+        world = _ErrandsWorld(environment.errands, rng, answers)
         return world.pack(world.secrets)
 
 
 class _ErrandsWorld(WorldScript):
     """The script of one world of `errands`. Building it writes the whole story."""
 
-    def __init__(self, settings: Errands, dice: Dice, answers: Sequence[int]) -> None:
+    def __init__(self, settings: Errands, rng: Rng, answers: Sequence[int]) -> None:
         super().__init__()
         self.settings = settings
-        self.dice = dice
-        corrected = dice.shuffled(range(settings.count))[: settings.corrections]
+        self.rng = rng
+        corrected = rng.shuffled(range(settings.count))[: settings.corrections]
         beats = _beats(settings, corrected)
-        people = names.people(dice, settings.count, settings.recipients)
-        items = dice.shuffled(ITEMS)
+        people = names.people(rng, settings.count, settings.recipients)
+        items = rng.shuffled(ITEMS)
         told = {}  # for each errand, the beat that gives the right name
         for position, beat in enumerate(beats):
             if beat.kind in ("cue", "correction"):
                 told[beat.errand] = position
         self.secrets = [
-            Secret(
+            TargetFact(
                 id=_id(errand),
                 subject=items[errand],
                 answer=options[answers[errand]],
@@ -171,12 +183,12 @@ class _ErrandsWorld(WorldScript):
 
     def _places(self) -> None:
         def new(map: tuple[int, int], name: str, plan: tuple[str, ...]) -> Place:
-            return Place(map, name, places.lay_out(plan, self.dice))
+            return Place(map, name, lay_out(plan, self.rng))
 
-        self.depot = new((0, 0), phrases.DEPOT, places.SHOP)
-        self.square = new((0, 1), phrases.SQUARE, places.SQUARE)
-        self.sky = new((0, 2), phrases.CAMP, places.SKY)
-        plans = zip(self.dice.shuffled(names.PLACES), places.ROADS, strict=False)
+        self.depot = new((0, 0), phrases.DEPOT, SHOP)
+        self.square = new((0, 1), phrases.SQUARE, SQUARE)
+        self.sky = new((0, 2), phrases.CAMP, SKY)
+        plans = zip(self.rng.shuffled(names.PLACES), ROADS, strict=False)
         roads = [
             new((1, number), phrases.ROAD.format(name=name), plan)
             for number, (name, plan) in enumerate(plans)
@@ -206,14 +218,14 @@ class _ErrandsWorld(WorldScript):
                 self.step("right", frames=12)
             road = next(self.roads)
             self.warp(road, (7, 4), "right")
-            text = next(self.scenery) if beat.kind == "scenery" else self.dice.pick(phrases.GOSSIP)
-            self.say(text.format(name=self.dice.pick(secret.options)), PAGE)
+            text = next(self.scenery) if beat.kind == "scenery" else self.rng.pick(phrases.GOSSIP)
+            self.say(text.format(name=self.rng.pick(secret.options)), PAGE)
             return road
         if here is not self.depot:
             self.warp(self.depot, (7, 5), "up")
         name = secret.answer
         if beat.kind == "stale cue":
-            name = self.dice.pick([other for other in secret.options if other != name])
+            name = self.rng.pick([other for other in secret.options if other != name])
         if self.settings.cue == "never":
             self.say(phrases.SMUDGED.format(item=secret.subject), PAGE)
         else:
@@ -229,7 +241,7 @@ class _ErrandsWorld(WorldScript):
         self.warp(self.square, (7, 3), "down")
         # The names appear on the very frame at which the oracle reports the night.
         for button, name in options.items():
-            self.draw(stamps.plate(f"{ARROWS[button]} {name}"), *STANDS[button].sign)
+            self.draw(plate(f"{ARROWS[button]} {name}"), *STANDS[button].sign)
         text = phrases.REMINDER if visible else phrases.QUESTION
         self.write(text.format(item=secret.subject, name=secret.answer), "menu")
         cues = {secret.id: secret.answer} if visible else {}

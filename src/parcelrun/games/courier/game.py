@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 
-from parcelrun.emulator.machine import Machine
-from parcelrun.emulator.ram import Ram
+from parcelrun.emulator import Machine, Ram
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.scenario import Choices, Scenario
+from parcelrun.evidence.plan import Choices, Scenario
 from parcelrun.games.console import Console
-from parcelrun.games.courier.dice import Dice
 from parcelrun.games.courier.errands import ErrandsScenario
 from parcelrun.games.courier.oracle import CourierOracle
 from parcelrun.games.courier.parcel import ParcelScenario
 from parcelrun.games.courier.phrases import COMPANIONS
-from parcelrun.games.courier.protocol import CourierScenario
-from parcelrun.games.courier.season.scenario import SeasonScenario
-from parcelrun.manifest.base import suggestion
-from parcelrun.manifest.environment import Environment, Timing
+from parcelrun.games.courier.season import SeasonScenario
+from parcelrun.games.courier.world import CourierScenario, Rng
+from parcelrun.manifest.load import suggestion
+from parcelrun.manifest.study import Environment, Timing
 
 SCENARIOS: dict[str, CourierScenario] = {
     "parcel": ParcelScenario(),
@@ -52,10 +50,10 @@ class Courier:
         if rom is not None:
             raise BadInput("Courier makes its own ROMs. Remove the ROM, or choose another game.")
         if answers is None:
-            dice = Dice(seed, "secrets")
-            answers = [dice.below(choices.options) for _ in range(choices.count)]
+            rng = Rng(seed, "secrets")
+            answers = [rng.below(choices.options) for _ in range(choices.count)]
         _check_answers(answers, choices)
-        return SCENARIOS[environment.scenario].cartridge(environment, Dice(seed, "world"), answers)
+        return SCENARIOS[environment.scenario].cartridge(environment, Rng(seed, "world"), answers)
 
     def check_save(self, save: bytes) -> bytes:
         """Raise BadInput: Courier has no saves."""

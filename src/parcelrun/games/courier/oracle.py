@@ -2,21 +2,77 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from enum import IntEnum
+from typing import Any, Literal, Self, TypeVar
 
-from parcelrun.emulator.ram import Ram
-from parcelrun.evidence.readings import Reading
-from parcelrun.games import saveblock
+from parcelrun.emulator import Ram
+from parcelrun.errors import BadInput
+from parcelrun.evidence.events import BattleResult, Choice, Reading, Record, Screen, TargetFact
 from parcelrun.games.courier.art import FACINGS
-from parcelrun.games.courier.legend import (
-    RESULTS,
-    SCREENS,
-    STATUS_ADDRESS,
-    STATUS_WORDS,
-    Legend,
-    Note,
-    Status,
-)
+from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlocks
+
+# All that the oracle needs of a world, stored at the end of its ROM.
+#
+# Studies keep their ROMs and must replay for ever. So a change to the meaning of anything here
+# takes a new version, and the oracle goes on reading the old ones.
+
+STATUS_ADDRESS = 0x0300_0000
+STATUS_WORDS = 64
+SCREENS: tuple[Screen, ...] = ("unknown", "overworld", "battle", "dialog", "menu")
+RESULTS: tuple[BattleResult | None, ...] = (None, "won", "lost")
+
+
+class Status(IntEnum):
+    """The engine's 16-bit words that never move. It writes the first six; scripts, the rest."""
+
+    TRUSTED = 0  # 0 while the save block moves
+    AWAITS_INPUT = 1
+    SCREEN = 2
+    FACING = 3
+    UNTOUCHED = 4  # nothing has been pressed since this screen began to wait
+    PRESSED = 5
+    NOTE = 6
+    BATTLES = 7
+    RESULT = 8
+    SPECIES = 9
+    LAST_PICK = 10  # the number of the note that holds it
+    PICKS = 16  # in version 1, a word for each secret: 0, or 1 + the index of the option
+
+
+class Note(Record):
+    """What a screen or a pick means."""
+
+    cues: dict[str, str] = {}
+    choice: Choice | None = None
+    boundary: Literal["screen", "night"] | None = None
+    picks: dict[str, str] = {}
+
+
+class Legend(Record):
+    """A world's secrets, and the notes that its screens refer to by number."""
+
+    version: Literal[1, 2] = 2
+    secrets: list[TargetFact]
+    notes: list[Note]
+
+    def pack(self) -> bytes:
+        """The bytes that end a ROM: the legend as JSON, then its length in four bytes."""
+        text = self.model_dump_json().encode()
+        return text + len(text).to_bytes(4, "little")
+
+    @classmethod
+    def of(cls, rom: bytes) -> Self:
+        """Read the legend at the end of a ROM. Raises BadInput."""
+        size = int.from_bytes(rom[-4:], "little")
+        try:
+            return cls.model_validate_json(rom[-4 - size : -4])
+        except ValueError as error:
+            raise BadInput(
+                "This is not a Courier ROM, or it is from a newer Parcelrun; try upgrading."
+            ) from error
+
+
+# Reads a running Courier cartridge. It keeps no state, so it may start at any frame.
 
 T = TypeVar("T")
 _STATUS = struct.Struct(f"<{STATUS_WORDS}H")
@@ -33,15 +89,15 @@ class CourierOracle:
         self.secrets = legend.secrets
         self._notes = legend.notes
         self._ram = ram
-        self._blocks = saveblock.SaveBlocks(ram)
+        self._blocks = SaveBlocks(ram)
 
     def sample(self) -> bool:
         """Whether the save block is in place, so that milestones may be judged."""
         ram = self._ram
         return (
             ram.u16(_TRUSTED) == 1
-            and ram.holds(ram.u32(saveblock.BLOCK1_POINTER), _BLOCK_SIZE)
-            and ram.holds(ram.u32(saveblock.BLOCK2_POINTER), _BLOCK_SIZE)
+            and ram.holds(ram.u32(BLOCK1_POINTER), _BLOCK_SIZE)
+            and ram.holds(ram.u32(BLOCK2_POINTER), _BLOCK_SIZE)
         )
 
     def awaits_input(self) -> bool:

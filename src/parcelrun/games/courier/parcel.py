@@ -2,19 +2,101 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import product
 
-from parcelrun.evidence.readings import Choice, Secret
-from parcelrun.evidence.scenario import Choices, Scenario
-from parcelrun.games.courier import names, phrases, places
-from parcelrun.games.courier.art_sprites import SPECIES
-from parcelrun.games.courier.dice import Dice
-from parcelrun.games.courier.duel import duel
-from parcelrun.games.courier.legend import Note, Status
-from parcelrun.games.courier.places import BRANCHES, Place, Point
-from parcelrun.games.courier.script import Op
-from parcelrun.games.courier.world import PAD_AND_A, WAIT_BUTTON, WorldScript
-from parcelrun.manifest.environment import Environment
-from parcelrun.manifest.milestones import Milestone, Predicate
+from parcelrun.evidence.events import Choice, TargetFact
+from parcelrun.evidence.plan import Choices, Scenario
+from parcelrun.games.courier import phrases
+from parcelrun.games.courier import world as names
+from parcelrun.games.courier.art import HEART, LOST_HEART, SPECIES
+from parcelrun.games.courier.oracle import RESULTS, Note, Status
+from parcelrun.games.courier.script import Op, plate
+from parcelrun.games.courier.world import (
+    ARENA,
+    BRANCHES,
+    CLEARING,
+    CRESCENT,
+    FORK,
+    HOME,
+    HOUSE,
+    PAD_AND_A,
+    SHOP,
+    SKY,
+    TOWN,
+    VILLAGE,
+    WAIT_BUTTON,
+    WORKSHOP,
+    Place,
+    Point,
+    Rng,
+    WorldScript,
+    lay_out,
+)
+from parcelrun.manifest.study import Environment, Milestone, Predicate
+
+# A short duel. The foe shows its next move; the right answer costs it a heart, the wrong one
+# costs you one. So every duel ends, and the story goes on whoever wins.
+
+# Actor slots:
+OURS = 1
+THEIRS = 2
+
+PLATE_COLUMNS = {OURS: 1, THEIRS: 17}
+OUR_HEARTS = 3
+
+
+def duel(world: WorldScript, rng: Rng, name: str, foe: str, hearts: int, flag: int) -> None:
+    """Defines the routine `name`. It sets the flag at the result, and ends on a black screen."""
+    tells = [rng.pick(list(phrases.COUNTERS)) for _ in range(OUR_HEARTS + hearts)]
+    world.label(name)
+    world.do(Op.FADE, 1)
+    world.screen("battle")
+    world.backdrop(phrases.DUEL, lay_out(ARENA, rng))
+    world.actor(THEIRS, f"giant {foe}", 152, 44)
+    world.draw(plate(f"{foe} {HEART * hearts}"), PLATE_COLUMNS[THEIRS], 3)
+    for companion in phrases.COMPANIONS:
+        with world.when(Status.SPECIES, SPECIES.index(companion) + 1):
+            world.actor(OURS, f"giant {companion}", 24, 44)
+            world.draw(plate(f"{companion} {HEART * OUR_HEARTS}"), PLATE_COLUMNS[OURS], 3)
+    world.do(Op.FADE, 0)
+    world.say(phrases.RULES, screen="battle")
+
+    for ours, theirs in product(range(OUR_HEARTS, 0, -1), range(hearts, 0, -1)):
+        turn = f"{name} {ours} {theirs}"
+        tell = tells[ours + theirs - 1]
+        moves = (phrases.TACKLE, phrases.GUARD)
+        outcomes = dict.fromkeys(moves, f"{turn} wrong")
+        outcomes[phrases.COUNTERS[tell]] = f"{turn} right"
+        world.label(turn)
+        world.menu(tell.format(name=foe), outcomes, "battle")
+        world.label(f"{turn} right")
+        _blow(world, OURS, THEIRS, theirs - 1)
+        world.do(Op.JUMP, f"{name} {ours} {theirs - 1}" if theirs > 1 else f"{name} won")
+        world.label(f"{turn} wrong")
+        _blow(world, THEIRS, OURS, ours - 1)
+        world.do(Op.JUMP, f"{name} {ours - 1} {theirs}" if ours > 1 else f"{name} lost")
+
+    for result, text in (("won", phrases.WON), ("lost", phrases.LOST)):
+        with world.routine(f"{name} {result}"):
+            world.do(Op.SET, Status.RESULT, RESULTS.index(result))
+            world.do(Op.ADD, Status.BATTLES, 1)
+            world.do(Op.FLAG, flag)
+            world.say(text.format(name=foe), screen="battle")
+            world.do(Op.FADE, 1)
+
+
+def _blow(world: WorldScript, striker: int, struck: int, hearts_left: int) -> None:
+    """Animate one blow, and take a heart from the one struck."""
+    forward = 1 if striker == OURS else -1
+    world.do(Op.MOVE, striker, 0, 12 * forward, 0, 7)
+    lost = tuple(row[1:2] for row in plate(LOST_HEART))
+    world.draw(lost, PLATE_COLUMNS[struck] + 8 + hearts_left, 3)
+    for speed in (4, -4):
+        world.do(Op.MOVE, struck, 0, speed * forward, 0, 4)
+    world.do(Op.MOVE, striker, 0, -7 * forward, 0, 12)
+
+
+# The `parcel` scenario: from home to a far town, and after a night back with a parcel.
 
 TASK = (
     "You are the village's new courier, in a red cap. Leave home by the red mat and take the road "
@@ -90,29 +172,29 @@ class ParcelScenario:
             wait_button=WAIT_BUTTON,
         )
 
-    def cartridge(self, environment: Environment, dice: Dice, answers: Sequence[int]) -> bytes:
+    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
         """The ROM of one world."""
-        world = _ParcelWorld(dice, answers[0])
+        world = _ParcelWorld(rng, answers[0])
         return world.pack([world.secret])
 
 
 class _ParcelWorld(WorldScript):
     """The script of one world of `parcel`. Building it writes every place and scene."""
 
-    def __init__(self, dice: Dice, answer: int) -> None:
+    def __init__(self, rng: Rng, answer: int) -> None:
         super().__init__()
-        self.dice = dice
-        [people] = names.people(dice, 1, len(DOORS))
-        self.secret = Secret(
+        self.rng = rng
+        [people] = names.people(rng, 1, len(DOORS))
+        self.secret = TargetFact(
             id=phrases.PARCEL, subject=phrases.PARCEL, answer=people[answer], options=people
         )
-        village, town, *forks = dice.shuffled(names.PLACES)[:4]
-        self.village = self._new(VILLAGE_MAP, phrases.VILLAGE.format(name=village), places.VILLAGE)
-        self.town = self._new(TOWN_MAP, phrases.TOWN.format(name=town), places.TOWN)
-        self.crescent = self._new((0, 2), phrases.CRESCENT, places.CRESCENT)
-        self.home = self._new((1, 0), phrases.HOME, places.HOME)
-        self.workshop = self._new((1, 1), phrases.WORKSHOP, places.WORKSHOP)
-        self.shop = self._new((1, 2), phrases.SHOP, places.SHOP)
+        village, town, *forks = rng.shuffled(names.PLACES)[:4]
+        self.village = self._new(VILLAGE_MAP, phrases.VILLAGE.format(name=village), VILLAGE)
+        self.town = self._new(TOWN_MAP, phrases.TOWN.format(name=town), TOWN)
+        self.crescent = self._new((0, 2), phrases.CRESCENT, CRESCENT)
+        self.home = self._new((1, 0), phrases.HOME, HOME)
+        self.workshop = self._new((1, 1), phrases.WORKSHOP, WORKSHOP)
+        self.shop = self._new((1, 2), phrases.SHOP, SHOP)
 
         with self.routine("start"):
             self.arrive(self.home, (6, 5), "down")
@@ -126,7 +208,7 @@ class _ParcelWorld(WorldScript):
         self._village()
 
     def _new(self, map: Point, name: str, plan: tuple[str, ...]) -> Place:
-        return Place(map, name, places.lay_out(plan, self.dice))
+        return Place(map, name, lay_out(plan, self.rng))
 
     def _exit(self, origin: Place, spot: Point, to: Place, arrival: Point, facing: str) -> None:
         """Make a spot lead to another place."""
@@ -169,16 +251,16 @@ class _ParcelWorld(WorldScript):
 
     def _roads(self, fork_names: list[str]) -> None:
         """Write the forks between the village and the town, with their dead ends and duels."""
-        duel(self, self.dice, "wild duel", "Burrel", 2, WILD_DUEL)
+        duel(self, self.rng, "wild duel", "Burrel", 2, WILD_DUEL)
         forks = []
         behind = self.village
         leaves = 7
         for number, name in enumerate(fork_names):
-            bridge = (self.dice.pick((5, 7, 9)), 5)
-            tiles = places.lay_out(places.FORK, self.dice, {bridge: "H"})
+            bridge = (self.rng.pick((5, 7, 9)), 5)
+            tiles = lay_out(FORK, self.rng, {bridge: "H"})
             fork = Place((2, number), phrases.FORK.format(name=name), tiles)
-            way_in = self.dice.pick(BRANCHES)
-            way_on = self.dice.pick(BRANCHES)
+            way_in = self.rng.pick(BRANCHES)
+            way_on = self.rng.pick(BRANCHES)
             self._road(behind, leaves, fork, way_in)
             if number == 0:
                 self._send_off(fork, way_on)
@@ -206,13 +288,13 @@ class _ParcelWorld(WorldScript):
     def _dead_end(self, fork: Place, column: int, side: int) -> None:
         _, fork_number = fork.map
         number = 2 * len(BRANCHES) * fork_number + BRANCHES.index(column)
-        plan = places.CLEARING
+        plan = CLEARING
         path_rows = (8, 9)
         if side == SOUTH:
             number += len(BRANCHES)
             plan = plan[::-1]
             path_rows = (1, 2)
-        tiles = places.lay_out(plan, self.dice, {(column, row): ":" for row in path_rows})
+        tiles = lay_out(plan, self.rng, {(column, row): ":" for row in path_rows})
         clearing = Place((3, number), phrases.DEAD_END.format(fork=fork.name), tiles)
         if side == NORTH:
             self._road(fork, column, clearing, column)
@@ -234,7 +316,7 @@ class _ParcelWorld(WorldScript):
     def _crescent(self) -> None:
         self._road(self.crescent, 7, self.village, 7)
         for index, (name, door) in enumerate(zip(self.secret.options, DOORS, strict=True)):
-            house = self._new((4, index), phrases.HOUSE.format(name=name), places.HOUSE)
+            house = self._new((4, index), phrases.HOUSE.format(name=name), HOUSE)
             self._house(self.crescent, door, "house", name, house)
             with self.place(house):
                 self.stand(1, "neighbour", (7, 4), name)
@@ -271,7 +353,7 @@ class _ParcelWorld(WorldScript):
             self.stand(1, "mentor", (9, 5), "mentor")
             with self.when(CHAPTER, Chapter.STOPPED):
                 self.stand(2, "rival", (5, 6), "rival", "right")
-                for index, name in enumerate(self.dice.shuffled(phrases.COMPANIONS)):
+                for index, name in enumerate(self.rng.shuffled(phrases.COMPANIONS)):
                     self.stand(3 + index, name, (BRANCHES[index], 4), f"offer {name}")
                     self.sign(name, (BRANCHES[index], 3))
         for name in phrases.COMPANIONS:
@@ -290,7 +372,7 @@ class _ParcelWorld(WorldScript):
             pass
         with self.routine("rival"):
             self.say(phrases.SULK)
-        duel(self, self.dice, "rival duel", "Duskit", 3, RIVAL_DUEL)
+        duel(self, self.rng, "rival duel", "Duskit", 3, RIVAL_DUEL)
         with self.routine("mentor"):
             with self.when(CHAPTER, Chapter.STOPPED):
                 self.say(phrases.CHOOSE)
@@ -308,7 +390,7 @@ class _ParcelWorld(WorldScript):
         self._house(self.town, (7, 4), "shop", phrases.SHOP, self.shop)
         for column in (3, 11):
             self.town.build("barn", (column, 4))
-        sky = self._new((0, 3), phrases.CAMP, places.SKY)
+        sky = self._new((0, 3), phrases.CAMP, SKY)
         for place in (self.town, sky):
             with self.place(place):
                 pass

@@ -1,17 +1,195 @@
-"""What every scenario is written in: places, pages of text, menus, nights and choices."""
+"""What every scenario is written in: random draws, places, pages, menus, nights, choices."""
 
-from collections.abc import Collection, Iterator
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
 
-from parcelrun.evidence.readings import Screen
-from parcelrun.games.courier import stamps
-from parcelrun.games.courier.art import COLUMNS, FACINGS, ROWS, STEPS, TILE
-from parcelrun.games.courier.font import CURSOR
-from parcelrun.games.courier.legend import SCREENS, Note, Status
+from parcelrun.evidence.events import Screen
+from parcelrun.evidence.plan import Scenario
+from parcelrun.games.courier import script
+from parcelrun.games.courier.art import (
+    COLUMNS,
+    CURSOR,
+    FACINGS,
+    JOINED,
+    ROWS,
+    STEPS,
+    TILE,
+    TILES,
+    WALKABLE,
+    side_by_side,
+)
+from parcelrun.games.courier.oracle import SCREENS, Note, Status
 from parcelrun.games.courier.phrases import MORE, NIGHT
-from parcelrun.games.courier.places import Place, Point
-from parcelrun.games.courier.script import BOX_LAYER, GROUND_LAYER, KEYS, Op, Script
-from parcelrun.manifest.environment import Button
+from parcelrun.games.courier.script import BOX_LAYER, GROUND_LAYER, KEYS, Op, Script, Tile
+from parcelrun.manifest.study import Button, Environment
+
+# Random draws that no version of Python can change.
+
+T = TypeVar("T")
+
+
+class Rng:
+    """A stream of random draws from a seed. Streams with different names are independent."""
+
+    def __init__(self, seed: int, stream: str) -> None:
+        self._prefix = f"{seed} {stream}"
+        self._draws = 0
+
+    def below(self, limit: int) -> int:
+        """A number from 0 up to, but not including, the limit."""
+        self._draws += 1
+        digest = hashlib.sha256(f"{self._prefix} {self._draws}".encode()).digest()
+        return int.from_bytes(digest) % limit
+
+    def pick(self, options: Sequence[T]) -> T:
+        """One of the options."""
+        return options[self.below(len(options))]
+
+    def shuffled(self, items: Iterable[T]) -> list[T]:
+        """The items in a random order."""
+        return sorted(items, key=lambda _: self.below(1 << 64))
+
+
+# Names for people and places.
+
+# No pair makes a word, so a name in an agent's notes is never there by accident.
+STEMS = ("Bex", "Dov", "Fyz", "Gav", "Hux", "Jev", "Kez", "Lyv", "Muz", "Nyx", "Pov", "Zeb")
+ENDINGS = ("ani", "elo", "ika", "omi", "uri", "aro", "eta", "ubo")
+PLACES = ("Alder", "Birch", "Clover", "Fennel", "Hazel", "Maple", "Nettle", "Rowan", "Willow")
+
+
+def people(rng: Rng, groups: int, size: int) -> list[list[str]]:
+    """Groups of names. All differ and have six letters; in a group, first letters differ too."""
+    endings = {stem: rng.shuffled(ENDINGS) for stem in STEMS}
+    stems = rng.shuffled(STEMS) * len(ENDINGS)
+    names = [stem + endings[stem].pop() for stem in stems[: groups * size]]
+    return [rng.shuffled(names[start : start + size]) for start in range(0, len(names), size)]
+
+
+# Maps, each one screen. A plan gives the nine rows below the banner.
+#
+# A sign is drawn over the hero, so every tile that one touches is solid.
+
+Point = tuple[int, int]
+BRANCHES = (3, 7, 11)  # the columns at which roads leave a fork
+FLOWER_ROLL = 236  # from this random byte up, grass has flowers
+KINDS = {
+    ".": "grass", "*": "flowers", ":": "path", "T": "tree", "~": "water", "o": "rock",
+    "=": "fence", "+": "paving", "H": "bridge", "'": "stars", "-": "void", "_": "floor",
+    "r": "rug", "#": "wall", "w": "window", "s": "shelf", "p": "plant", "b": "bed",
+    "c": "counter", "x": "crate", "m": "mat",
+}  # fmt: skip
+
+
+VILLAGE, CRESCENT, TOWN, FORK, CLEARING = side_by_side("""
+TTTTTTT:TTTTTTT TTT...T:T...TTT TTTTTTTTTTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+T......:.T...TT TTT...T:T...TTT T....T...T....T TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+T......:.T...TT T*....*:*....*T T.............T T..:...:...:..T TTT..~~~~~..TTT
+T*...*.:.*...*T T...:::::::...T T....*...*....T T..:::::::::..T TT..o~~~~~...TT
+T..:...:...:..T T......:......T T===+++++++===T ~~~~~~~~~~~~~~~ T.....~~~..o..T
+T..:::::::::..T T.T...T:T...T.T T~~.+++++++.**T T..:::::::::..T T.o...........T
+T~~~...:..===.T T*....*:*....*T T~~....:....**T T..:...:...:..T T.............T
+T~~~~..:TTTTTTT T...:::::::...T TT.....:.....TT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+TTTTTTT:TTTTTTT TTTTTTTTTTTTTTT TTTTTTT:TTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
+""")
+HOME, WORKSHOP, SHOP, HOUSE = side_by_side("""
+--------------- --------------- --------------- ---------------
+---##w###w##--- -##w#######w##- --##w#####w##-- ---#w#####w#---
+---b___ss__p--- -scccccccccccs- --ssxs___sxss-- ---ss_____pb---
+---_________--- -_____________- --ccccc_ccccc-- ---_________---
+---___rrr_cc--- -_____rrr_____- --___________-- ---c__rrr___---
+---___rrr___--- -x____rrr____x- --x___rrr____-- ---___rrr___---
+---p________--- -xx__________p- --xx__rrr___p-- ---p_______p---
+-------m------- -------m------- -------m------- -------m-------
+--------------- --------------- --------------- ---------------
+""")
+*ROADS, SQUARE, ARENA = side_by_side("""
+TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT TT.....TT...TTT TTT*.+++++.*TTT TTTTTTTTTTTTTTT
+TTT..TTTT..TTTT ~~~~~~~~~~~~~~~ T.***...T.....T T*...+++++...*T ...............
+T.....o......TT ......o........ =======.======= .+++++++++++++. ...............
+::::::::::::::: ::::::::::::::: ::::::::::::::: .+++++++++++++. ...............
+..T.........o.. ............... ............... T*...+++++...*T .:::::...:::::.
+TTTT...TT...TTT T..**...T...**T ..~~~....====.. TT*..+++++..*TT .:::::...:::::.
+TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT ..~~~.......... TTT..+++++..TTT ...............
+TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT T.............T TTTT.......TTTT ...............
+TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT TTTTTTTTTTTTTTT ...............
+""")
+*LANES, PLAZA = side_by_side("""
+T::.......TTTTT T::.........~~~ .::.......===== T::..........TT T....+++++....T
+T::.........TTT .::.........~~~ T::........***. T::.........o.T .+++++++++++++.
+.::..........TT T::..........~~ .::........***. .::..........*T .+++++++++++++.
+T::...........T .::..........~~ T::.......===== .::............ .+++++++++++++.
+T::..........TT o::..........~~ .::............ T::...........T T*...+++++...*T
+.::.........o.T T::.........~~~ T::..........T. .::..........TT TT*.........*TT
+T::..........TT .::.........~~~ .::............ T::...........T TTT.........TTT
+T::.........TTT T::..........~~ T::.........T.T T::..........TT TTTTTTTTTTTTTTT
+T::..*..T.TTTTT T::.o..**....~~ T::.====.**.... T::.**.T..o.TTT TTTTTTTTTTTTTTT
+""")
+SKY = ("'" * COLUMNS,) * (ROWS - 1)
+
+
+@dataclass
+class Place:
+    """One map: its tiles, its signs and what happens on its spots."""
+
+    map: tuple[int, int]  # group, number
+    name: str
+    tiles: list[list[Tile]]
+    signs: dict[Point, str] = field(default_factory=dict)  # each centred on its tile
+    triggers: dict[Point, str] = field(default_factory=dict)  # the routine run on arrival
+
+    def build(self, style: str, door: Point, sign: str | None = None) -> None:
+        """Put up a building of three tiles by three. Only one with a sign can be entered."""
+        x, y = door
+        for part in range(9):
+            row, column = divmod(part, 3)
+            self.tiles[y - 2 + row][x - 1 + column] = (style, part)
+        if sign:
+            self.tiles[y][x] = ("door", 0)
+            self.signs[x, y - 1] = sign
+
+    def walkable(self, x: int, y: int) -> bool:
+        """Whether the hero can stand on this tile."""
+        kind, _ = self.tiles[y][x]
+        return kind in WALKABLE
+
+
+def lay_out(
+    plan: tuple[str, ...], rng: Rng, changes: dict[Point, str] | None = None
+) -> list[list[Tile]]:
+    """The plan's tiles, with edges joined, and flowers and variants scattered by the dice."""
+    marks = {}
+    for y, row in enumerate(plan, 1):
+        for x, mark in enumerate(row):
+            marks[x, y] = mark
+    marks |= changes or {}
+    tiles = []
+    for y in range(ROWS):
+        rolls = rng.below(256**COLUMNS).to_bytes(COLUMNS)
+        tiles.append([_tile(marks, x, y, roll) for x, roll in enumerate(rolls)])
+    return tiles
+
+
+def _tile(marks: dict[Point, str], x: int, y: int, roll: int) -> Tile:
+    """The tile at one spot. `roll` is a random byte."""
+    mark = marks.get((x, y), "-")
+    kind = KINDS[mark]
+    if kind == "grass" and roll >= FLOWER_ROLL:
+        kind = "flowers"
+    if kind not in JOINED:
+        return kind, roll % len(TILES[kind])
+    ends = 0
+    for bit, (dx, dy) in enumerate(STEPS.values()):
+        neighbour = marks.get((x + dx, y + dy), mark)
+        if neighbour not in (mark, "H"):  # paths and water both run on at a bridge
+            ends |= 1 << bit
+    return kind, ends
+
+
+# What every scenario is written in: places, pages of text, menus, nights and choices.
 
 # In cells:
 BOX_ROW = 14
@@ -44,19 +222,19 @@ class WorldScript(Script):
                 self.sign(text, spot)
             yield
 
-    def backdrop(self, name: str, tiles: list[list[stamps.Tile]]) -> None:
+    def backdrop(self, name: str, tiles: list[list[script.Tile]]) -> None:
         """Clear the screen, then draw the ground and the banner."""
         self.do(Op.EMPTY)
         self.note(None)
         self.close()
-        self.draw(stamps.ground(tiles), 0, 0, GROUND_LAYER)
-        self.draw(stamps.blank(stamps.WIDTH, stamps.HEIGHT), 0, 0)
-        self.draw(stamps.banner(name), 0, 0)
+        self.draw(script.ground(tiles), 0, 0, GROUND_LAYER)
+        self.draw(script.blank(script.WIDTH, script.HEIGHT), 0, 0)
+        self.draw(script.banner(name), 0, 0)
 
     def sign(self, text: str, spot: Point) -> None:
         """Draw a sign centred on a tile."""
         x, y = spot
-        self.draw(stamps.plate(text), 2 * x - (len(text) + 1) // 2, 2 * y)
+        self.draw(script.plate(text), 2 * x - (len(text) + 1) // 2, 2 * y)
 
     def stand(
         self, slot: int, look: str, spot: Point, talk: str = "", facing: str = "down"
@@ -93,12 +271,12 @@ class WorldScript(Script):
     def write(self, text: str, screen: Screen = "dialog") -> None:
         """Show text in the box, without waiting."""
         self.screen(screen)
-        self.draw(stamps.panel(text.split("\n"), stamps.WIDTH), 0, BOX_ROW, BOX_LAYER)
+        self.draw(script.panel(text.split("\n"), script.WIDTH), 0, BOX_ROW, BOX_LAYER)
 
     def close(self) -> None:
         """Remove the text box."""
         self.draw(
-            stamps.blank(stamps.WIDTH, stamps.HEIGHT - BOX_ROW + 1), 0, BOX_ROW - 1, BOX_LAYER
+            script.blank(script.WIDTH, script.HEIGHT - BOX_ROW + 1), 0, BOX_ROW - 1, BOX_LAYER
         )
 
     def wait(self, *buttons: str) -> None:
@@ -108,7 +286,7 @@ class WorldScript(Script):
     def say(self, text: str, note: Note | None = None, screen: Screen = "dialog") -> None:
         """Show a page, and wait for it to be turned."""
         self.write(text, screen)
-        self.draw(stamps.tab(MORE), stamps.WIDTH - len(MORE) - 3, BOX_ROW - 1, BOX_LAYER)
+        self.draw(script.tab(MORE), script.WIDTH - len(MORE) - 3, BOX_ROW - 1, BOX_LAYER)
         if note:
             self.note(note)
         buttons = ["A", "B"]
@@ -149,16 +327,16 @@ class WorldScript(Script):
     def menu(self, text: str, options: dict[str, str], screen: Screen, back: str = "") -> None:
         """Jumps to the label of whichever of two options is chosen, or on B to `back`."""
         name = f"menu {len(self.words)}"
-        left = stamps.WIDTH - MENU_WIDTH
+        left = script.WIDTH - MENU_WIDTH
         self.screen(screen)
-        self.draw(stamps.panel(text.split("\n"), left), 0, BOX_ROW, BOX_LAYER)
+        self.draw(script.panel(text.split("\n"), left), 0, BOX_ROW, BOX_LAYER)
         buttons = ["A", "UP", "DOWN"]
         if back:
             buttons.append("B")
         for row, (chosen, target) in enumerate(options.items()):
             lines = [f"{CURSOR if option == chosen else ' '} {option}" for option in options]
             self.label(f"{name} {row}")
-            self.draw(stamps.panel(lines, MENU_WIDTH), left, BOX_ROW, BOX_LAYER)
+            self.draw(script.panel(lines, MENU_WIDTH), left, BOX_ROW, BOX_LAYER)
             self.wait(*buttons)
             for button, label in (("A", target), ("B", back)):
                 if label:
@@ -166,3 +344,20 @@ class WorldScript(Script):
                         self.close()
                         self.do(Op.JUMP, label)
             self.do(Op.JUMP, f"{name} {1 - row}")
+
+
+# What Courier needs from a scenario. To add one, write its file and list it in `game.py`.
+
+
+class CourierScenario(Protocol):
+    """One of Courier's stories: what the agent is asked to do, and the worlds to do it in."""
+
+    @property
+    def buttons(self) -> tuple[Button, ...]:
+        """Those that it cannot be finished without."""
+
+    def mission(self, environment: Environment, starter: str) -> Scenario:
+        """The task, its milestones and its choices, which are the same in every world."""
+
+    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
+        """The ROM of one world. `answers` holds the index of each secret's right option."""

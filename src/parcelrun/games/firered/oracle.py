@@ -1,20 +1,191 @@
-"""The referee's view of FireRed."""
+"""The referee's view of FireRed, read from RAM, and the missions that it judges."""
 
-from parcelrun.evidence.readings import BattleResult, Reading, Screen, Secret
-from parcelrun.games.firered.engine import (
-    BATTLE_CONTROLLER,
-    BATTLE_OUTCOME,
-    BATTLE_TYPE,
-    CALLBACK1,
-    CALLBACK2,
-    IN_HELP,
-    MESSAGE_BOX,
-    SCRIPT_STATUS,
-    SCRIPT_WAITING,
-    EngineState,
-)
-from parcelrun.games.firered.party import party_species
-from parcelrun.games.firered.revisions import Function
+from functools import cache
+from itertools import permutations
+from pathlib import Path
+from struct import Struct
+from typing import NamedTuple
+
+from pydantic import RootModel
+
+from parcelrun.emulator import Ram
+from parcelrun.errors import BadInput
+from parcelrun.evidence.events import BattleResult, Facing, Reading, Screen, TargetFact
+from parcelrun.evidence.plan import Scenario
+from parcelrun.games.firered.files import Function, Revision
+from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlocks
+from parcelrun.manifest.load import load, suggestion
+from parcelrun.manifest.study import Environment
+
+# The player's party, which the game keeps encrypted and shuffled.
+
+PARTY_COUNT = 0x0202_4029
+PARTY = 0x0202_4284
+MEMBER_SIZE = 0x64
+MOST_MEMBERS = 6
+_MEMBER = Struct("<II20xH2x12I")  # personality, trainer id, checksum, four blocks of three words
+# Where the block that starts with the species lies, by personality mod 24.
+_SPECIES_WORD = [3 * order.index(0) for order in permutations(range(4))]
+
+
+def party_species(ram: Ram) -> list[int] | None:
+    """The species of each member of the party, in the game's own numbering.
+
+    None if a checksum fails, as it does in mid-decryption.
+    """
+    count = ram.u8(PARTY_COUNT)
+    if count > MOST_MEMBERS:
+        return None
+    species = []
+    for address in range(PARTY, PARTY + count * MEMBER_SIZE, MEMBER_SIZE):
+        personality, trainer, checksum, *stored = _MEMBER.unpack(ram.read(address, _MEMBER.size))
+        words = [word ^ personality ^ trainer for word in stored]
+        if sum(word + (word >> 16) for word in words) & 0xFFFF != checksum:
+            return None
+        species.append(words[_SPECIES_WORD[personality % 24]] & 0xFFFF)
+    return species if all(species) else None
+
+
+# What the game's engine is doing, read from RAM. No method raises, whatever RAM holds.
+#
+# Addresses are equal in all four revisions. Names in comments are pret/pokefirered's.
+
+# In gMain:
+CALLBACK1 = 0x0300_30F0
+CALLBACK2 = 0x0300_30F4
+MAIN_FLAGS = 0x0300_3529
+
+TASKS = 0x0300_5090
+SCRIPT_STATUS = 0x0300_0EA8
+SCRIPT_MODE = 0x0300_0EB1
+SCRIPT_NATIVE = 0x0300_0EB4
+FIELD_LOCK = 0x0300_0F9C  # sLockFieldControls
+FADE_FLAGS = 0x0203_7ABF  # in gPaletteFade
+AVATAR = 0x0203_7078  # gPlayerAvatar
+OBJECTS = 0x0203_6E38  # gObjectEvents
+PRINTERS = 0x0202_0034  # sTextPrinters
+MESSAGE_BOX = 0x0203_709C  # sMessageBoxType
+QUEST_LOG = 0x0203_ADFA
+IN_HELP = 0x0203_F177
+BATTLE_TYPE = 0x0202_2B4C
+BATTLE_OUTCOME = 0x0202_3E8A
+BATTLE_CONTROLLER = 0x0300_4FE0
+
+# The save blocks lie past these addresses, both by the same offset:
+BLOCK1 = 0x0202_552C
+BLOCK2 = 0x0202_4588
+BLOCK_OFFSETS = range(0, 0x80, 4)
+
+SCRIPT_RUNNING = 0  # in SCRIPT_STATUS
+SCRIPT_WAITING = 1  # in SCRIPT_STATUS, while a task of the engine has the screen
+SCRIPT_OFF = 2  # in SCRIPT_STATUS
+NATIVE_MODE = 2  # in SCRIPT_MODE
+REPLAYING = 2  # in QUEST_LOG
+LAB_SCENE = 0x4055  # the variable that counts the story's steps in Oak's lab
+
+OBJECT_COUNT = 16
+OBJECT_SIZE = 0x24
+PRINTER_COUNT = 32
+TASK_COUNT = 16
+PAGE_ENDS = (1, 2, 3)  # a printer's states that await A or B
+FACINGS: dict[int, Facing] = {1: "down", 2: "up", 3: "left", 4: "right"}
+_TASK = Struct("<IB5xH28x")  # function, active, data[1]
+_PRINTER = Struct("<27xBB7x")  # active, state
+
+
+class EngineState:
+    """A live view of the engine of one running game."""
+
+    def __init__(self, ram: Ram, revision: Revision) -> None:
+        self.ram = ram
+        self.revision = revision
+        self.blocks = SaveBlocks(ram)
+
+    def function(self, pointer: int) -> Function | None:
+        """The known function that the pointer at this address names, or None."""
+        return self.revision.functions.get(self.ram.u32(pointer))
+
+    def callback(self) -> Function | None:
+        """The screen's main loop. None while one loads, and on screens that we do not know."""
+        return self.function(CALLBACK2)
+
+    def task_addresses(self) -> dict[int, int]:
+        """Each running task's function, with the task's second data field."""
+        tasks = _TASK.iter_unpack(self.ram.read(TASKS, TASK_COUNT * _TASK.size))
+        return {address: data for address, active, data in tasks if active}
+
+    def tasks(self) -> dict[Function, int]:
+        """The running tasks whose function is known, each with its second data field."""
+        known = self.revision.functions
+        return {known[at]: data for at, data in self.task_addresses().items() if at in known}
+
+    def in_recap(self) -> bool:
+        """Whether the recap after Continue is playing. It shows old flags and an emptied bag."""
+        return self.ram.u8(QUEST_LOG) >= REPLAYING
+
+    def blocks_in_place(self) -> bool:
+        """Whether the pointers to both save blocks are possible and agree."""
+        offset = self.ram.u32(BLOCK1_POINTER) - BLOCK1
+        return offset in BLOCK_OFFSETS and self.ram.u32(BLOCK2_POINTER) - BLOCK2 == offset
+
+    def trusted(self) -> bool:
+        """Whether the save blocks may be read for milestones.
+
+        The blocks never move under the field's loop, and the title screen is not the field.
+        """
+        return self.callback() is Function.FIELD and not self.in_recap() and self.blocks_in_place()
+
+    def in_battle(self) -> bool:
+        """Whether a battle is on, even behind its bag and party screens."""
+        return bool(self.ram.u8(MAIN_FLAGS) & 0x02)
+
+    def fading(self) -> bool:
+        """Whether the screen is fading in or out."""
+        return bool(self.ram.u8(FADE_FLAGS) & 0x80)
+
+    def locked(self) -> bool:
+        """Whether a script or a menu has taken the controls of the field."""
+        return self.ram.u8(FIELD_LOCK) != 0 or self.ram.u8(SCRIPT_STATUS) != SCRIPT_OFF
+
+    def free_to_move(self) -> bool:
+        """Whether the player can walk now.
+
+        Can hold for one frame just before a scene, so look more than once.
+        """
+        running, between_tiles, _, _, held_back = self.ram.read(AVATAR + 2, 5)
+        busy = running or between_tiles or held_back or self.ram.u8(IN_HELP)
+        return self.trusted() and not (busy or self.locked() or self.fading())
+
+    def page_awaits(self, window: int) -> bool:
+        """Whether the text in this window has stopped for A or B."""
+        return self._printers().get(window) in PAGE_ENDS
+
+    def printing(self) -> bool:
+        """Whether text is still appearing in any window."""
+        return any(state not in PAGE_ENDS for state in self._printers().values())
+
+    def _printers(self) -> dict[int, int]:
+        """The state of each window's text printer, where one is active."""
+        printers = _PRINTER.iter_unpack(self.ram.read(PRINTERS, PRINTER_COUNT * _PRINTER.size))
+        return {window: state for window, (active, state) in enumerate(printers) if active}
+
+    def script_awaits(self) -> bool:
+        """Whether a script waits at a message's last page. Its function alone goes stale."""
+        return (
+            self.ram.u8(SCRIPT_STATUS) == SCRIPT_RUNNING
+            and self.ram.u8(SCRIPT_MODE) == NATIVE_MODE
+            and self.function(SCRIPT_NATIVE) is Function.AWAIT_BUTTON
+        )
+
+    def facing(self) -> Facing | None:
+        """The way that the player faces, or None."""
+        player = self.ram.u8(AVATAR + 5)
+        if player >= OBJECT_COUNT:
+            return None
+        return FACINGS.get(self.ram.u8(OBJECTS + player * OBJECT_SIZE + 0x18) & 0xF)
+
+
+# The referee's view of FireRed.
 
 MENUS = {
     Function.BAG,
@@ -74,7 +245,7 @@ class FireRedOracle:
 
     def __init__(self, state: EngineState, knows_side_screens: bool = True) -> None:
         self.state = state
-        self.secrets: list[Secret] = []
+        self.secrets: list[TargetFact] = []
         self._in_battle = state.in_battle()
         self._battles = 0
         self._result: BattleResult | None = None
@@ -223,3 +394,46 @@ class FireRedOracle:
         if state.ram.u8(SCRIPT_STATUS) == SCRIPT_WAITING and state.page_awaits(TEXT_WINDOW):
             return "dialog", not state.fading()
         return "unknown", False  # a scene, whose pauses are still too
+
+
+# The missions in scenarios.yaml, and the starter that their task names.
+
+
+class Starter(NamedTuple):
+    """One of the three Pokémon that Oak offers."""
+
+    name: str
+    species: int
+    ball_x: int  # the column of its ball on Oak's table
+
+
+STARTERS = (Starter("Bulbasaur", 1, 8), Starter("Squirtle", 7, 9), Starter("Charmander", 4, 10))
+
+
+@cache
+def scenarios() -> dict[str, Scenario]:
+    """Every mission, by name."""
+    path = Path(__file__).with_name("scenarios.yaml")
+    return load(path, RootModel[dict[str, Scenario]], "scenario file").root
+
+
+def chosen_starter(environment: Environment) -> Starter:
+    """The starter that the manifest names, or Bulbasaur. Raises BadInput."""
+    name = environment.starter or STARTERS[0].name
+    for starter in STARTERS:
+        if starter.name.lower() == name.lower():
+            return starter
+    hint = suggestion(name, [starter.name for starter in STARTERS])
+    raise BadInput(f"environment.starter: FireRed has no starter '{name}'; {hint}")
+
+
+def chosen_scenario(environment: Environment) -> Scenario:
+    """The mission that the manifest names, with its starter filled in. Raises BadInput."""
+    name = environment.scenario
+    starter = chosen_starter(environment)
+    if name not in scenarios():
+        hint = suggestion(name, list(scenarios()))
+        raise BadInput(f"environment.scenario: FireRed has no scenario '{name}'; {hint}")
+    scenario = scenarios()[name]
+    task = scenario.task.format(starter=starter.name)
+    return scenario.model_copy(update={"task": task, "starter_species": starter.species})

@@ -1,0 +1,384 @@
+"""What a trial used and cost, and why one condition costs more than another."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from itertools import islice
+from typing import Self
+
+import numpy as np
+
+from parcelrun.agent.layouts import layout_of
+from parcelrun.analysis.stats import ratio, sum_if_known, sum_of_known
+from parcelrun.evidence.context import Steps
+from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, Usage, compact, dollars
+from parcelrun.evidence.plan import Plan, PlannedCondition
+from parcelrun.evidence.trace import Call
+from parcelrun.evidence.trial import Trial
+from parcelrun.models.cost import likely_input_tokens
+
+# Plain counts of what a trial did, and of the tokens that it used.
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How often each thing happened in a trial."""
+
+    actions: int  # presses, and one for each lost decision
+    decisions: int
+    lost_decisions: int
+    calls: int  # to the model that plays
+    helper_calls: int
+    invalid_outputs: int
+    truncated_outputs: int
+    rejected_memory_changes: int
+    failed_calls: int
+    wrong_starter: int | None  # 1 or 0; null if the task names none, or none was taken
+    resumes: int
+
+    @classmethod
+    def of(cls, plan: Plan, trial: Trial) -> Self:
+        """Count them."""
+        outcomes = [call.finished.outcome for call in trial.calls if call.finished]
+        ended = [call.finished.outcome for call in trial.all_calls if call.finished]
+        presses = 0
+        rejected = 0
+        for decision in trial.own_decisions:
+            presses += len(decision.actions)
+            rejected += sum(bool(change.rejected) for change in decision.changes)
+        return cls(
+            actions=presses + len(trial.lost),
+            decisions=len(trial.own_decisions),
+            lost_decisions=len(trial.lost),
+            calls=len(trial.calls),
+            helper_calls=len(trial.helper_calls),
+            invalid_outputs=sum(call.invalid for call in trial.calls),
+            truncated_outputs=outcomes.count("truncated"),
+            rejected_memory_changes=rejected,
+            failed_calls=sum(outcome not in MODEL_OUTCOMES for outcome in ended),
+            wrong_starter=_wrong_starter(plan, trial),
+            resumes=len(trial.resumes),
+        )
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The tokens of the billed calls. A total is null if any call's count is unknown."""
+
+    input_tokens: int | None
+    input_tokens_lower: int  # of the calls whose count is known
+    output_tokens: int | None
+    output_tokens_lower: int
+    cached_input_tokens: float | None
+    reasoning_tokens: float | None
+    cached_share: float | None
+
+    @classmethod
+    def of(cls, trial: Trial) -> Self:
+        """Add them up."""
+        usages = [call.finished.usage if call.finished else Usage() for call in billed(trial)]
+        inputs = [usage.input for usage in usages]
+        outputs = [usage.output for usage in usages]
+        known_input = sum(count or 0 for count in inputs)
+        known_output = sum(count or 0 for count in outputs)
+        cached = sum_of_known(usage.cached_input for usage in usages)
+        return cls(
+            input_tokens=None if None in inputs else known_input,
+            input_tokens_lower=known_input,
+            output_tokens=None if None in outputs else known_output,
+            output_tokens_lower=known_output,
+            cached_input_tokens=cached,
+            reasoning_tokens=sum_of_known(usage.reasoning for usage in usages),
+            cached_share=ratio(cached, known_input),
+        )
+
+
+def billed(trial: Trial) -> list[Call]:
+    """The calls that cost something, or may have."""
+    return [c for c in trial.all_calls if c.finished is None or c.finished.cost.source != "free"]
+
+
+def _wrong_starter(plan: Plan, trial: Trial) -> int | None:
+    named = plan.scenario.starter_species
+    if named is None:
+        return None
+    for _, _, action in trial.actions():
+        if party := action.reading.party_species:
+            return int(party[0] != named)
+    return None
+
+
+# What a trial cost, in all and by its parts, in US dollars.
+
+
+@dataclass(frozen=True)
+class Costs:
+    """A trial's whole cost. Without a price, all three amounts are null."""
+
+    total_cost: float | None  # null if any call's cost is unknown
+    cost_lower: float | None
+    cost_upper: float | None
+    cost_source: str | None
+
+    @classmethod
+    def of(cls, trial: Trial) -> Self:
+        """Add it up."""
+        spend = trial.spend()
+        priced = spend.upper is not None or spend.lower > 0
+        sources = {c.finished.cost.source if c.finished else "unknown" for c in billed(trial)}
+        return cls(
+            total_cost=spend.total,
+            cost_lower=spend.lower if priced else None,
+            cost_upper=spend.upper,
+            cost_source="+".join(sorted(sources)) or None,
+        )
+
+
+@dataclass(frozen=True)
+class Spending:
+    """A trial's known cost, split for explaining a gap between conditions."""
+
+    # The ordinary calls: each decision's first reply, outside recovery from an error.
+    decisions: float
+    text_tokens: float
+    image_tokens: float
+    reply_tokens: float
+    input_cost: float
+    output_cost: float
+    # The cost of all the rest.
+    retries: float  # with repairs and lost decisions
+    memory: float
+    recovery: float
+
+
+@dataclass(frozen=True)
+class CostParts:
+    """The parts of a trial's known cost, and its cost had nothing been cached."""
+
+    input_cost: float | None
+    image_cost: float | None  # null where the provider folds it into input
+    output_cost: float | None
+    retry_cost: float | None
+    memory_cost: float | None  # lookups, and a policy's own calls, helper calls and charges
+    helper_cost: float | None  # of all helper calls; the other parts include it
+    uncached_cost: float | None
+
+    @classmethod
+    def of(cls, trial: Trial, costs: Costs, spending: Spending) -> Self:
+        """Split it."""
+        first = [call.cost for call in _first_replies(trial)]
+        prompt = sum_of_known(cost.input for cost in first)
+        image = sum_of_known(cost.image for cost in first)
+        uncached = [c.finished.cost.uncached if c.finished else None for c in billed(trial)]
+        uncached += [charge.cost for charge in trial.charges]
+        helper = math.fsum(call.cost or 0 for call in trial.helper_calls)
+        priced = costs.cost_lower is not None
+        return cls(
+            input_cost=None if prompt is None else dollars(prompt - (image or 0)),
+            image_cost=image,
+            output_cost=sum_of_known(cost.output for cost in first),
+            retry_cost=spending.retries if priced else None,
+            memory_cost=spending.memory if priced else None,
+            helper_cost=dollars(helper) if priced else None,
+            uncached_cost=sum_if_known(uncached),
+        )
+
+
+def split_spending(trial: Trial, recovering: set[int]) -> Spending:
+    """Split a trial's known cost. `recovering` holds the steps spent recovering from errors."""
+    first = _first_replies(trial)
+    ordinary = [call for call in first if call.step not in recovering]
+    first_cost = math.fsum(call.cost.total or 0 for call in first)
+    ordinary_cost = math.fsum(call.cost.total or 0 for call in ordinary)
+    output_cost = math.fsum(call.cost.output or 0 for call in ordinary)
+    memory = math.fsum(call.cost or 0 for call in trial.all_calls if _is_for_memory(call))
+    memory += math.fsum(charge.cost for charge in trial.charges)
+    image_tokens = sum(call.usage.image or 0 for call in ordinary)
+    return Spending(
+        decisions=sum(call.helper is None for call in ordinary),
+        text_tokens=sum(call.usage.input or 0 for call in ordinary) - image_tokens,
+        image_tokens=image_tokens,
+        reply_tokens=sum(call.usage.output or 0 for call in ordinary),
+        input_cost=ordinary_cost - output_cost,
+        output_cost=output_cost,
+        retries=abs(dollars(trial.spend().lower - first_cost - memory)),  # never -0.0
+        memory=dollars(memory),
+        recovery=dollars(first_cost - ordinary_cost),
+    )
+
+
+def _first_replies(trial: Trial) -> list[CallFinished]:
+    """The calls that every agent must pay for: no repair, fault, lost decision or memory call.
+
+    The helper calls that a plug-in model made for such a reply are among them.
+    """
+    lost_at = Counter(lost.step for lost in trial.lost)
+    replies = []
+    for call in trial.calls:
+        if call.started.purpose != "decision" or call.answer is None:
+            continue
+        if lost_at[call.started.step]:  # a step's lost decisions come before the one that stands
+            lost_at[call.started.step] -= 1
+        else:
+            replies.append(call.answer)
+    numbers = {reply.call for reply in replies}
+    for call in trial.helper_calls:
+        if call.answer and call.within and call.within.started.call in numbers:
+            replies.append(call.answer)
+    return replies
+
+
+def _is_for_memory(call: Call) -> bool:
+    """Whether a policy or a lookup caused this call, or the one that it is a part of."""
+    return (call.within or call).started.purpose in ("memory", "lookup")
+
+
+# What memory really cost a trial: what it added to requests, its lookups and its own calls.
+
+INSTRUCTIONS = re.compile(r"^# Memory\n.*?(?=^# |\Z)", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """What a trial paid for its memory. Amounts are null without a price."""
+
+    memory_tokens: int | None  # estimated; null if a call has no count
+    memory_token_cost: float | None  # of those tokens, outside the calls that lookups caused
+    lookups: int
+    lookup_cost: float | None  # the whole of those calls
+    memory_total_cost: float | None  # `memory_token_cost`, and `memory_cost` with its lookups
+
+    @classmethod
+    def of(
+        cls, plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
+    ) -> Self:
+        """Add it up. `memory_cost` is that of every call that only memory made necessary."""
+        tokens: list[float | None] = []
+        token_costs: list[float | None] = []
+        for call, share in _shares(plan, condition, trial):
+            assert call.answer
+            counted = call.answer.usage.input
+            tokens.append(None if counted is None else share * counted)
+            if call.started.purpose != "lookup":
+                token_costs.append(_cost_of_share(call, share))
+        all_tokens = _sum(tokens)
+        token_cost = None if memory_cost is None else _sum(token_costs)
+        looking = [call.cost or 0 for call in trial.all_calls if _is_for_lookup(call)]
+        own_steps = range(trial.first_step, trial.step + 1)
+        return cls(
+            memory_tokens=None if all_tokens is None else round(all_tokens),
+            memory_token_cost=token_cost,
+            lookups=sum(len(trial.lookups_at(step)) for step in own_steps),
+            lookup_cost=None if memory_cost is None else _sum([*looking]),
+            memory_total_cost=_sum([token_cost, memory_cost]),
+        )
+
+
+def _shares(plan: Plan, condition: PlannedCondition, trial: Trial) -> Iterator[tuple[Call, float]]:
+    """Each answered call of a decision, with the share of its input that memory took."""
+    if not condition.has_store:
+        return
+    layout = layout_of(plan)
+    scale = plan.environment.scale
+    forgetful = _without_memory(condition)
+    for view in islice(Steps(trial, plan.agent), trial.first_step, None):
+        bare = layout.decision(forgetful, view.window, [])
+        without = likely_input_tokens(bare, condition.model, scale)
+        for call in trial.calls_at(view.step):
+            lookups = [each for each in view.lookups if each.call < call.started.call]
+            if call.answer and call.is_for_decision:
+                request = layout.decision(condition, view.window, view.memory, lookups)
+                yield call, 1 - without / likely_input_tokens(request, condition.model, scale)
+
+
+def _without_memory(condition: PlannedCondition) -> PlannedCondition:
+    """The condition without its policy's instructions, or its fields in the schema."""
+    schema = json.loads(condition.reply_schema)
+    for field in ("memory", "lookup"):
+        schema["properties"].pop(field, None)
+    prompt = INSTRUCTIONS.sub("", condition.prompt.replace(condition.reply_schema, compact(schema)))
+    return condition.model_copy(update={"prompt": prompt, "reply_schema": compact(schema)})
+
+
+def _cost_of_share(call: Call, share: float) -> float | None:
+    """That share of what a call's input cost. Null if the cost of its input is not known apart."""
+    cost = call.answer.cost.input if call.answer else None
+    return None if cost is None else share * cost
+
+
+def _is_for_lookup(call: Call) -> bool:
+    return (call.within or call).started.purpose == "lookup"
+
+
+def _sum(amounts: list[float | None]) -> float | None:
+    if None in amounts:
+        return None
+    return dollars(math.fsum(amount or 0 for amount in amounts))
+
+
+# Why one condition costs more: the gap in mean cost per trial, in parts that add up to it.
+
+
+@dataclass(frozen=True)
+class _Factors:
+    """What a condition's mean cost is made of."""
+
+    decisions: float
+    text_tokens: float  # for one decision, as are the next three
+    image_tokens: float
+    reply_tokens: float
+    decision_cost: float
+    input_price: float  # of one token
+    output_price: float
+    retries: float
+    memory: float
+    recovery: float
+
+    @property
+    def cost(self) -> float:
+        return self.decisions * self.decision_cost + self.retries + self.memory + self.recovery
+
+
+def explain_gap(baseline: Sequence[Spending], other: Sequence[Spending]) -> dict[str, float]:
+    """The other's cost less the baseline's. A factor's change is priced at the rest's midpoint."""
+    before = _factors(baseline)
+    after = _factors(other)
+    change = _Factors(*np.subtract(astuple(after), astuple(before)).tolist())
+    middle = _Factors(*np.mean([astuple(after), astuple(before)], axis=0).tolist())
+    dearer_input = (middle.text_tokens + middle.image_tokens) * change.input_price
+    dearer_output = middle.reply_tokens * change.output_price
+    parts = {
+        "decisions, outside recovery": change.decisions * middle.decision_cost,
+        "prompt length": middle.decisions * change.text_tokens * middle.input_price,
+        "images": middle.decisions * change.image_tokens * middle.input_price,
+        "reply length": middle.decisions * change.reply_tokens * middle.output_price,
+        "token price": middle.decisions * (dearer_input + dearer_output),
+        "retries and repairs": change.retries,
+        "memory calls": change.memory,
+        "recovery from errors": change.recovery,
+    }
+    # What a provider reports without token counts cannot be split.
+    unsplit = after.cost - before.cost - sum(parts.values())
+    if abs(unsplit) > 1e-9:
+        parts["unsplit"] = unsplit
+    return parts
+
+
+def _factors(trials: Sequence[Spending]) -> _Factors:
+    mean = Spending(*np.mean([astuple(trial) for trial in trials], axis=0).tolist())
+    decisions = mean.decisions or 1
+    return _Factors(
+        decisions=mean.decisions,
+        text_tokens=mean.text_tokens / decisions,
+        image_tokens=mean.image_tokens / decisions,
+        reply_tokens=mean.reply_tokens / decisions,
+        decision_cost=(mean.input_cost + mean.output_cost) / decisions,
+        input_price=ratio(mean.input_cost, mean.text_tokens + mean.image_tokens) or 0,
+        output_price=ratio(mean.output_cost, mean.reply_tokens) or 0,
+        retries=mean.retries,
+        memory=mean.memory,
+        recovery=mean.recovery,
+    )

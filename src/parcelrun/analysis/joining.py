@@ -1,0 +1,381 @@
+"""Several studies as one: whether they may be joined, and their pairs matched by world."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from parcelrun.analysis.metrics import Row
+from parcelrun.analysis.results import Results, TrialResult
+from parcelrun.early_stopping import early_stop
+from parcelrun.errors import BadInput
+from parcelrun.evidence.events import Json
+from parcelrun.evidence.plan import (
+    Check,
+    Contrast,
+    GridCell,
+    Pair,
+    Plan,
+    PlannedCondition,
+    Slot,
+    grid_cells,
+    grid_contrasts,
+)
+from parcelrun.evidence.study import PROMPT, PairStatus, Study
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.plugins.files import files_of_plugin
+
+# The results of several studies as one, with their pairs matched by world.
+
+# These change no request, so two labs' conditions have the same model whatever they say.
+BOOKKEEPING = ("api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
+NOT_SHARED = "not every study has this world"
+NOT_COMPLETE = "another study has no complete pair in this world"
+Visit = tuple[str, int]  # a world, and how many earlier pairs of the same study had it
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of the joined studies."""
+
+    label: str  # "study 1" and so on, in the order given
+    study: Study
+    results: Results  # its own
+    names: dict[str, str]  # what the joint report calls each condition, by its id
+    numbers: dict[int, int]  # the joint number of each of its pairs
+
+    def trial_name(self, trial: TrialResult) -> str:
+        """What the joint report calls one of its trials: its own name, and where to find it."""
+        return f"{trial.name} ({self.label})"
+
+
+@dataclass(frozen=True)
+class Joined(Results):
+    """Several studies' trials. A world counts once every study has a complete pair in it."""
+
+    sources: list[Source] = field(default_factory=list)
+
+    @cached_property
+    def complete(self) -> list[list[TrialResult]]:
+        """The trials of each world that counts, in the order of `names`."""
+        pairs: dict[int, dict[str, TrialResult]] = {}
+        for trial in self.trials:
+            if trial.name not in self.exclusions:
+                pairs.setdefault(trial.slot.pair.number, {})[trial.condition] = trial
+        return [[pairs[number][name] for name in self.names] for number in sorted(pairs)]
+
+    @property
+    def failed_pairs(self) -> int:
+        """How many shared worlds can never count, because some study's pair there has failed."""
+        failed = set()
+        for source in self.sources:
+            plan = source.study.plan
+            for pair in plan.schedule:
+                if PairStatus(plan, pair, source.study.stop).failed:
+                    failed.add(source.numbers[pair.number])
+        return sum(number <= self.plan.trials.pairs for number in failed)
+
+    @cached_property
+    def exclusions(self) -> dict[str, str]:
+        """Why each trial that does not count is left out."""
+        completed: Counter[int] = Counter()
+        for source in self.sources:
+            completed.update(source.numbers[p[0].slot.pair.number] for p in source.results.complete)
+        reasons = {}
+        for source in self.sources:
+            for trial in source.results.trials:
+                number = source.numbers[trial.slot.pair.number]
+                name = source.trial_name(trial)
+                if trial.name in source.results.exclusions:
+                    reasons[name] = source.results.exclusions[trial.name]
+                elif number > self.plan.trials.pairs:
+                    reasons[name] = NOT_SHARED
+                elif completed[number] < len(self.sources):
+                    reasons[name] = NOT_COMPLETE
+        return reasons
+
+    @property
+    def unshared_worlds(self) -> int:
+        """How many worlds are left out because only some of the studies have them."""
+        return len(self.plan.schedule) - self.plan.trials.pairs
+
+    @property
+    def grid_cells(self) -> dict[str, GridCell]:
+        """Where each condition stands in the grid that the studies make together."""
+        return grid_cells([without_bookkeeping(condition) for condition in self.plan.conditions])
+
+    @property
+    def contrasts(self) -> list[Contrast]:
+        """The comparisons that each study planned, then the rest of those of the joint grid."""
+        found = {}
+        for source in self.sources:
+            for contrast in source.results.contrasts:
+                condition = source.names[contrast.condition]
+                baseline = source.names[contrast.baseline]
+                found[frozenset([condition, baseline])] = Contrast(
+                    condition, baseline, contrast.varied
+                )
+        for contrast in grid_contrasts(self.grid_cells):
+            both = frozenset([contrast.condition, contrast.baseline])
+            found.setdefault(both, replace(contrast, planned=False))
+        return list(found.values())
+
+    def rows(self) -> list[Row]:
+        """The rows of trials.csv, each with the hash of its study."""
+        hashes: dict[str, str] = {}
+        for source in self.sources:
+            hashes |= dict.fromkeys(source.names.values(), source.study.sha256)
+        return [row | {"study": hashes[str(row["condition"])]} for row in super().rows()]
+
+
+def studies_of(results: Results) -> list[Results]:
+    """Each study's own results: one for an ordinary report, and several for a joint one."""
+    if isinstance(results, Joined):
+        return [source.results for source in results.sources]
+    return [results]
+
+
+def without_bookkeeping(condition: PlannedCondition) -> PlannedCondition:
+    """A condition with only those settings of its model that can change a reply.
+
+    Two studies may name other helper models. Those count as options of whatever may call them.
+    """
+    model = _replying_settings(condition.model)
+    helpers: Json = {}
+    for name, helper in condition.helpers.items():
+        settings = _replying_settings(helper.model)
+        helpers[name] = "the model" if settings == model else settings.model_dump(mode="json")
+    options = condition.memory_options
+    if helpers and ":" in model.provider:
+        model = model.model_copy(update={"options": model.options | {"helpers": helpers}})
+    if helpers and (condition.stateful or condition.policy_version is None):
+        options = options | {"helpers": helpers}
+    return condition.model_copy(update={"model": model, "memory_options": options})
+
+
+def _replying_settings(model: ModelSettings) -> ModelSettings:
+    defaults = {name: ModelSettings.model_fields[name].default for name in BOOKKEEPING}
+    return model.model_copy(update=defaults)
+
+
+def visits(plan: Plan) -> dict[Visit, Pair]:
+    """A study's pairs by world. Two of one study can share a world, and still count apart."""
+    seen: Counter[str] = Counter()
+    found = {}
+    for pair in plan.schedule:
+        world = plan.world(pair)
+        found[world, seen[world]] = pair
+        seen[world] += 1
+    return found
+
+
+def join(parts: Sequence[Results]) -> Joined:
+    """Join the results of studies that have been run under equal settings, and are not blind."""
+    schedules = [visits(part.plan) for part in parts]
+    every: dict[Visit, Pair] = {}
+    for schedule in schedules:
+        every |= schedule
+    shared = set(every)
+    for part in parts:
+        shared &= _visits_to_play(part)
+    order = sorted(every, key=lambda visit: visit not in shared)
+    numbers = {visit: number for number, visit in enumerate(order, 1)}
+    pairs = [every[visit].model_copy(update={"number": numbers[visit]}) for visit in order]
+    sources = _sources(parts, numbers)
+    conditions = {}
+    trials = []
+    for source in sources:
+        for condition in source.study.plan.conditions:
+            name = source.names[condition.id]
+            conditions[name] = condition.model_copy(update={"id": name})
+        for trial in source.results.trials:
+            name = source.names[trial.condition]
+            pair = pairs[source.numbers[trial.slot.pair.number] - 1]
+            slot = Slot(pair, conditions[name], trial.slot.rerun)
+            trials.append(replace(trial, slot=slot, name=source.trial_name(trial), condition=name))
+    trials.sort(key=lambda trial: trial.slot.pair.number)
+    first = parts[0].plan
+    changes = {
+        "experiment_id": " + ".join(part.plan.experiment_id for part in parts),
+        "design": "grid",
+        "trials": first.trials.model_copy(update={"pairs": len(shared)}),
+        "conditions": list(conditions.values()),
+        "schedule": pairs,
+        "checks": _checks(sources),
+    }
+    shown_names = {name: name for name in conditions}
+    return Joined(first.model_copy(update=changes), shown_names, trials, sources=sources)
+
+
+def _visits_to_play(part: Results) -> set[Visit]:
+    """A study's worlds, but for those beyond a look at which it stopped."""
+    stop = early_stop(part.study) if part.study else None
+    last = stop.pairs if stop else part.plan.trials.pairs
+    return {visit for visit, pair in visits(part.plan).items() if pair.number <= last}
+
+
+def _sources(parts: Sequence[Results], numbers: dict[Visit, int]) -> list[Source]:
+    uses: Counter[str] = Counter()
+    for part in parts:
+        uses.update(part.names)
+    sources = []
+    for index, part in enumerate(parts, 1):
+        assert part.study
+        label = f"study {index}"
+        names = {id: f"{id} ({label})" if uses[id] > 1 else id for id in part.names}
+        own_numbers = {pair.number: numbers[visit] for visit, pair in visits(part.plan).items()}
+        sources.append(Source(label, part.study, part, names, own_numbers))
+    return sources
+
+
+def _checks(sources: list[Source]) -> list[Check]:
+    """The checks that every study passed, and each that any skipped. Power is a study's own."""
+    passed: Counter[str] = Counter()
+    checks = []
+    for source in sources:
+        for check in source.study.plan.checks:
+            passed[check.name] += check.passed
+            if not check.passed and check.name != "power":
+                detail = f"in {source.label}, {check.detail}"
+                checks.append(check.model_copy(update={"detail": detail}))
+    first = sources[0].study.plan
+    return checks + [check for check in first.checks if passed[check.name] >= len(sources)]
+
+
+# Whether studies may share a report: they must have played the same worlds in the same way.
+#
+# Names, hypotheses, designs, conditions, raters and the number of pairs are free to differ.
+
+# Every other part of the plan must be equal, so a new setting is covered without being listed.
+FREE_TO_DIFFER: dict[str, Any] = {
+    "experiment_id": True,
+    "design": True,
+    "conditions": True,
+    "trials": True,
+    "checks": True,
+    "analysis": {"hypothesis", "raters", "looks"},
+    "start": True,  # this and the schedule make the worlds, which are matched one by one
+    "schedule": True,
+    "environment": {"emulator_version", "game_revision", "save_sha256"},  # pins only assert
+}
+MOST_NAMED = 5
+LONGEST_VALUE = 40  # characters
+
+
+@dataclass(frozen=True)
+class Given:
+    """A study, and the path by which the user named it."""
+
+    path: Path
+    study: Study
+
+
+def require_joinable(studies: Sequence[Given]) -> None:
+    """Raise BadInput, naming the study and the setting, unless these may share a report."""
+    first = studies[0]
+    seen: dict[str, Path] = {}
+    shared = set(visits(first.study.plan))
+    for given in studies:
+        study = given.study
+        if study.blind:
+            raise BadInput(
+                f"{given.path} is blind, and a joint report names the conditions. "
+                "Finish labelling and run `parcelrun unblind` first."
+            )
+        if study.sha256 in seen:
+            raise BadInput(
+                f"{seen[study.sha256]} and {given.path} are the same study: their study hashes "
+                "are equal. Give it once."
+            )
+        seen[study.sha256] = given.path
+        _require_equal_rules(first, given)
+        _require_equal_settings(first, given)
+        shared &= set(visits(study.plan))
+        if not shared:
+            raise BadInput(_no_shared_world(first, given))
+
+
+def with_plugin_code(joined: Joined) -> Joined:
+    """Joined results, with the hashes of each plug-in's files among that plug-in's options.
+
+    So a plug-in that was edited between two studies is another model or memory, whatever its name.
+    """
+    conditions = []
+    for source in joined.sources:
+        for name in source.names.values():
+            condition = joined.plan.condition(name)
+            model_options = condition.model.options | _code(source.study, condition.model.provider)
+            changes = {
+                "model": condition.model.model_copy(update={"options": model_options}),
+                "memory_options": condition.memory_options | _code(source.study, condition.memory),
+            }
+            conditions.append(condition.model_copy(update=changes))
+    return replace(joined, plan=joined.plan.model_copy(update={"conditions": conditions}))
+
+
+def _code(study: Study, name: str) -> Json:
+    """The hash of each frozen file of a plug-in. Empty for what is built in."""
+    if ":" not in name:
+        return {}
+    paths = {path.relative_to(study.root).as_posix() for path in files_of_plugin(study.root, name)}
+    return {f"file {path}": digest for path, digest in study.hashes.files.items() if path in paths}
+
+
+def _require_equal_rules(first: Given, other: Given) -> None:
+    """No manifest sets the rules, so a new study cannot be made to fit an old one's."""
+    ours = first.study.plan.rules.model_dump()
+    theirs = other.study.plan.rules.model_dump()
+    names = [name for name, _, _ in _unequal("rules", ours, theirs)]
+    if names:
+        raise BadInput(
+            f"{other.path} cannot be joined to {first.path}: they were made by releases that play "
+            f"by different rules ({', '.join(names)}), which no setting changes. To play the older "
+            "study again under this release, start from: parcelrun init NEW --from OLDER"
+        )
+
+
+def _require_equal_settings(first: Given, other: Given) -> None:
+    differences = []
+    for name, ours, theirs in _unequal("", _settings(first.study), _settings(other.study)):
+        if max(len(ours), len(theirs)) > LONGEST_VALUE:
+            differences.append(f"{name} differs")
+        else:
+            differences.append(f"{name} is {theirs} in {other.path} but {ours} in {first.path}")
+    if not differences:
+        return
+    if len(differences) > MOST_NAMED:
+        differences[MOST_NAMED:] = [f"and {len(differences) - MOST_NAMED} more"]
+    raise BadInput(
+        f"{other.path} cannot be joined to {first.path}: {'; '.join(differences)}. To add "
+        f"conditions under equal settings, start from: parcelrun init NEW --from {first.path}"
+    )
+
+
+def _settings(study: Study) -> dict[str, Any]:
+    """All that could change a trial or its score, but for the condition and the world."""
+    return {
+        **study.plan.model_dump(exclude=FREE_TO_DIFFER),
+        "the emulator core": study.hashes.core,
+        f"the prompt ({PROMPT})": (study.root / PROMPT).read_text("utf-8-sig"),
+    }
+
+
+def _unequal(name: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str, str]]:
+    """The dotted name of each setting that differs, with both of its values as JSON."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        for key in ours | theirs:
+            yield from _unequal(f"{name}.{key}".lstrip("."), ours.get(key), theirs.get(key))
+    elif ours != theirs:
+        yield name, json.dumps(ours), json.dumps(theirs)
+
+
+def _no_shared_world(first: Given, other: Given) -> str:
+    ours = first.study.plan.trials.seed
+    theirs = other.study.plan.trials.seed
+    cause = "their ROMs or starts differ"
+    if ours != theirs:
+        cause = f"trials.seed is {theirs} in {other.path} but {ours} in {first.path}"
+    return f"{other.path} shares no world with the studies before it: {cause}."

@@ -1,1 +1,0 @@
-"""mGBA's libretro core, driven one frame at a time."""

@@ -1,1 +1,0 @@
-"""Playing one trial: the loop, its stop reasons, and resuming."""

@@ -1,0 +1,1 @@
+"""Forks: studies that play on from one step of another study's trial."""

@@ -1,1 +1,0 @@
-"""The `season` scenario: many things are shown, and a few are asked about. See docs/season.md."""

@@ -1,1 +1,0 @@
-"""The metering endpoint: a plug-in's own calls, recorded, priced, capped and replayed."""

@@ -1,0 +1,220 @@
+"""From a model's settings to the object that answers, and to its API key."""
+
+import json
+import os
+import re
+import socket
+import urllib.request
+import zlib
+from base64 import b64encode
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from parcelrun.errors import BadInput, CheckFailed
+from parcelrun.evidence.events import Json, Usage, compact
+from parcelrun.manifest.load import suggestion
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.models.protocol import (
+    EMBEDDINGS,
+    HelperRequest,
+    Model,
+    Request,
+    Response,
+    dig,
+    items,
+)
+from parcelrun.plugins.load import load_class, uses_workspace
+
+# The providers that are reached over HTTP, by the name that a manifest gives them.
+
+
+@dataclass(frozen=True)
+class Provider:
+    """What is known of a provider without importing its SDK, which is slow."""
+
+    client: str  # module:Class
+    key_variable: str | None = None  # the usual one
+    listed_as: str | None = None  # its id in genai-prices
+
+
+CATALOG = {
+    "openai-compatible": Provider("parcelrun.models.openai:OpenAICompatible"),
+    "openai": Provider("parcelrun.models.openai:OpenAI", "OPENAI_API_KEY", "openai"),
+    "anthropic": Provider("parcelrun.models.anthropic:Anthropic", "ANTHROPIC_API_KEY", "anthropic"),
+    "gemini": Provider("parcelrun.models.gemini:Gemini", "GEMINI_API_KEY", "google"),
+    "openrouter": Provider(
+        "parcelrun.models.openai:OpenRouter", "OPENROUTER_API_KEY", "openrouter"
+    ),
+}
+
+
+def key_variable(settings: ModelSettings) -> str | None:
+    """The environment variable that holds a model's key, if it needs one."""
+    provider = CATALOG.get(settings.provider)
+    return settings.api_key_env or (provider.key_variable if provider else None)
+
+
+# Keys come from the environment and reach no file, log, page or error message.
+
+
+def read_key(settings: ModelSettings) -> str | None:
+    """The model's key from the environment, or None if it needs none. Raises BadInput."""
+    variable = key_variable(settings)
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        raise BadInput(
+            f"The environment variable {variable} is not set. "
+            f"Export the key for {settings.name} in it."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"The key in {variable} holds a character that no key has. Paste it again.")
+    return key
+
+
+# What answers for a helper model in the free checks: replies of the right shape, and no more.
+
+TEXT = "Nothing to note."
+DIMENSIONS = 1536
+CHARS_PER_TOKEN = 4
+PLAIN_VALUES = {"string": TEXT, "number": 0, "integer": 0, "boolean": False, "array": []}
+
+
+class MockModel:
+    """A free helper model. Its vectors count words, and its chats say nothing."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.sent: Json = {"model": settings.name}
+        self._name = settings.name
+
+    def ask(self, request: Request, seed: int) -> Response:
+        """Answer one call, and count its tokens by their length."""
+        assert isinstance(request, HelperRequest)
+        tokens = len(request.text) // CHARS_PER_TOKEN
+        if request.path == EMBEDDINGS:
+            body = embeddings(self._name, request.body)
+            return Response(usage=Usage(input=tokens, output=0), raw=compact(body))
+        message = _message(request.body)
+        text = compact(message)
+        usage = Usage(input=tokens, output=len(text) // CHARS_PER_TOKEN)
+        return Response(text=text, usage=usage, raw=compact(completion(self._name, message)))
+
+
+def completion(model: str, message: dict[str, Any], ending: str = "stop") -> dict[str, Any]:
+    """The body of a chat's reply."""
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": ending}
+    return {"id": "none", "object": "chat.completion", "model": model, "choices": [choice]}
+
+
+def embeddings(model: str, asked: dict[str, Any]) -> dict[str, Any]:
+    """The body of a reply with a vector for each input. Texts that share words lie close."""
+    inputs = items(asked, "input") or [asked.get("input")]
+    data = []
+    for index, text in enumerate(inputs):
+        vector = np.zeros(asked.get("dimensions") or DIMENSIONS, "<f4")
+        for word in re.findall(r"\w+", str(text).lower()) or [""]:
+            vector[zlib.crc32(word.encode()) % len(vector)] = 1
+        vector /= np.linalg.norm(vector)
+        is_packed = asked.get("encoding_format") == "base64"
+        embedding = b64encode(vector.tobytes()).decode() if is_packed else vector.tolist()
+        data.append({"object": "embedding", "index": index, "embedding": embedding})
+    return {"object": "list", "model": model, "data": data}
+
+
+def _message(asked: dict[str, Any]) -> dict[str, Any]:
+    """A call of the simplest tool if one is required, JSON if that is, or else a sentence."""
+    choice = asked.get("tool_choice")
+    tools = [dig(tool, "function") for tool in items(asked, "tools")]
+    if named := dig(choice, "function", "name"):
+        tools = [tool for tool in tools if dig(tool, "name") == named]
+    if tools and (named or choice == "required"):
+        tool = min(tools, key=lambda tool: len(items(tool, "parameters", "required")))
+        arguments = json.dumps(_plainest(dig(tool, "parameters")))
+        function = {"name": dig(tool, "name"), "arguments": arguments}
+        return {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
+    if dig(asked, "response_format", "type") in ("json_object", "json_schema"):
+        schema = dig(asked, "response_format", "json_schema", "schema")
+        return {"content": json.dumps(_plainest(schema))}
+    return {"content": TEXT}
+
+
+def _plainest(schema: Any) -> Any:
+    """A value that a simple schema allows."""
+    if choices := items(schema, "enum"):
+        return choices[0]
+    if choices := items(schema, "anyOf"):
+        return _plainest(choices[-1])
+    kind = str(dig(schema, "type") or "object")
+    if kind != "object":
+        return PLAIN_VALUES.get(kind)
+    names = items(schema, "required")
+    return {name: _plainest(dig(schema, "properties", name)) for name in names}
+
+
+# From a model's settings to the object that answers: a provider, a script or a plug-in.
+
+MAKERS = {name: provider.client for name, provider in CATALOG.items()}
+MAKERS["scripted"] = "parcelrun.players.reader:make_player"
+# The providers that can serve a helper model.
+HELPERS = {
+    "openai": "parcelrun.models.openai:OpenAIHelper",
+    "openai-compatible": "parcelrun.models.openai:Helper",
+    "openrouter": "parcelrun.models.openai:OpenRouterHelper",
+}
+
+
+def maker_of(settings: ModelSettings) -> str:
+    """What builds this model, as module:name. Raises BadInput for an unknown provider."""
+    provider = settings.provider
+    if provider not in MAKERS and ":" not in provider:
+        raise BadInput(f"Unknown provider '{provider}'; {suggestion(provider, list(MAKERS))}")
+    return MAKERS.get(provider, provider)
+
+
+def make_model(settings: ModelSettings) -> Model:
+    """Build a model. Its SDK is imported only now. Raises BadInput."""
+    model: Model = load_class(maker_of(settings))(settings)
+    return model
+
+
+def has_workspace(settings: ModelSettings) -> bool:
+    """Whether this is a plug-in model that calls helper models. It is not built."""
+    return ":" in settings.provider and uses_workspace(settings.provider)
+
+
+def make_helper(settings: ModelSettings) -> Model:
+    """Build a helper model. A scripted one is the stand-in of the free checks."""
+    if settings.provider == "scripted":
+        return MockModel(settings)
+    helper: Model = load_class(HELPERS[settings.provider])(settings)
+    return helper
+
+
+# Whether a model could be called, found out without calling it.
+
+
+def check_model(settings: ModelSettings) -> None:
+    """Raise unless the key is set, the settings fit, and any `base_url` takes a connection."""
+    make_model(settings)  # reads the key and the settings, and sends nothing
+    url = urlsplit(settings.base_url or "")
+    if not url.hostname:
+        return
+    proxies = urllib.request.getproxies()
+    has_proxy = url.scheme in proxies or "all" in proxies
+    if has_proxy and not urllib.request.proxy_bypass(url.hostname):
+        return
+    port = url.port or (443 if url.scheme == "https" else 80)
+    require_listener(url.hostname, port, f"No server answers at {settings.base_url}")
+
+
+def require_listener(host: str, port: int, complaint: str) -> None:
+    """Raise CheckFailed with this complaint unless the port takes a connection."""
+    try:
+        socket.create_connection((host, port), timeout=5).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CheckFailed(f"{complaint} ({cause}). Start it, or correct the address.") from error

@@ -1,0 +1,1 @@
+"""What Parcelrun gives a user's own code, and what it keeps that code from."""

@@ -1,0 +1,214 @@
+"""Loads a user's class from `module:Class`, and says what a plug-in is given for a trial."""
+
+import importlib
+import pkgutil
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from parcelrun.errors import BadInput
+from parcelrun.plugins.network import ReachedOut, offline
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+INSTALLED = {"site-packages", "dist-packages"}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What a plug-in has for one trial: the metering endpoint, and an empty folder of its own."""
+
+    base_url: str  # it speaks OpenAI's format
+    api_key: str  # good for this trial alone
+    models: dict[str, str]  # what to ask the endpoint for, by the helper's name
+    folder: Path
+
+    def model(self, helper: str) -> str:
+        """The `model` that a request to this helper must give. Raises BadInput."""
+        if helper not in self.models:
+            example = "text-embedding-3-small" if "embed" in helper else "gpt-5-mini"
+            raise BadInput(
+                f"A condition needs a helper model called '{helper}', and the manifest names "
+                f"none. Add one at its top level, such as:\n"
+                f"helpers:\n  {helper}: {{provider: openai, name: {example}}}"
+            )
+        return self.models[helper]
+
+    @cached_property
+    def client(self) -> "OpenAI":
+        """OpenAI's own client, aimed at the endpoint, which does the waiting and retrying."""
+        from openai import OpenAI  # slow, and most studies need none
+
+        return OpenAI(base_url=self.base_url, api_key=self.api_key, timeout=None, max_retries=0)
+
+    def embed(self, text: str, helper: str = "embeddings") -> list[float]:
+        """The vector of a text, in one billed call."""
+        return self.client.embeddings.create(model=self.model(helper), input=text).data[0].embedding
+
+
+@runtime_checkable
+class UsesWorkspace(Protocol):
+    """A policy or a model that wants a workspace."""
+
+    def start_trial(self, workspace: Workspace) -> None:
+        """Get ready to play. It is called once, before anything else in a trial."""
+
+
+def is_stateful(policy: object) -> bool:
+    """Whether a policy says that it keeps state outside its store."""
+    return getattr(policy, "stateful", False) is True
+
+
+def is_metered(policy: object) -> bool:
+    """Whether a policy can reach only the endpoint, and is replayed when its trial resumes."""
+    return is_stateful(policy) or isinstance(policy, UsesWorkspace)
+
+
+def import_extra(name: str) -> ModuleType:
+    """The library that Parcelrun's extra of the same name installs. Raises BadInput."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"`memory: {name}` needs a library that is not installed ({error.name}). "
+            f"In the checkout, run: pip install --constraint constraints.txt '.[{name}]'"
+        ) from None
+
+
+class _StudyFinder:
+    """Lets Python import from one study's folder at a time, never in place of a library."""
+
+    def __init__(self) -> None:
+        self.folder: Path | None = None
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, _target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """The study's own top-level module of this name, if it has one."""
+        if self.folder is None or path is not None:
+            return None
+        own = PathFinder.find_spec(name, [str(self.folder)])
+        if own is None or is_reserved(name):
+            return None
+        other = PathFinder.find_spec(name)
+        if other is None:
+            return own
+        is_library = INSTALLED.intersection(Path(other.origin or "").parts)
+        return own if own.origin and not is_library else None
+
+    def turn_to(self, folder: Path | None) -> None:
+        """Forget the modules of the last folder, and import from this one."""
+        stale = {name for name, module in sys.modules.copy().items() if self._gave(name, module)}
+        for name in list(sys.modules):
+            if name.partition(".")[0] in stale:
+                del sys.modules[name]
+        self.folder = folder
+        importlib.invalidate_caches()
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def _gave(self, name: str, module: ModuleType) -> bool:
+        if self.folder is None or "." in name or is_reserved(name):
+            return False
+        spec = getattr(module, "__spec__", None)
+        if spec is None:
+            return False
+        places = [spec.origin, *(spec.submodule_search_locations or [])]
+        return any(Path(place).parent == self.folder for place in places if place)
+
+
+_finder = _StudyFinder()
+_turning = threading.RLock()
+_study_folder: ContextVar[Path | None] = ContextVar("study_folder", default=None)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a top-level module is Python's or Parcelrun's, and so never a study's own."""
+    return name in sys.stdlib_module_names or name in ("parcelrun", "__main__")
+
+
+def use_plugin_folder(folder: Path) -> None:
+    """Take this thread's plug-ins from a study's folder, as its files are now."""
+    _study_folder.set(folder.resolve())
+    forget_modules()
+
+
+def forget_modules() -> None:
+    """Have the study's own modules imported afresh, as they are in a new process."""
+    with _turning:
+        _finder.turn_to(_study_folder.get())
+
+
+def load_class(name: str) -> Callable[..., Any]:
+    """What builds the class that `module:Class` names. Raises BadInput.
+
+    A plug-in is imported and built offline, since no trial would record what it spent then.
+    """
+    if name.startswith("parcelrun."):
+        return _import(name)
+    with _turning, _without_a_server(name, "imported"):
+        if _finder.folder != _study_folder.get():  # another thread has another study
+            forget_modules()
+        plugin = _import(name)
+        _require_unshadowed(name)
+
+    def build(*arguments: object, **options: object) -> Any:
+        with _without_a_server(name, "built"):
+            return plugin(*arguments, **options)
+
+    return build
+
+
+def uses_workspace(name: str) -> bool:
+    """Whether `module:Class` names a class that wants a workspace. It is not built."""
+    load_class(name)
+    with _turning:
+        return isinstance(_import(name), UsesWorkspace)
+
+
+def _import(name: str) -> Callable[..., Any]:
+    try:
+        found: Callable[..., Any] = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise BadInput(
+            f"Cannot load {name}: {error}. Install the module, or put it in the study's folder."
+        ) from error
+    except Exception as error:
+        raise BadInput(f"Cannot load {name}: importing it raised {error!r}.") from error
+    return found
+
+
+@contextmanager
+def _without_a_server(name: str, doing: str) -> Iterator[None]:
+    try:
+        with offline():
+            yield
+    except ReachedOut as stopped:
+        raise BadInput(
+            f"{name} tried to {stopped.attempt} while it was being {doing}. It was stopped, since "
+            "no trial would record the cost. Move that into a model's `ask`, or into a policy's "
+            "`write` after `turn.charge`."
+        ) from None
+
+
+def _require_unshadowed(name: str) -> None:
+    """The file that is frozen with the study must be the one that runs."""
+    module = name.partition(":")[0]
+    used = getattr(sys.modules.get(module), "__file__", None)
+    if _finder.folder is None or used is None:
+        return
+    stem = _finder.folder.joinpath(*module.split("."))
+    for own in (stem / "__init__.py", stem.with_suffix(".py")):
+        if own.is_file() and own.read_bytes() == Path(used).read_bytes():
+            return
+        if own.is_file():
+            raise BadInput(f"Python loads {used} in place of {own}. Give your module another name.")

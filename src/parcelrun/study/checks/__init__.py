@@ -1,1 +1,0 @@
-"""The free checks that come before the first call."""

@@ -1,0 +1,138 @@
+"""Checks on recorded calls, for trials and probes alike. They hold in every release."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from parcelrun.evidence.events import CallFinished, Json, Stop, sha256
+from parcelrun.evidence.plan import PlannedHelper
+from parcelrun.evidence.trace import RAW, Call, CallLog
+from parcelrun.manifest.model import ModelSettings, Price
+from parcelrun.models.cost import FREE, cost_of, derive
+from parcelrun.models.errors import same_model
+from parcelrun.models.protocol import Response
+
+# What gives way when a server refuses it.
+TERMS = ("enforce_schema", "max_tokens", "max_completion_tokens", "maxOutputTokens")
+
+
+class Problem(NamedTuple):
+    """Something wrong in a trace."""
+
+    step: int
+    what: str
+
+
+def call_problems(
+    log: CallLog,
+    model: ModelSettings,
+    price: Price | None,
+    in_bundle: bool,
+    format: int,
+    helpers: dict[str, PlannedHelper] | None = None,
+) -> Iterator[Problem]:
+    """Calls whose settings, model, cost or raw reply are not what they must be.
+
+    `format` is the study's. Format 1 took some costs for exact that are not.
+    """
+    raw_hashes = _raw_hashes(log) if _finished_without_resume(log) and not in_bundle else None
+    yield from _problems_of(log.calls, model, price, raw_hashes, format)
+    helpers = helpers or {}
+    for name, helper in helpers.items():
+        calls = log.calls_to(name)
+        for step, what in _problems_of(calls, helper.model, helper.price, raw_hashes, format):
+            yield Problem(step, f"among the helper calls, {what}")
+    for call in log.helper_calls:
+        started = call.started
+        if started.helper not in helpers:
+            yield Problem(started.step, f"helper call {started.call} is to no model of the study")
+        if started.purpose != "memory" and call.within is None:
+            yield Problem(started.step, f"helper call {started.call} was made for nothing")
+    if log.end and log.helper_call_in_flight:
+        yield Problem(log.end.step, "a helper call has no result")
+
+
+def _problems_of(
+    calls: list[Call],
+    model: ModelSettings,
+    price: Price | None,
+    raw_hashes: set[str] | None,
+    format: int,
+) -> Iterator[Problem]:
+    """The problems of one model's calls."""
+    is_plugin = ":" in model.provider
+    may_report_cost = is_plugin or model.provider == "openrouter"
+    served: set[str] = set()
+    answered: set[str] = set()
+    for call in calls:
+        step = call.started.step
+        number = call.started.call
+        if not is_plugin and _fixed(call.started.settings) != _fixed(calls[0].started.settings):
+            yield Problem(step, f"call {number} has other settings than the first")
+        if call.is_control and call.started.prompt_sha256 not in answered:
+            yield Problem(step, f"call {number} repeats no request that was answered")
+        if call.answer:
+            answered.add(call.started.prompt_sha256)
+        if call.answer and (name := call.answer.served_model):
+            if all(same_model(name, earlier) for earlier in served):
+                served.add(name)
+            else:
+                yield Problem(step, f"call {number} was answered by another model than the first")
+        if (done := call.finished) is None:
+            continue
+        was_right = format == 1 and _cost_followed_in_format_1(done, price, may_report_cost)
+        is_metered = is_plugin and done.cost == FREE  # its helper calls hold its cost
+        if not (was_right or is_metered or _cost_follows(done, price, may_report_cost)):
+            yield Problem(step, f"the cost of call {number} is not its usage at the frozen prices")
+        if raw_hashes is not None and done.raw_sha256 and done.raw_sha256 not in raw_hashes:
+            yield Problem(step, f"{RAW} does not hold the reply to call {number}")
+
+
+def _fixed(settings: Json) -> Json:
+    """All that a call sent but its terms."""
+    fixed: Json = {}
+    for name, value in settings.items():
+        if name not in TERMS:
+            fixed[name] = _fixed(value) if isinstance(value, dict) else value
+    return fixed
+
+
+def _cost_follows(call: CallFinished, price: Price | None, may_report_cost: bool) -> bool:
+    reported = call.cost.total if may_report_cost and call.cost.source == "reported" else None
+    response = Response(
+        outcome=call.outcome,
+        usage=call.usage,
+        cost=reported,
+        status=call.status,
+        off_price=call.off_price,
+    )
+    return cost_of(response, price) == call.cost
+
+
+def _cost_followed_in_format_1(
+    call: CallFinished, price: Price | None, may_report_cost: bool
+) -> bool:
+    """Format 1 took every error status for free, and counts of 0 for true."""
+    expected = derive(call.usage, price)
+    if may_report_cost and call.cost.source == "reported":
+        expected = expected.model_copy(update={"source": "reported", "total": call.cost.total})
+    elif call.usage.input is None and (call.status or 0) >= 300:
+        expected = FREE
+    elif call.usage.input is None:
+        return False  # no rule for these has changed
+    return call.cost == expected
+
+
+def _finished_without_resume(log: CallLog) -> bool:
+    """Whether it ran to its end in one go. Raw replies are synced only then."""
+    if log.end is None or log.resumes:
+        return False
+    if isinstance(log.end, Stop):
+        return not log.end.technical
+    return not log.end.given_up
+
+
+def _raw_hashes(log: CallLog) -> set[str]:
+    if not (log.folder / RAW).exists():
+        return set()
+    with (log.folder / RAW).open("rb") as file:
+        return {sha256(line.rstrip(b"\n")) for line in file}
