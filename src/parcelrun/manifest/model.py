@@ -37,7 +37,12 @@ SECRET_NAME = re.compile(
     r"|(access|auth|api|bearer|hf).?token|(access|secret|subscription|^x-.*).?key)$",
     re.I,
 )
-SECRET_VALUE = re.compile(r"(?<![\w-])(sk-|gsk_|xai-|AIza)[\w-]{12,}|\b[Bb]earer \S{8,}$")
+SECRET_VALUE = re.compile(
+    # A key of full length, anywhere in a text.
+    r"\b(sk-[\w-]{20}|AIza[\w-]{30}|hf_[A-Za-z0-9]{30}|(gsk_|xai-)[A-Za-z0-9]{20})"
+    # Less is enough in a setting's one line. In a file it would match names and prose.
+    r"|\A(?=.*\Z).*((?<![\w-])(sk-|gsk_|xai-|AIza)[\w-]{12}|\b[Bb]earer \S{8,}\Z)"
+)
 
 
 class Rates(Settings):

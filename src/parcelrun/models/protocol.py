@@ -59,7 +59,17 @@ def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-# A model call is a pure question: all that the agent knows is in the request.
+def example_of(schema: Any, text: str = "") -> Any:
+    """A minimal value that a JSON schema without references allows. Its strings are `text`."""
+    if choices := items(schema, "enum"):
+        return choices[0]
+    if choices := items(schema, "anyOf"):
+        return example_of(choices[-1], text)  # null, where that is allowed
+    kind = str(dig(schema, "type") or "object")
+    if kind != "object":
+        return {"string": text, "number": 0, "integer": 0, "boolean": False, "array": []}.get(kind)
+    names = items(schema, "required")
+    return {name: example_of(dig(schema, "properties", name), text) for name in names}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from parcelrun.models.protocol import (
     Request,
     Response,
     dig,
+    example_of,
     items,
 )
 from parcelrun.plugins.load import load_class, uses_workspace
@@ -81,7 +82,6 @@ def read_key(settings: ModelSettings) -> str | None:
 TEXT = "Nothing to note."
 DIMENSIONS = 1536
 CHARS_PER_TOKEN = 4
-PLAIN_VALUES = {"string": TEXT, "number": 0, "integer": 0, "boolean": False, "array": []}
 
 
 class MockModel:
@@ -133,26 +133,13 @@ def _message(asked: dict[str, Any]) -> dict[str, Any]:
         tools = [tool for tool in tools if dig(tool, "name") == named]
     if tools and (named or choice == "required"):
         tool = min(tools, key=lambda tool: len(items(tool, "parameters", "required")))
-        arguments = json.dumps(_plainest(dig(tool, "parameters")))
+        arguments = json.dumps(example_of(dig(tool, "parameters"), TEXT))
         function = {"name": dig(tool, "name"), "arguments": arguments}
         return {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
     if dig(asked, "response_format", "type") in ("json_object", "json_schema"):
         schema = dig(asked, "response_format", "json_schema", "schema")
-        return {"content": json.dumps(_plainest(schema))}
+        return {"content": json.dumps(example_of(schema, TEXT))}
     return {"content": TEXT}
-
-
-def _plainest(schema: Any) -> Any:
-    """A value that a simple schema allows."""
-    if choices := items(schema, "enum"):
-        return choices[0]
-    if choices := items(schema, "anyOf"):
-        return _plainest(choices[-1])
-    kind = str(dig(schema, "type") or "object")
-    if kind != "object":
-        return PLAIN_VALUES.get(kind)
-    names = items(schema, "required")
-    return {name: _plainest(dig(schema, "properties", name)) for name in names}
 
 
 # From a model's settings to the object that answers: a provider, a script or a plug-in.
