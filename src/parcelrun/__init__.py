@@ -16,7 +16,7 @@ from parcelrun.api import (
     verify_study,
 )
 from parcelrun.errors import BadInput, CheckFailed, Halted, ParcelrunError
-from parcelrun.gym_ids import offer_to_gymnasium
+from parcelrun.games.registry import offer_to_gymnasium
 from parcelrun.version import VERSION as __version__
 
 __all__ = [

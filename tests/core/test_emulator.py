@@ -11,10 +11,10 @@ from PIL import Image
 from parcelrun import emulator as library
 from parcelrun.emulator import EWRAM, EWRAM_SIZE, HEIGHT, WIDTH, Emulator, Frame, Snapshot
 from parcelrun.errors import BadInput
-from parcelrun.games.registry import GAMES
+from parcelrun.games.registry import load_game
 from parcelrun.manifest.study import DEFAULT_BUTTONS, Environment
 
-ROM = GAMES["courier"].cartridge(Environment(), 1, None)
+ROM = load_game("courier").cartridge(Environment(), 1, None)
 SYSTEM_CORE = next(Path("/usr/lib").glob("*/libretro/mgba_libretro.so"), None)
 
 

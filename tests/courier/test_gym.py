@@ -11,8 +11,7 @@ from PIL import Image
 from support.studies import run, write_study
 
 from parcelrun import BadInput
-from parcelrun.games.registry import resolve_scenario
-from parcelrun.gym_ids import IDS
+from parcelrun.games.registry import GYM_IDS, resolve_scenario
 from parcelrun.manifest.study import Environment
 
 DIALS = {"parcel": {}, "errands": {"count": 2}, "season": {"load": 16, "questions": 2}}
@@ -99,7 +98,8 @@ def test_a_bad_action_option_or_missing_rom_is_named():
 
 
 def test_a_scenario_that_changes_needs_a_new_id():
-    versions = {id: resolve_scenario(Environment(**given)).version for id, given in IDS.items()}
+    named = {id: Environment(**given) for id, given in GYM_IDS.items() if given}
+    versions = {id: resolve_scenario(environment).version for id, environment in named.items()}
     assert versions == {
         "Courier-parcel-v1": 2,
         "Courier-errands-v1": 2,

@@ -13,7 +13,7 @@ def rom(tmp_path, monkeypatch):
     def play_here(study, slot, signals):
         workers._play(study, slot)
 
-    for module in ("study.start", "study.schedule", "study.checks.harness", "games.starts"):
+    for module in ("study.planning", "study.checks", "games.starts"):
         monkeypatch.setattr(f"parcelrun.{module}.Emulator", Acted)
     monkeypatch.setattr(game, "check_rom", lambda rom: None)
     monkeypatch.setattr(workers, "_watch", lambda signals: None)

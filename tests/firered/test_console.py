@@ -10,7 +10,7 @@ from parcelrun.evidence.plan import Scenario
 from parcelrun.games.console import Console
 from parcelrun.games.firered.files import Function
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.ram import SaveBlocks, bind
+from parcelrun.games.ram import SaveBlocks
 from parcelrun.manifest.study import Predicate
 
 YES = {"map": [4, 1]}
@@ -83,7 +83,7 @@ def test_predicates(when, holds):
     memory.set_var(0x40FF, 0x1234)
     memory.set_bag({PARCEL: 1, 0x108: 0})
     memory.put(0x0203FFFC, "I", 0xDEADBEEF)
-    assert bind(Predicate.model_validate(when), memory.ram)() is holds
+    assert memory.oracle().bind(Predicate.model_validate(when))() is holds
 
 
 bound = st.none() | st.integers(-1, 5)
@@ -93,7 +93,7 @@ bound = st.none() | st.integers(-1, 5)
 def test_every_comparison_given_must_hold(value, least, most, equals):
     memory = Memory()
     memory.set_var(0x4001, value)
-    test = bind(Predicate(var=0x4001, at_least=least, at_most=most, equals=equals), memory.ram)
+    test = memory.oracle().bind(Predicate(var=0x4001, at_least=least, at_most=most, equals=equals))
     assert test() == (
         value >= least and (most is None or value <= most) and equals in (None, value)
     )

@@ -297,10 +297,6 @@ LOOKUPS = (
     "make {most} before each press. To press, leave `lookup` empty. Always give `action`: when "
     "`lookups_left` is 0, it is pressed whatever `lookup` holds."
 )
-WALKING = (
-    "A direction turns you that way and moves one tile if it can. A talks, confirms and turns a "
-    "page; B goes back. "
-)
 SCORING = {
     "progress": (
         "Your score is the share of the milestones that you reach. Speed does not count, but "
@@ -322,15 +318,22 @@ def default_template() -> str:
     return files(__package__).joinpath("prompt.md").read_text("utf-8")
 
 
-def fixed_prompt(template: str, plan: Plan, policy: MemorySystem) -> str:
-    """The template, filled in for one policy. Raises BadInput if it misuses a `$name`."""
+def fixed_prompt(
+    template: str, plan: Plan, policy: MemorySystem, controls: str, reads_screens: bool
+) -> str:
+    """The template, filled in for one memory system. Raises BadInput if it misuses a `$name`.
+
+    The game says what its `controls` do, and whether its oracle tells kinds of screen apart.
+    """
+    if "WAIT" in plan.environment.buttons:
+        controls += " WAIT presses nothing, and counts as an action."
     values = {
         "task": plan.scenario.task,
         "milestones": _milestones(plan),
         "buttons": ", ".join(plan.environment.buttons),
         "scoring": _scoring(plan),
-        "controls": _controls(plan),
-        "actions": _actions(plan),
+        "controls": controls.strip(),
+        "actions": _actions(plan.agent.max_actions_per_decision, reads_screens),
         "screenshots": _screenshots(plan.agent.window_frames),
         "window": plan.agent.window_decisions,
         "memory": _memory(plan, policy) + _dropping(plan),
@@ -370,22 +373,11 @@ def _scoring(plan: Plan) -> str:
     return text
 
 
-def _controls(plan: Plan) -> str:
-    """What the buttons do, as far as that is known to be true of this game."""
-    environment = plan.environment
-    is_parcel = environment.game == "courier" and environment.scenario == "parcel"
-    text = WALKING if is_parcel or environment.game == "firered" else ""
-    if "WAIT" in environment.buttons:
-        text += "WAIT presses nothing, and counts as an action."
-    return text.strip()
-
-
-def _actions(plan: Plan) -> str:
-    most = plan.agent.max_actions_per_decision
+def _actions(most: int, reads_screens: bool) -> str:
     text = "Give one button in `action`."
     if most > 1:
         text += f" `then` may list up to {most - 1} more, each counted as an action."
-    if most > 1 and plan.environment.game != "rom":  # whose oracle cannot tell screens apart
+    if most > 1 and reads_screens:
         text += (
             " When a press leads to a page of dialog or to another kind of screen, the rest are "
             "dropped at no cost, and `recent` lists them as `not_pressed`."

@@ -1,11 +1,11 @@
-"""Everything that is fixed before the first call."""
+"""A study's plan: everything that is fixed before the first call, and the contrasts it implies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from parcelrun.evidence.events import Digest, Edit, Json, Record, sha256
 from parcelrun.manifest.load import Identifier, Settings
@@ -24,19 +24,36 @@ from parcelrun.manifest.study import (
     Trials,
 )
 
-# A mission, as a game defines it and a study freezes it.
+Varied = Literal["memory", "model", "nothing"]
+FrameCount = Annotated[int, Field(ge=0, le=10_000_000)]
+Inputs = list[tuple[Button, FrameCount]]  # what is held, and for how long
+# The two conditions of a fork.
+INTACT = "intact"
+EDITED = "edited"
+
+
+class Traits(Record):
+    """What a game says of itself, for all the code that must treat games differently."""
+
+    generated: bool = False  # it builds a cartridge from each pair's seed, and takes no ROM
+    publishable: bool = False  # a bundle may hold its ROMs and frames
+    player: str | None = None  # the scripted player that can finish it from the screen
+    reads_screens: bool = False  # its oracle tells one kind of screen from another
+    reads_position: bool = False  # its oracle gives the map and the coordinates
+    scenarios: list[str] = []  # the names that `environment.scenario` may have
+    caveat: str = ""  # a sentence for the report's limitations
 
 
 class Choices(Settings):
     """The choices with which a scenario tests memory. Each has one right option."""
 
-    # A trial's first record lists each `Secret`. A `Question` is in the reading of its own choice.
+    # A trial's first record lists each `TargetFact`. A `Question` is in its choice's reading.
     kind: Literal["secret", "question"] = "secret"
     count: int  # in one world
     options: int  # at each, all equally likely to be the right one
     after_night: bool  # each is one press after a night, so that a chance bound can be certified
     cue: Literal["once", "visible", "never"] = "once"  # how the game gives the answer
-    names_recur: bool = False  # a secret's options are also named apart from its cue
+    names_recur: bool = False  # a target fact's options are also named apart from its cue
 
     @property
     def chance(self) -> float:
@@ -65,14 +82,9 @@ class Scenario(Settings):
         """Those that the agent is told of one by one, and may claim."""
         return [] if self.milestones_in_brief else self.milestones
 
-
-# Everything that is fixed before the first call.
-
-FrameCount = Annotated[int, Field(ge=0, le=10_000_000)]
-Inputs = list[tuple[Button, FrameCount]]  # what is held, and for how long
-# The two conditions of a fork.
-INTACT = "intact"
-EDITED = "edited"
+    def held_for(self, action: Button) -> Button:
+        """The button that an action holds down."""
+        return self.wait_button if action == "WAIT" else action
 
 
 class PriceEntry(Record):
@@ -160,7 +172,7 @@ class PlannedCondition(Record):
     prompt: str  # the fixed text of its requests
     reply_schema: str  # JSON Schema, as JSON
     helpers: dict[str, PlannedHelper] = {}  # by name; none unless a plug-in could call them
-    stateful: bool = False  # whether its policy keeps state outside the store
+    stateful: bool = False  # whether its memory keeps state outside the store
 
     @property
     def price(self) -> Price | None:
@@ -174,7 +186,7 @@ class PlannedCondition(Record):
 
     @property
     def has_private_store(self) -> bool:
-        """Whether its policy may hold things that it never logged. A built-in one logs all."""
+        """Whether its memory may hold things that it never logged. A built-in one logs all."""
         return self.stateful and self.policy_version is None
 
 
@@ -185,7 +197,7 @@ class Moment(Record):
     actions: int  # with one for each lost decision, as the budget counts them
     decisions: int
     reached: list[str]  # milestones
-    closed_choices: list[str]  # the secrets and questions whose choice was made, or had passed
+    closed_choices: list[str]  # the target facts and questions whose choice was made, or had passed
 
 
 class Fork(Record):
@@ -235,15 +247,22 @@ class Plan(Record):
     conditions: list[PlannedCondition]  # the first is the baseline
     rules: Rules
     scenario: Scenario
-    start: Start | None  # null for a built-in game
+    start: Start | None  # null for a generated game
     schedule: list[Pair]
     checks: list[Check]
     fork: Fork | None = None
+    traits: Traits | None = Field(None, exclude_if=lambda traits: traits is None)  # a plug-in's
+
+    @model_validator(mode="before")
+    @classmethod
+    def _absent_traits_are_null(cls, data: Any) -> Any:
+        """A built-in game's traits are not stored, since they can be looked up safely."""
+        return {"traits": None} | data if isinstance(data, dict) else data
 
     @property
     def built_in(self) -> bool:
-        """Whether the game is ours, so that its ROMs and frames may be published."""
-        return self.start is None
+        """Whether the study holds its own ROMs, and they and its frames may be published."""
+        return self.start is None or bool(self.traits and self.traits.publishable)
 
     @property
     def timing(self) -> Timing:
@@ -326,11 +345,6 @@ def balanced_order(ids: list[str], number: int) -> list[str]:
     order = [ids[(row + offset) % count] for offset in offsets]
     mirrored = count % 2 == 1 and square % 2 == 1
     return order[::-1] if mirrored else order
-
-
-# Which conditions are compared with which. The report and `check` both ask here.
-
-Varied = Literal["memory", "model", "nothing"]
 
 
 @dataclass(frozen=True)

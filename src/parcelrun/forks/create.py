@@ -28,8 +28,15 @@ from parcelrun.forks.records import (
     moment_of,
     raw_replies,
 )
-from parcelrun.games.registry import GAMES
-from parcelrun.games.starts import local_rom_path, local_text, pair_rom, read_rom, replay_start
+from parcelrun.games.registry import load_game
+from parcelrun.games.starts import (
+    local_rom_path,
+    local_text,
+    pair_rom,
+    read_rom,
+    read_save,
+    replay_start,
+)
 from parcelrun.manifest.load import validate
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
@@ -204,8 +211,7 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     slot = study.find(options.trial)
     trial = study.trial(slot)
     _require_step(trial, options)
-    files = _game_files(study, slot, options)
-    files[INHERITED_TRACE] = lines_before(trial, options.step)
+    files = {INHERITED_TRACE: lines_before(trial, options.step)}
     origin = _origin(study, slot, trial, options.step, files[INHERITED_TRACE])
     origin.require_playable()
     if replies := _helper_replies(trial, options):
@@ -213,12 +219,13 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     files[MANIFEST] = _manifest(origin, name, options)
     verify(study, options.trial, options.rom)  # before any of its plug-ins' code is run
     use_plugin_folder(study.root)
+    files |= _game_files(study, slot, options)
     store = Steps(trial, study.plan.agent).store_before(options.step)
     edit = make_edit(options.edit, study.plan, slot.condition, store)
     origin = origin.model_copy(update={"fork": origin.fork.model_copy(update={"edit": edit})})
     files[ORIGIN] = (origin.model_dump_json(indent=1) + "\n").encode()
     files[PROMPT] = origin.template.encode()
-    for path in plugin_files(study.root, [slot.condition]):
+    for path in plugin_files(study.root, [slot.condition], study.plan.environment.game):
         files[path.relative_to(study.root).as_posix()] = path.read_bytes()
     return files
 
@@ -274,22 +281,21 @@ def _helper_replies(trial: Trial, options: ForkOptions) -> bytes:
 
 
 def _game_files(study: Study, slot: Slot, options: ForkOptions) -> dict[str, bytes]:
-    """The built-in game's cartridge, or else the start and the way to the user's ROM."""
+    """A generated game's cartridge, or else the start and the way to the user's ROM."""
     start = study.plan.start
     if start is None:
         if options.rom or options.save:
-            raise BadInput("Courier needs no ROM or save: the study holds its cartridge.")
+            raise BadInput("This game needs no ROM or save: the study holds its cartridge.")
         return {INHERITED_ROM: pair_rom(study, slot.pair)}
     files = {
         START: (start.model_dump_json() + "\n").encode(),
         LOCAL: local_text(_rom_path(study.root, options)).encode(),
     }
     if start.save_sha256:
-        path = options.save or study.root / SAVE
-        if not path.exists():
+        save = read_save(options.save or study.root / SAVE, load_game(study.plan.environment.game))
+        if save is None:
             raise BadInput("The study starts from a save, which is not here: give --save FILE.")
-        save = limits.read_limited(path, limits.STATE_BYTES, "save")
-        files[SAVE] = GAMES[study.plan.environment.game].check_save(save)
+        files[SAVE] = save
     return files
 
 

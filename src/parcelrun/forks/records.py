@@ -15,6 +15,7 @@ from parcelrun.evidence.files import drafting, write_whole
 from parcelrun.evidence.plan import (
     EDITED,
     INTACT,
+    Check,
     Fork,
     Moment,
     Pair,
@@ -26,6 +27,7 @@ from parcelrun.evidence.plan import (
 from parcelrun.evidence.study import MANIFEST, PROMPT, Study
 from parcelrun.evidence.trace import EVENTS, RAW, TRACE, Call, Trace, unchained
 from parcelrun.evidence.trial import Trial
+from parcelrun.games.console import Console
 from parcelrun.manifest.load import STORED
 from parcelrun.manifest.model import ModelSettings, hardware_of
 from parcelrun.memory.registry import policy_version
@@ -39,7 +41,7 @@ FOLDER = "fork"
 ORIGIN = f"{FOLDER}/origin.json"
 INHERITED_TRACE = f"{FOLDER}/{TRACE}"
 INHERITED_REPLIES = f"{FOLDER}/{RAW}"  # of helper models, for a policy that must be replayed
-INHERITED_ROM = f"{FOLDER}/world.gba"  # only ever of the built-in game
+INHERITED_ROM = f"{FOLDER}/world.gba"  # only ever of a generated game
 
 
 def fork_files(root: Path) -> list[Path]:
@@ -55,6 +57,22 @@ def inherited_lines(root: Path, fork: Fork) -> bytes:
     if sha256(lines) != fork.trace_sha256:
         raise CheckFailed(f"{INHERITED_TRACE}: changed or missing since the fork was made")
     return lines
+
+
+def inherited_rom(root: Path, pair: Pair) -> bytes:
+    """The generated cartridge on which the parent played. Raises BadInput if it is damaged."""
+    rom = limits.read_limited(root / INHERITED_ROM, limits.ROM_BYTES, "ROM")
+    if sha256(rom) != pair.rom_sha256:
+        raise BadInput(f"{root / INHERITED_ROM} is damaged. Make the fork again.")
+    return rom
+
+
+def check_inherited_presses(root: Path, console: Console) -> Check:
+    """From the parent's start, they must lead through the recorded frames and readings."""
+    for step, _, action in Trial(root / FOLDER).actions():
+        if console.press(action.button) != action:
+            raise CheckFailed(f"fork: the game departs from the parent's trace at step {step}.")
+    return Check(name="fork", passed=True, detail="the inherited presses replay as recorded")
 
 
 def lines_before(trial: Trial, step: int) -> bytes:

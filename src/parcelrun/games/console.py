@@ -1,49 +1,81 @@
-"""Plays actions on a machine and referees them."""
+"""The console, which plays actions on a machine, and the oracle that referees them."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from parcelrun.emulator import Frame, Machine
+from parcelrun.emulator import Frame, Machine, Ram
+from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Action, Reached, Reading, TargetFact
-from parcelrun.evidence.plan import Scenario
-from parcelrun.games.ram import RamTest, bind
-from parcelrun.manifest.study import Button, Timing
+from parcelrun.evidence.plan import Inputs, Scenario
+from parcelrun.manifest.study import Button, Predicate, Timing
 
-# What Parcelrun needs from a game's oracle, the hidden reader of its RAM.
-
-
-class Oracle(Protocol):
-    """Reads one running game. It never writes, and never raises on any contents of RAM."""
-
-    secrets: list[TargetFact]
-
-    def sample(self) -> bool:
-        """Called every few frames. Returns whether milestones may be judged on this frame."""
-
-    def awaits_input(self) -> bool | None:
-        """Whether the game would take a press now. False in an unrecognised state, as a rule.
-
-        None says that only the picture can tell: the game is ready once that is still.
-        """
-
-    def read(self) -> Reading:
-        """The state now, with null for whatever cannot be trusted."""
-
-
-# Plays actions on a machine and referees them.
-
-SAMPLE_FRAMES = 4  # between two looks by the oracle
+SAMPLE_FRAMES = 4  # between two samples by the oracle
 # Samples in a row that end a settle. FireRed unlocks for a frame before a scene, and its
 # yes/no menu ignores its first five frames.
 READY_SAMPLES = 3
 STILL_SAMPLES = 4
 _END = ""  # the scenario's end is latched like a milestone; no milestone has this id
 
+RamTest = Callable[[], bool]
+
+
+class Oracle:
+    """The hidden reader of a running game. It never writes, and never raises on any RAM.
+
+    This base can tell only the values at addresses. A game extends it with what it knows.
+    """
+
+    secrets: list[TargetFact] = []
+
+    def __init__(self, ram: Ram) -> None:
+        self.ram = ram
+
+    def sample(self) -> bool:
+        """Called every few frames. Returns whether milestones may be judged on this frame."""
+        return True
+
+    def awaits_input(self) -> bool | None:
+        """Whether the game would take a press now. False in an unrecognised state, as a rule.
+
+        None says that only the picture can tell: the game is ready once that is still.
+        """
+        return False
+
+    def read(self) -> Reading:
+        """The state now, with null for whatever cannot be trusted."""
+        return Reading()
+
+    def tests(self) -> dict[str, RamTest]:
+        """The game's own tests, by the names that `when: {oracle: NAME}` gives."""
+        return {}
+
+    def bind(self, predicate: Predicate) -> RamTest:
+        """The predicate as a test to call on a trusted sample. Raises BadInput."""
+        if children := predicate.all or predicate.any:
+            tests = [self.bind(child) for child in children]
+            combine = all if predicate.all else any
+            return lambda: combine(test() for test in tests)
+        if predicate.not_:
+            inner = self.bind(predicate.not_)
+            return lambda: not inner()
+        if predicate.address is not None:
+            read = {1: self.ram.u8, 2: self.ram.u16, 4: self.ram.u32}[predicate.size]
+            return predicate.comparing(partial(read, predicate.address))
+        if predicate.oracle not in self.tests():
+            known = "".join(f", {{oracle: {name}}}" for name in self.tests())
+            raise BadInput(
+                f"The game's oracle cannot judge {predicate.model_dump(exclude_defaults=True)}. "
+                f"It can judge an address{known}."
+            )
+        return self.tests()[predicate.oracle]
+
 
 class Console:
     """Presses buttons with a study's timing, and latches each milestone as it is reached."""
 
     def __init__(self, machine: Machine, oracle: Oracle, timing: Timing, scenario: Scenario):
+        if not isinstance(oracle, Oracle):
+            raise BadInput("A game's oracle must extend parcelrun.games.console.Oracle.")
         self.machine = machine
         self.oracle = oracle
         self.timing = timing
@@ -53,9 +85,9 @@ class Console:
         self._pending: dict[str, RamTest] = {}
         for milestone in scenario.milestones:
             if milestone.when:
-                self._pending[milestone.id] = bind(milestone.when, machine.ram)
+                self._pending[milestone.id] = oracle.bind(milestone.when)
         if scenario.ends_when:
-            self._pending[_END] = bind(scenario.ends_when, machine.ram)
+            self._pending[_END] = oracle.bind(scenario.ends_when)
         self._held_before: list[str] = []
         self._frames = 0
         self._latched: list[Reached] = []
@@ -75,8 +107,7 @@ class Console:
         """One action: hold, release, settle, then a picture and a reading of the same frame."""
         self._frames = 0
         self._latched = []
-        held = self.scenario.wait_button if button == "WAIT" else button
-        self._run(held, self.timing.hold_frames)
+        self._run(self.scenario.held_for(button), self.timing.hold_frames)
         self._run("WAIT", self.timing.release_frames)
         if self.timing.settle == "ready":
             self._settle_until_ready()
@@ -144,25 +175,20 @@ class Console:
             self._latched.append(Reached(milestone=id, after_frames=self._frames))
 
 
-# Inputs from power-on: the form in which a start is stored and shared.
-
-
 class Recorder:
-    """A machine that notes what is held, and for how many frames."""
+    """A machine that notes what is held and for how long: the form in which a start is stored."""
 
     def __init__(self, machine: Machine) -> None:
-        self.inputs: list[tuple[Button, int]] = []
+        self.inputs: Inputs = []
         self.ram = machine.ram
         self._machine = machine
 
     def hold(self, button: Button, frames: int) -> None:
         """Hold a button and note it. Two holds of one button in a row are noted as one."""
         self._machine.hold(button, frames)
-        if self.inputs:
-            last_button, last_frames = self.inputs[-1]
-            if last_button == button:
-                self.inputs[-1] = (button, last_frames + frames)
-                return
+        if self.inputs and self.inputs[-1][0] == button:
+            _, earlier_frames = self.inputs.pop()
+            frames += earlier_frames
         self.inputs.append((button, frames))
 
     def frame(self) -> Frame:

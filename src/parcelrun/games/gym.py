@@ -13,7 +13,7 @@ from parcelrun.emulator import HEIGHT, WIDTH, Emulator, Snapshot
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Reading
 from parcelrun.games.console import Console
-from parcelrun.games.registry import GAMES, resolve_scenario
+from parcelrun.games.registry import load_game, resolve_scenario
 from parcelrun.games.starts import idle_frames, pair_seed, read_rom
 from parcelrun.manifest.load import validate
 from parcelrun.manifest.study import BudgetSettings, Environment
@@ -36,7 +36,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         **settings: Any,
     ) -> None:
         self._environment = _environment(settings)
-        self._game = GAMES[self._environment.game]
+        self._game = load_game(self._environment.game)
         self._scenario = resolve_scenario(self._environment)
         self._weights = {each.id: each.weight for each in self._scenario.milestones}
         self._rom = self._checked_rom(rom)
@@ -98,7 +98,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
     def _checked_rom(self, path: str | os.PathLike[str] | None) -> bytes | None:
         if path is not None:
             return self._game.cartridge(self._environment, 0, read_rom(Path(path)))
-        if not self._game.built_in:
+        if not self._game.traits.generated:
             raise BadInput("This game needs your own ROM: give rom=PATH to gymnasium.make.")
         return None
 
@@ -113,7 +113,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
             emulator.restore(self._start)
             emulator.hold("WAIT", idle_frames(seed, pair))
         timing = self._environment.timing(self._game.timing)
-        return Console(emulator, self._game.oracle(emulator.ram, rom), timing, self._scenario)
+        return self._game.console(emulator, rom, timing, self._scenario)
 
     def _playing(self) -> Console:
         if self._console is None:
@@ -131,12 +131,12 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
 
 
 def _environment(keywords: dict[str, Any]) -> Environment:
-    """The manifest's `environment` block, from keywords among which are the scenario's dials."""
-    scenario = keywords["scenario"]
-    dials = Environment().model_dump().get(scenario) or {}  # they are named after their scenario
+    """The manifest's `environment` block, from keywords that include the scenario's parameters."""
+    scenario = keywords.get("scenario", "")
+    parameters = Environment().model_dump().get(scenario) or {}  # a block named after the scenario
     settings: dict[str, Any] = {"scale": 1}
     for name, value in keywords.items():
-        if name in dials:
+        if name in parameters:
             settings.setdefault(scenario, {})[name] = value
         else:
             settings[name] = value

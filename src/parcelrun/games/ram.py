@@ -1,13 +1,11 @@
-"""Reads place, flags, variables and bag from RAM, and tests milestones on them."""
+"""Place, flags, variables and bag in FireRed's layout, which Courier shares."""
 
 import struct
-from collections.abc import Callable
 from functools import lru_cache, partial
 
 from parcelrun.emulator import Ram
+from parcelrun.games.console import Oracle, RamTest
 from parcelrun.manifest.study import Predicate
-
-# Place, flags, variables and bag, in FireRed's layout. Courier uses the same one.
 
 BLOCK1_POINTER = 0x0300_5008
 BLOCK2_POINTER = 0x0300_500C
@@ -22,6 +20,27 @@ KEY = 0xF20  # in block 2
 BAG_SLOTS = 186
 FIRST_VAR = 0x4000
 _BAG = struct.Struct(f"<{2 * BAG_SLOTS}H")
+
+
+class SaveBlockOracle(Oracle):
+    """The oracle of a game with this layout, whose milestones may name a map, flag, var or item."""
+
+    def __init__(self, ram: Ram) -> None:
+        super().__init__(ram)
+        self.blocks = SaveBlocks(ram)
+
+    def bind(self, predicate: Predicate) -> RamTest:
+        """The predicate as a test to call on a trusted sample. Raises BadInput."""
+        blocks = self.blocks
+        if predicate.map is not None:
+            return lambda: blocks.map() == predicate.map
+        if predicate.flag is not None:
+            return blocks.flag_test(predicate.flag)
+        if predicate.item is not None:
+            return lambda: any(item == predicate.item for item, _ in blocks.bag())
+        if predicate.var is not None:
+            return predicate.comparing(partial(blocks.var, predicate.var))
+        return super().bind(predicate)
 
 
 class SaveBlocks:
@@ -45,11 +64,10 @@ class SaveBlocks:
 
     def flag(self, number: int) -> bool:
         """Whether this story flag is set."""
-        byte = self.ram.u8(self.ram.u32(BLOCK1_POINTER) + FLAGS + (number >> 3))
-        return bool(byte >> (number & 7) & 1)
+        return self.flag_test(number)()
 
-    def flag_test(self, number: int) -> Callable[[], bool]:
-        """The same as a quick test, since a scenario may watch hundreds of flags at each sample."""
+    def flag_test(self, number: int) -> RamTest:
+        """A test of a story flag. It is quick, since a scenario may watch hundreds each sample."""
         u8 = self.ram.u8
         u32 = self.ram.u32
         offset = FLAGS + (number >> 3)
@@ -79,39 +97,3 @@ def _items(slots: bytes, key: int) -> tuple[tuple[int, int], ...]:
     words = _BAG.unpack(slots)
     pairs = zip(words[::2], words[1::2], strict=True)
     return tuple((item, count ^ key) for item, count in pairs if item and count != key)
-
-
-# Turns a declarative predicate into a test on RAM.
-
-RamTest = Callable[[], bool]
-
-
-def bind(predicate: Predicate, ram: Ram) -> RamTest:
-    """The predicate as a test on this RAM. Call the test only on a trusted sample."""
-    blocks = SaveBlocks(ram)
-    if predicate.all or predicate.any:
-        tests = [bind(child, ram) for child in predicate.all or predicate.any or []]
-        combine = all if predicate.all else any
-        return lambda: combine(test() for test in tests)
-    if predicate.not_:
-        inner = bind(predicate.not_, ram)
-        return lambda: not inner()
-    if predicate.map is not None:
-        return lambda: blocks.map() == predicate.map
-    if predicate.flag is not None:
-        return blocks.flag_test(predicate.flag)
-    if predicate.item is not None:
-        return lambda: any(item == predicate.item for item, _ in blocks.bag())
-    if predicate.var is not None:
-        return _compare(partial(blocks.var, predicate.var), predicate)
-    assert predicate.address is not None
-    read = {1: ram.u8, 2: ram.u16, 4: ram.u32}[predicate.size]
-    return _compare(partial(read, predicate.address), predicate)
-
-
-def _compare(read: Callable[[], int], predicate: Predicate) -> RamTest:
-    """A test that the masked value lies within the predicate's bounds."""
-    mask = -1 if predicate.mask is None else predicate.mask
-    low = max(n for n in (0, predicate.at_least, predicate.equals) if n is not None)
-    high = min(n for n in (1 << 32, predicate.at_most, predicate.equals) if n is not None)
-    return lambda: low <= read() & mask <= high

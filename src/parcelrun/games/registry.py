@@ -1,99 +1,104 @@
-"""From the manifest's environment to a game and its scenario."""
+"""The games by name, for a manifest and for Gymnasium.
 
-from parcelrun.emulator import FLASH_SIZE, Machine, Ram
+`import parcelrun` runs this module, so it imports a game, or anything heavy, only when asked.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import Reading, TargetFact
-from parcelrun.evidence.plan import Scenario
-from parcelrun.games.console import Console
-from parcelrun.games.courier.game import Courier
-from parcelrun.games.firered.game import FireRed
-from parcelrun.games.protocol import Game
-from parcelrun.manifest.study import Environment, Timing
 
-# Any other GBA cartridge. Nothing is known of it but the addresses that the user gives.
+if TYPE_CHECKING:
+    from parcelrun.evidence.plan import Plan, Scenario, Traits
+    from parcelrun.games.protocol import Game
+    from parcelrun.manifest.study import Environment
 
-BOOT_FRAMES = 60
-HEADER_SIZE = 0xC0
-MARK_OFFSET = 0xB2
-GBA_MARK = 0x96  # every cartridge has this byte there
-SAVE_SIZES = (0x200, 0x2000, 0x8000, 0x10000, FLASH_SIZE)  # EEPROM, SRAM and flash
-
-
-class NoOracle:
-    """The oracle of an unknown game. It can tell nothing."""
-
-    secrets: list[TargetFact] = []
-
-    def sample(self) -> bool:
-        """Always True: the user's addresses are judged on every sample."""
-        return True
-
-    def awaits_input(self) -> bool:
-        """Always False, as for any unrecognised state."""
-        return False
-
-    def read(self) -> Reading:
-        """A reading in which all is unknown."""
-        return Reading()
+GAMES = {
+    "courier": "parcelrun.games.courier.game:Courier",
+    "firered": "parcelrun.games.firered.game:FireRed",
+    "rom": "parcelrun.games.protocol:AnyRom",
+}
+# An id's version rises whenever a seed would give another world, reward or observation.
+GYM_IDS = {
+    "Courier-parcel-v1": {"game": "courier", "scenario": "parcel"},
+    "Courier-errands-v1": {"game": "courier", "scenario": "errands"},
+    "Courier-season-v1": {"game": "courier", "scenario": "season"},
+    "FireRed-parcel-v1": {"game": "firered", "scenario": "parcel"},
+    "Game-v1": {},  # the caller names the game
+}
 
 
-class AnyRom:
-    """The game `rom`: any GBA cartridge, with the user's own task and milestones."""
+def load_game(name: str) -> Game:
+    """The built-in game of this name, or the plug-in `module:Class`. Raises BadInput."""
+    from parcelrun.games.protocol import Game
+    from parcelrun.manifest.load import suggestion
+    from parcelrun.plugins.load import load_class
 
-    built_in = False
-    timing = Timing(hold_frames=12, release_frames=36, settle="fixed", settle_cap=600)
-
-    def scenario(self, environment: Environment) -> Scenario:
-        """The user's task, once the settings are known to need no oracle."""
-        if not environment.task:
-            raise BadInput("game: rom needs environment.task, the text that the agent is given.")
-        if environment.settle == "ready":
-            raise BadInput("settle: ready needs an oracle. With game: rom, use fixed or still.")
-        for milestone in environment.milestones or []:
-            if milestone.when and any(leaf.address is None for leaf in milestone.when.leaves()):
-                raise BadInput(
-                    f"Milestone '{milestone.id}': with game: rom, test raw addresses. "
-                    "map, flag, var and item need FireRed's layout."
-                )
-        return Scenario(task=environment.task, milestones=[])
-
-    def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
-        """The user's ROM, if it has a GBA header."""
-        if rom is None or len(rom) < HEADER_SIZE or rom[MARK_OFFSET] != GBA_MARK:
-            raise BadInput("The ROM is not a GBA cartridge: it has no GBA header.")
-        return rom
-
-    def check_save(self, save: bytes) -> bytes:
-        """The save without any footer, if a GBA cartridge could hold it."""
-        size = len(save) - len(save) % min(SAVE_SIZES)  # emulators append a few bytes of clock
-        if size not in SAVE_SIZES:
-            raise BadInput(f"The save has {len(save):,} bytes, which no GBA cartridge holds.")
-        return save[:size]
-
-    def boot(self, machine: Machine, rom: bytes, from_save: bool) -> None:
-        """Wait one second from power-on."""
-        machine.hold("WAIT", BOOT_FRAMES)
-
-    def oracle(self, ram: Ram, rom: bytes) -> NoOracle:
-        """An oracle that can tell nothing."""
-        return NoOracle()
-
-    def walk(self, console: Console, environment: Environment) -> bool:
-        """False: an unknown game has no walker."""
-        return False
+    if name not in GAMES and ":" not in name:
+        raise BadInput(f"Unknown game '{name}'; {suggestion(name, [*GAMES, 'module:Class'])}")
+    try:
+        game = load_class(GAMES.get(name, name))()
+    except TypeError as error:  # Python names the methods or arguments that are lacking
+        raise BadInput(f"Cannot build the game {name}: {error}. See docs/games.md.") from error
+    if not isinstance(game, Game):
+        raise BadInput(f"The game {name} must extend parcelrun.games.protocol.Game.")
+    if game.traits.generated and not game.traits.publishable:
+        raise BadInput(
+            f"The game {name} is generated, so its cartridges are frozen and exported with a "
+            "study. If they may be, add publishable=True to its traits."
+        )
+    return game
 
 
-# From the manifest's environment to a game and its scenario.
-
-GAMES: dict[str, Game] = {"courier": Courier(), "firered": FireRed(), "rom": AnyRom()}
+def traits_of(plan: Plan) -> Traits:
+    """The traits of a study's game. A plug-in's are in the plan, so none of its code is run."""
+    return plan.traits or load_game(plan.environment.game).traits
 
 
 def resolve_scenario(environment: Environment) -> Scenario:
     """The game's scenario, with the manifest's own task and milestones in place."""
-    scenario = GAMES[environment.game].scenario(environment)
+    scenario = load_game(environment.game).scenario(environment)
     if environment.task is not None:
         scenario = scenario.model_copy(update={"task": environment.task})
     if environment.milestones is not None:
         own = {"milestones": environment.milestones, "milestones_in_brief": None}
         scenario = scenario.model_copy(update=own)
     return scenario
+
+
+def offer_to_gymnasium() -> None:
+    """Register the ids now if the program has imported Gymnasium, and otherwise when it does.
+
+    Gymnasium takes longer to import than all of `parcelrun --help`.
+    """
+    if "gymnasium" in sys.modules:
+        _register_ids(sys.modules["gymnasium"])
+    else:
+        sys.meta_path.insert(0, _GymnasiumFinder())
+
+
+def _register_ids(gymnasium: ModuleType) -> None:
+    for id, keywords in GYM_IDS.items():
+        gymnasium.register(id, "parcelrun.games.gym:GameEnv", kwargs=keywords)
+
+
+class _GymnasiumLoader(SourceFileLoader):
+    """Loads Gymnasium as usual, and then registers the ids."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _register_ids(module)
+
+
+class _GymnasiumFinder:
+    """Gives Gymnasium that loader, and leaves every other import alone."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name) if name == "gymnasium" else None
+        if spec and spec.origin:
+            spec.loader = _GymnasiumLoader(name, spec.origin)
+        return spec

@@ -14,13 +14,13 @@ from parcelrun.evidence.events import derive_seed, sha256
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Inputs, Pair, Plan, Start
 from parcelrun.evidence.study import LOCAL, SAVE, SNAPSHOT, START, START_PICTURE, Study, rom_file
-from parcelrun.games.console import Console, Oracle, Recorder
-from parcelrun.games.firered.game import FireRed
+from parcelrun.games.console import Console, Recorder
 from parcelrun.games.protocol import Game
-from parcelrun.games.registry import GAMES
+from parcelrun.games.registry import load_game
 from parcelrun.manifest.load import Settings, load
 
-# Reads a user's ROM, bare or zipped, and finds it again from a study.
+CHECK_FOLDER = "check"
+IDLE_CHOICES = 256  # frames
 
 
 class Local(Settings):
@@ -78,13 +78,8 @@ def _is_rom(filename: str) -> bool:
     return filename.lower().endswith(".gba") and not is_macos_metadata
 
 
-# Brings a pair's cartridge to its first frame.
-
-IDLE_CHOICES = 256  # frames
-
-
 def pair_seed(study_seed: int, number: int) -> int:
-    """The seed of a study's pair, which picks its world in the built-in game."""
+    """The seed of a study's pair, which picks its world in a generated game."""
     return derive_seed(study_seed, number)
 
 
@@ -139,31 +134,30 @@ def load_start(root: Path, start: Start | None, rom: bytes) -> Snapshot | None:
 
 
 @contextmanager
-def console_at_start(
-    plan: Plan, pair: Pair, rom: bytes, start: Snapshot | None
-) -> Iterator[Console]:
-    """A console at a pair's first frame."""
+def emulator_at_start(pair: Pair, rom: bytes, start: Snapshot | None) -> Iterator[Emulator]:
+    """An emulator at a pair's first frame."""
     with Emulator(rom) as emulator:
         if start:
             emulator.restore(start)
         feed(emulator, pair.inputs)
-        yield planned_console(plan, emulator, rom)
+        yield emulator
 
 
-def planned_console(plan: Plan, machine: Machine, rom: bytes) -> Console:
-    """A console that plays and reads as it did when the plan was made."""
-    game = GAMES[plan.environment.game]
-    oracle: Oracle
-    if isinstance(game, FireRed):  # its scenarios differ in what the oracle reads, not in the ROM
-        oracle = game.oracle(machine.ram, rom, plan.scenario.version)
-    else:
-        oracle = game.oracle(machine.ram, rom)
-    return Console(machine, oracle, plan.timing, plan.scenario)
+@contextmanager
+def console_at_start(
+    plan: Plan, pair: Pair, rom: bytes, start: Snapshot | None
+) -> Iterator[Console]:
+    """A console at a pair's first frame, which plays and reads as when the plan was made."""
+    with emulator_at_start(pair, rom, start) as emulator:
+        yield load_game(plan.environment.game).console(emulator, rom, plan.timing, plan.scenario)
 
 
-# Makes and stores the start of a study on a user's own ROM.
-
-CHECK_FOLDER = "check"
+def boot_world(game: Game, rom: bytes) -> tuple[Inputs, str]:
+    """The inputs that take a generated cartridge to its first frame, and that frame's hash."""
+    with Emulator(rom) as emulator:
+        recorder = Recorder(emulator)
+        game.boot(recorder, rom, False)
+        return recorder.inputs, emulator.frame().sha256
 
 
 def read_start(root: Path) -> Start:
@@ -176,16 +170,17 @@ def read_start(root: Path) -> Start:
         raise BadInput(f"{root / START} is damaged. Delete it to boot the game again.") from error
 
 
-def stored_save(root: Path) -> bytes | None:
-    """The save that a study begins from, if it has one."""
-    path = root / SAVE
-    return limits.read_limited(path, limits.STATE_BYTES, "save") if path.exists() else None
+def read_save(path: Path, game: Game) -> bytes | None:
+    """The flash contents of a save file, if there is one. Raises BadInput."""
+    if not path.exists():
+        return None
+    return game.check_save(limits.read_limited(path, limits.STATE_BYTES, "save"))
 
 
 def boot_start(root: Path, game: Game, rom: bytes) -> None:
     """Let the game boot itself, and store where it gets to as the study's start."""
-    save = stored_save(root)
-    with Emulator(rom, save) as emulator, diagnosed(root):
+    save = read_save(root / SAVE, game)
+    with Emulator(rom, save) as emulator, keeping_diagnostic(root):
         recorder = Recorder(emulator)
         game.boot(recorder, rom, save is not None)
         store_start(root, emulator, recorder.inputs, save, canonical=save is None)
@@ -203,14 +198,16 @@ def store_start(
         frame=snapshot.frame.sha256,
         canonical=canonical,
     )
+    if save:
+        write_whole(root / SAVE, save)  # without the footer that the user's file may have
     write_whole(root / SNAPSHOT, snapshot.pack())
     write_whole(root / START_PICTURE, snapshot.frame.png(2))
     write_whole(root / START, start.model_dump_json() + "\n")
 
 
 @contextmanager
-def diagnosed(root: Path) -> Iterator[None]:
-    """Keeps what a stuck boot or walker knows, for a bug report."""
+def keeping_diagnostic(root: Path) -> Iterator[None]:
+    """Store what a stuck boot or walker knows, for a bug report."""
     try:
         yield
     except CheckFailed as stuck:

@@ -1,7 +1,8 @@
 """The manifest: the game, the conditions to compare, and all that they share."""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal, Self, get_args
+import re
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
@@ -9,10 +10,20 @@ from parcelrun import limits
 from parcelrun.manifest.load import Identifier, Settings, Sha256
 from parcelrun.manifest.model import ModelSettings
 
-# Milestones and the declarative predicates that say when they are reached.
-
+Button = Literal["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "SELECT", "WAIT"]
+SettleMode = Literal["ready", "fixed", "still"]
+Skill = Literal["recall", "update", "link", "order", "count", "look", "place"]
+SKILLS: list[Skill] = list(get_args(Skill))
+DEFAULT_BUTTONS: list[Button] = ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "WAIT"]
+MODEL_FIELDS = list(ModelSettings.model_fields)
+MEMORY_FIELDS = ["memory", "memory_options"]
+FEWEST_PAIRS = 6  # for a test, since five can never reach p < 0.05
+MOST_INTERIM_ANALYSES = 20
+Design = Literal["memory", "models", "grid", "same", "single"]
+PrimaryMetric = Literal["progress_area", "progress", "weighted_progress"]
+PLUG_IN = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*", re.ASCII)  # module:Class
 RAM_RANGES = (range(0x0200_0000, 0x0204_0000), range(0x0300_0000, 0x0300_8000))
-KINDS = ("map", "flag", "var", "item", "address", "all", "any", "not_")
+KINDS = ("map", "flag", "var", "item", "address", "oracle", "all", "any", "not_")
 
 
 class Predicate(Settings):
@@ -23,6 +34,7 @@ class Predicate(Settings):
     var: int | None = Field(None, ge=0x4000, lt=0x4100)
     item: int | None = Field(None, gt=0, le=0xFFFF)
     address: int | None = None
+    oracle: str | None = Field(None, exclude_if=lambda name: name is None)  # a game's own test
     all: list["Predicate"] | None = Field(None, min_length=1)
     any: list["Predicate"] | None = Field(None, min_length=1)
     not_: "Predicate | None" = Field(None, alias="not")
@@ -33,10 +45,17 @@ class Predicate(Settings):
     at_least: int | None = None
     at_most: int | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _absent_oracle_is_null(cls, data: Any) -> Any:
+        """The key is stored only where it is used, so that other studies' files stay the same."""
+        return {"oracle": None} | data if isinstance(data, dict) else data
+
     @model_validator(mode="after")
     def _one_complete_test(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
-            raise ValueError("give exactly one of map, flag, var, item, address, all, any, not")
+            kinds = ", ".join(KINDS).removesuffix("_")
+            raise ValueError(f"give exactly one of {kinds}")
         numeric = self.var is not None or self.address is not None
         compared = (self.equals, self.at_least, self.at_most) != (None, None, None)
         if numeric and not compared:
@@ -51,6 +70,13 @@ class Predicate(Settings):
                 "(0x02000000-0x0203FFFF and 0x03000000-0x03007FFF)"
             )
         return self
+
+    def comparing(self, read: Callable[[], int]) -> Callable[[], bool]:
+        """A test that the value that `read` gives, masked, lies within the bounds."""
+        mask = -1 if self.mask is None else self.mask
+        low = max(n for n in (0, self.at_least, self.equals) if n is not None)
+        high = min(n for n in (1 << 32, self.at_most, self.equals) if n is not None)
+        return lambda: low <= read() & mask <= high
 
     def leaves(self) -> Iterator["Predicate"]:
         """The plain tests inside any `all`, `any` and `not`."""
@@ -70,15 +96,6 @@ class Milestone(Settings):
     when: Predicate | None = None  # null: raters label it
 
 
-# The game, and how an action is played on it. Equal in every condition.
-
-Button = Literal["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "SELECT", "WAIT"]
-SettleMode = Literal["ready", "fixed", "still"]
-Skill = Literal["recall", "update", "link", "order", "count", "look", "place"]
-SKILLS: list[Skill] = list(get_args(Skill))
-DEFAULT_BUTTONS: list[Button] = ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "WAIT"]
-
-
 class Timing(Settings):
     """One action, in frames: hold, release, then settle for at most `settle_cap` more."""
 
@@ -89,7 +106,7 @@ class Timing(Settings):
 
 
 class Errands(Settings):
-    """The dials of Courier's `errands` scenario."""
+    """The parameters of Courier's `errands` scenario."""
 
     count: int = Field(8, ge=1, le=24)
     recipients: int = Field(4, ge=2, le=4)
@@ -109,7 +126,7 @@ class Errands(Settings):
 
 
 class Season(Settings):
-    """The dials of Courier's `season` scenario."""
+    """The parameters of Courier's `season` scenario."""
 
     load: int = Field(256, ge=16, le=2048)  # things shown
     questions: int = Field(40, ge=1, le=200)  # fewer where the load cannot supply them
@@ -125,7 +142,7 @@ class Season(Settings):
 class Environment(Settings):
     """The manifest's `environment`: the game, its scenario, the screen and the controls."""
 
-    game: Literal["courier", "firered", "rom"] = "courier"
+    game: str = "courier"  # a built-in game, or module:Class
     scenario: Annotated[str, StringConstraints(to_lower=True)] = "parcel"
     starter: str | None = None  # null: the game's default
     task: str | None = None  # replaces the scenario's
@@ -144,6 +161,15 @@ class Environment(Settings):
     game_revision: str | None = None  # the ROM's SHA-1 or SHA-256
     save_sha256: Sha256 | None = None
 
+    @field_validator("game")
+    @classmethod
+    def _built_in_or_plug_in(cls, game: str) -> str:
+        if ":" not in game:
+            return game.lower()
+        if not PLUG_IN.fullmatch(game):
+            raise ValueError("name a plug-in as module:Class")
+        return game
+
     @model_validator(mode="after")
     def _distinct_milestones(self) -> Self:
         ids = [milestone.id for milestone in self.milestones or []]
@@ -155,16 +181,6 @@ class Environment(Settings):
         """The game's default timing, with whatever this block sets in its place."""
         given = self.model_dump(include=set(Timing.model_fields), exclude_none=True)
         return default.model_copy(update=given)
-
-
-# The manifest: the conditions to compare, and all that they share.
-
-MODEL_FIELDS = list(ModelSettings.model_fields)
-MEMORY_FIELDS = ["memory", "memory_options"]
-FEWEST_PAIRS = 6  # for a test, since five can never reach p < 0.05
-MOST_LOOKS = 20
-Design = Literal["memory", "models", "grid", "same", "single"]
-PrimaryMetric = Literal["progress_area", "progress", "weighted_progress"]
 
 
 class AgentSettings(Settings):
@@ -181,7 +197,7 @@ class AgentSettings(Settings):
     memory_max_chars: int = Field(12_000, ge=500, le=500_000)  # as JSON in the prompt
     memory_max_images: int = Field(16, ge=1, le=2000)
     max_lookups: int = Field(2, ge=1, le=16)  # for one decision
-    context_decisions: int = Field(64, ge=1, le=2000)  # the only cap of the `context` policy
+    context_decisions: int = Field(64, ge=1, le=2000)  # the only cap of the `context` memory
     summary_interval: int = Field(12, ge=1, le=200)  # decisions
 
 
@@ -211,7 +227,7 @@ class AnalysisSettings(Settings):
     loop_threshold: int = Field(4, ge=2, le=100)  # transitions in a repeated route
     raters: list[Identifier] = []  # any: output is blind until `unblind`
     # The numbers of pairs after which the study may stop early. The last is `trials.pairs`.
-    looks: list[int] = Field([], max_length=MOST_LOOKS)
+    looks: list[int] = Field([], max_length=MOST_INTERIM_ANALYSES)
 
     @field_validator("looks")
     @classmethod
@@ -224,17 +240,17 @@ class AnalysisSettings(Settings):
 
 
 class Condition(Settings):
-    """One model under one memory policy."""
+    """One model under one memory system."""
 
     id: Identifier
-    memory: str = "window"  # a built-in policy, or module:Class
+    memory: str = "window"  # a built-in memory, or module:Class
     memory_options: dict[str, JsonValue] = {}  # for a plug-in
     model: ModelSettings
 
     @field_validator("memory")
     @classmethod
-    def _any_case(cls, policy: str) -> str:
-        return policy if ":" in policy else policy.lower()
+    def _any_case(cls, memory: str) -> str:
+        return memory if ":" in memory else memory.lower()
 
 
 class Manifest(Settings):
@@ -267,7 +283,7 @@ class Manifest(Settings):
         return self
 
     @model_validator(mode="after")
-    def _can_look(self) -> Self:
+    def _can_stop_early(self) -> Self:
         looks = self.analysis.looks
         if not looks:
             return self

@@ -6,7 +6,6 @@ Both are found by reading the source. None of it is run.
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -14,7 +13,10 @@ from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.integrity import files_under
 from parcelrun.evidence.plan import PlannedCondition
-from parcelrun.manifest.study import Condition
+from parcelrun.evidence.study import MANIFEST
+from parcelrun.manifest.load import load
+from parcelrun.manifest.model import SECRET_VALUE
+from parcelrun.manifest.study import Condition, Manifest
 from parcelrun.plugins.load import is_reserved
 
 Conditions = Iterable[Condition | PlannedCondition]
@@ -25,57 +27,62 @@ ADAPTED = {
 }
 DATA = (".txt", ".md", ".json", ".yaml", ".yml", ".toml", ".csv", ".j2")
 PRIVATE_NAME = re.compile(r"secret|credential|password|(\b|_)(keys?|token|env|local)(\b|_)", re.I)
-API_KEY = re.compile(rb"\b(sk-[\w-]{20,}|AIza[\w-]{30,}|hf_[A-Za-z0-9]{30,})")
 
 
-def plugin_names(conditions: Conditions) -> list[str]:
-    """Each `module:Class` that the conditions name, and each policy that runs on a library."""
-    names = set()
+def plugin_names(conditions: Conditions, game: str) -> list[str]:
+    """Each `module:Class` that a study names, and each memory that runs on a library."""
+    names = {game}
     for condition in conditions:
         names |= {condition.memory, condition.model.provider}
     return sorted(name for name in names if ":" in name or name in ADAPTED)
 
 
-def plugin_files(root: Path, conditions: Conditions) -> set[Path]:
+def plugin_files(root: Path, conditions: Conditions, game: str | None = None) -> set[Path]:
     """The plug-ins' files in the study's folder, which are frozen and exported with it.
 
     They are the modules that the plug-ins import, all modules of such a package, and the data
-    files in it that its code names. Raises BadInput if one cannot be published.
+    files in it that its code names. With no `game`, it is the one in the folder's manifest.
+    Raises BadInput if a file cannot be published.
     """
-    return _survey(root, plugin_names(conditions)).files
+    game = game or load(root / MANIFEST, Manifest).environment.game
+    return ImportScan(root, plugin_names(conditions, game)).files
 
 
 def files_of_plugin(root: Path, name: str) -> set[Path]:
     """The same files for one `module:Class`."""
-    return _survey(root, [name]).files
+    return ImportScan(root, [name]).files
 
 
-def plugin_libraries(root: Path, conditions: Conditions) -> list[str]:
-    """The name and version of each installed library that is a plug-in or is imported by one."""
-    imported = _survey(root, plugin_names(conditions)).foreign
-    providers = metadata.packages_distributions() if imported else {}
-    libraries = set()
-    for module in imported:
-        libraries.update(providers.get(module, []))
-    return [f"{name} {metadata.version(name)}" for name in sorted(libraries)]
+class ImportScan:
+    """Follows the imports of some plug-ins through a study's folder."""
 
+    def __init__(self, root: Path, names: list[str]) -> None:
+        self.root = root
+        self.files: set[Path] = set()
+        self._foreign: set[str] = set()  # top-level modules that the folder does not hold
+        self._texts: set[str] = set()  # the string constants of the code
+        for name in names:
+            if name in ADAPTED:
+                self._foreign.update(ADAPTED[name])
+            else:
+                self._follow(name.partition(":")[0])
+        self._add_named_data()
 
-@dataclass
-class _Survey:
-    """Follows imports through a study's folder."""
+    def libraries(self) -> list[str]:
+        """The name and version of each installed library that is a plug-in or that one imports."""
+        providers = metadata.packages_distributions() if self._foreign else {}
+        libraries = set()
+        for module in self._foreign:
+            libraries.update(providers.get(module, []))
+        return [f"{name} {metadata.version(name)}" for name in sorted(libraries)]
 
-    root: Path
-    files: set[Path] = field(default_factory=set)
-    foreign: set[str] = field(default_factory=set)  # top-level modules that it does not hold
-    texts: set[str] = field(default_factory=set)  # the string constants of the code
-
-    def follow(self, module: str) -> None:
+    def _follow(self, module: str) -> None:
         """Take in a module, the packages above it, and all that they import."""
         parts = module.split(".")
         if is_reserved(parts[0]) or not all(part.isidentifier() for part in parts):
             return
         if not (self.root / f"{parts[0]}.py").is_file():
-            self.foreign.add(parts[0])
+            self._foreign.add(parts[0])
         path = self.root
         for part in parts:
             path /= part
@@ -85,9 +92,9 @@ class _Survey:
                 return
             self._read_source(path.with_suffix(".py"))
 
-    def add_named_data(self) -> None:
+    def _add_named_data(self) -> None:
         """Take in the data files that lie among the code in a subfolder, and that it names."""
-        names = {text.rpartition("/")[2] for text in self.texts}
+        names = {text.rpartition("/")[2] for text in self._texts}
         for folder in {path.parent for path in self.files} - {self.root}:
             for path in files_under(folder):
                 is_data = path.suffix in DATA and not PRIVATE_NAME.search(path.name)
@@ -106,32 +113,21 @@ class _Survey:
             return  # if it is ever imported, Python says what is wrong
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                self.texts.add(node.value)
+                self._texts.add(node.value)
             for module in _imported_by(node, package=parts[:-1]):
-                self.follow(module)
+                self._follow(module)
 
     def _read(self, path: Path) -> bytes:
         if path.resolve() != self.root.resolve() / path.relative_to(self.root):
             raise BadInput(f"{path} is a link, which cannot be frozen. Copy the file there.")
         data = limits.read_limited(path, limits.WHOLE_FILE_BYTES, "plug-in file")
-        if API_KEY.search(data):
+        if SECRET_VALUE.search(data.decode(errors="replace")):
             raise BadInput(
                 f"{path} seems to hold an API key, and a plug-in's files are published with the "
                 "study. Read the key from an environment variable."
             )
         self.files.add(path)
         return data
-
-
-def _survey(root: Path, names: list[str]) -> _Survey:
-    survey = _Survey(root)
-    for name in names:
-        if name in ADAPTED:
-            survey.foreign.update(ADAPTED[name])
-        else:
-            survey.follow(name.partition(":")[0])
-    survey.add_named_data()
-    return survey
 
 
 def _imported_by(node: ast.AST, package: tuple[str, ...]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from parcelrun.agent.contract import default_template
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.bundle import opened
 from parcelrun.evidence.files import write_whole
+from parcelrun.evidence.plan import Traits
 from parcelrun.evidence.study import (
     LOCAL,
     MANIFEST,
@@ -29,12 +30,12 @@ from parcelrun.evidence.study import (
     is_frozen,
 )
 from parcelrun.forks.records import fork_files
-from parcelrun.games.courier.game import SCENARIOS
-from parcelrun.games.registry import GAMES, resolve_scenario
+from parcelrun.games.protocol import Game
+from parcelrun.games.registry import GAMES, load_game, resolve_scenario
 from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_rom
 from parcelrun.manifest.load import load, read_yaml, suggestion, validate
 from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model, read_model_block
-from parcelrun.manifest.study import Condition, Environment, Manifest
+from parcelrun.manifest.study import PLUG_IN, Condition, Environment, Manifest
 from parcelrun.memory.registry import BUILT_IN
 from parcelrun.models.cost import caches_a_window
 from parcelrun.models.registry import maker_of
@@ -51,7 +52,6 @@ TAKES = {
     "same": "--model once, and --memory once",
     "single": "--model once, and --memory once",
 }
-PLUG_IN = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*", re.ASCII)
 LONGEST_MODEL = 40  # characters of an id, which has at most 64
 LONGEST_MEMORY = 16
 
@@ -170,30 +170,37 @@ def manifest_text(
     pairs: int | None,
 ) -> str:
     """The commented manifest that `init` writes. Null stands for a default."""
-    if game == "rom" and scenario is not None:
-        raise BadInput("--game rom has no --scenario. Write its task in the new manifest.")
-    game = game or "courier"
-    scenario = scenario or "parcel"
-    default = "scripted:reader" if game == "courier" else "scripted:random"
-    models = models or [parse_model(default)]
+    given = {"game": game or None, "scenario": scenario or None, "task": "-"}
+    environment = validate(given, Environment, "init")
+    built_in = _built_in_game(environment)
+    traits = built_in.traits if built_in else Traits()
+    if built_in and scenario is not None and not traits.scenarios:
+        raise BadInput(f"--game {game} has no --scenario. Write its task in the new manifest.")
+    models = models or [parse_model(f"scripted:{traits.player or 'random'}")]
     design, conditions = combine(design, models, memories)
-    environment = validate({"game": game, "scenario": scenario, "task": "-"}, Environment, "init")
     source = files(__package__).joinpath("manifest.yaml.j2").read_text("utf-8")
     template: Template = Template(source, trim_blocks=True)
     return template.render(
         name=name,
-        game=game,
-        scenario=scenario,
+        game=environment.game,
+        games=GAMES,
+        is_plug_in=not built_in,
+        scenario=environment.scenario if traits.scenarios else scenario,
+        scenarios=traits.scenarios,
         design=design,
         pairs=DEFAULT_PAIRS if pairs is None else pairs,
-        max_actions=resolve_scenario(environment).max_actions,
-        courier_scenarios=SCENARIOS,
-        policies=BUILT_IN,
+        max_actions=built_in and resolve_scenario(environment).max_actions,
+        memories=BUILT_IN,
         conditions=conditions,
         models=models,
         window_drop=WINDOW_DROP if any(map(_gains_from_a_drop, conditions)) else None,
         flex_providers=FLEX_PROVIDERS,
     )
+
+
+def _built_in_game(environment: Environment) -> Game | None:
+    """Null for a plug-in: `init` runs none, and its file may not be in the folder yet."""
+    return None if ":" in environment.game else load_game(environment.game)
 
 
 def _gains_from_a_drop(condition: Condition) -> bool:
@@ -343,28 +350,33 @@ def _write_study_files(
     root: Path, manifest: Manifest, rom: Path | None, save: Path | None, source: Path | None
 ) -> None:
     environment = manifest.environment
-    game = GAMES[environment.game]
+    game = _built_in_game(environment)
+    is_generated = game is not None and game.traits.generated
     for condition in manifest.conditions:
         maker_of(condition.model)  # refuses a mistyped provider
     write_whole(root / PROMPT, default_template())
     if source:
-        kept = [PROMPT] if save or game.built_in else [PROMPT, START, SAVE]
-        for path in [*(source / name for name in kept), *plugin_files(source, manifest.conditions)]:
-            if path.exists():
-                write_whole(root / path.relative_to(source), path.read_bytes())
-    if game.built_in:
+        kept = [source / PROMPT, *plugin_files(source, manifest.conditions, environment.game)]
+        if not (save or is_generated):
+            kept += [source / START, source / SAVE]
+        for path in filter(Path.exists, kept):
+            write_whole(root / path.relative_to(source), path.read_bytes())
+    if is_generated:
         if rom or save:
-            raise BadInput("Courier needs no ROM or save. Did you mean --game firered or rom?")
+            name = environment.game.capitalize()
+            raise BadInput(f"{name} needs no ROM or save. Did you mean to give another --game?")
         return
     if rom is None and source:
         rom = local_rom_path(source)
+    if rom:
+        write_whole(root / LOCAL, local_text(rom))
+    if save:
+        write_whole(root / SAVE, limits.read_limited(save, limits.STATE_BYTES, "save"))
+    if game is None:  # the first check makes a plug-in's start
+        return
     if rom is None:
         raise BadInput(f"Game '{environment.game}' needs your own ROM: give --rom FILE.")
     cartridge = game.cartridge(environment, 0, read_rom(rom))
-    if save:
-        data = limits.read_limited(save, limits.STATE_BYTES, "save")
-        write_whole(root / SAVE, game.check_save(data))
-    write_whole(root / LOCAL, local_text(rom))
     try:
         if not (root / START).exists():
             boot_start(root, game, cartridge)

@@ -1,18 +1,15 @@
 """Throwaway trials with a free model, which prove a mission and its chance bound."""
 
 import json
-import re
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from parcelrun.agent.contract import default_template
 from parcelrun.analysis.tracing import BOUND
-from parcelrun.emulator import Emulator, Snapshot, core_version
+from parcelrun.emulator import Snapshot, core_version
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.context import Steps
 from parcelrun.evidence.events import Action, Json
@@ -20,13 +17,11 @@ from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Check, Plan, PlannedCondition, PlannedHelper, Slot
 from parcelrun.evidence.trace import RAW
 from parcelrun.evidence.trial import Trial
-from parcelrun.games.console import Console, Oracle, Recorder
-from parcelrun.games.courier.game import Courier
-from parcelrun.games.firered.files import from_header
-from parcelrun.games.registry import GAMES
-from parcelrun.games.starts import CHECK_FOLDER, console_at_start, diagnosed
+from parcelrun.games.console import Console, Oracle
+from parcelrun.games.registry import load_game, traits_of
+from parcelrun.games.starts import CHECK_FOLDER, boot_world, console_at_start, keeping_diagnostic
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.manifest.study import AgentSettings, BudgetSettings, Button, Condition, Timing
+from parcelrun.manifest.study import AgentSettings, BudgetSettings, Button, Condition
 from parcelrun.models.caller import Signals
 from parcelrun.models.protocol import (
     CHAT,
@@ -46,7 +41,11 @@ from parcelrun.study.loop import play_trial
 from parcelrun.study.planning import plan_condition
 from parcelrun.version import VERSION
 
-# Plays a throwaway trial through the real loop, with a free model.
+DRY_RUN = "dry run"
+SKIPPED = Check(name=DRY_RUN, passed=False, detail="skipped at the user's request")
+RECEIPT = f"{CHECK_FOLDER}/receipt.json"
+LONGEST_PLAY = 5000  # decisions
+BOUND_PLAYERS = ("carrier", "reader")  # the first tries to carry a target fact through the night
 
 
 @dataclass(frozen=True)
@@ -55,40 +54,32 @@ class Played:
 
     trial: Trial
     requests: list[Request]
-    cut_off: bool  # it ends where the policy needed a real server: its own, or a helper's
+    cut_off: bool  # it ends where the memory needed a real server: its own, or a helper's
     helper_requests: dict[str, HelperRequest]  # the first to each helper model, by its name
 
 
+class PassedMission(Check):
+    """A dry run that passed. Its number is for the likely bill, and is not frozen."""
+
+    actions: int | None  # to the last milestone
+
+
 @dataclass
-class _Spy:
+class _RecordingModel:
     """A model that keeps each request that it passes on."""
 
     model: Model
+    keeps_screenshots: bool  # it passes on every one that it was ever shown, the current one last
     requests: list[Request] = field(default_factory=list)
-
-    @property
-    def sent(self) -> Json:
-        return {}
+    screenshots: tuple[Screenshot, ...] = ()
+    sent: Json = field(default_factory=dict)
 
     def ask(self, request: Request, seed: int) -> Response:
         self.requests.append(request)
+        if self.keeps_screenshots:
+            self.screenshots += request.images[-1:]
+            request = replace(request, images=self.screenshots)
         return self.model.ask(request, seed)
-
-
-@dataclass
-class _Album:
-    """Hands a model every screenshot that it was ever shown, the current one last."""
-
-    model: Model
-    screenshots: tuple[Screenshot, ...] = ()
-
-    @property
-    def sent(self) -> Json:
-        return {}
-
-    def ask(self, request: Request, seed: int) -> Response:
-        self.screenshots += request.images[-1:]
-        return self.model.ask(replace(request, images=self.screenshots), seed)
 
 
 @dataclass(frozen=True)
@@ -99,17 +90,20 @@ class DryRun:
     rom: bytes
     start: Snapshot | None
 
-    def sibling(self, answers: Sequence[int]) -> "DryRun":
-        """The same Courier world with other secrets."""
-        game = Courier()
+    def console(self) -> AbstractContextManager[Console]:
+        """A console at the pair's first frame."""
+        return console_at_start(self.plan, self.plan.schedule[0], self.rom, self.start)
+
+    def with_answers(self, answers: Sequence[int]) -> "DryRun | None":
+        """The same world with other target facts, if the game can make it."""
+        game = load_game(self.plan.environment.game)
         pair = self.plan.schedule[0]
-        rom = game.cartridge(self.plan.environment, pair.seed, None, answers)
-        with Emulator(rom) as emulator:
-            recorder = Recorder(emulator)
-            game.boot(recorder, rom, False)
-            booted = {"inputs": recorder.inputs, "first_frame": emulator.frame().sha256}
-        plan = self.plan.model_copy(update={"schedule": [pair.model_copy(update=booted)]})
-        return DryRun(plan, rom, None)
+        rom = game.with_answers(self.plan.environment, pair.seed, answers)
+        if rom is None:
+            return None
+        inputs, first_frame = boot_world(game, rom)
+        pair = pair.model_copy(update={"inputs": inputs, "first_frame": first_frame})
+        return DryRun(self.plan.model_copy(update={"schedule": [pair]}), rom, None)
 
     def play(
         self,
@@ -121,8 +115,8 @@ class DryRun:
     ) -> Played:
         """Let a scripted player take the place of a condition's model, for so many decisions.
 
-        A policy's charges cost nothing here. Its own client reaches no server, and a stand-in
-        answers for each helper model.
+        A memory's charges cost nothing here. Its own client reaches no server, and a mock answers
+        for each helper model.
         """
         model = ModelSettings(provider="scripted", name=player)
         helpers = dict.fromkeys(condition.helpers, PlannedHelper(model=MOCK, pricing=None))
@@ -132,12 +126,8 @@ class DryRun:
         budget = BudgetSettings(max_actions=actions, max_decisions=decisions)
         plan = self.plan.model_copy(update={"budget": budget, "fork": None})
         slot = Slot(plan.schedule[0], condition)
-        scripted = make_model(model)
-        spy = _Spy(_Album(scripted) if keep_screenshots else scripted)
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            console_at_start(plan, slot.pair, self.rom, self.start) as console,
-        ):
+        recording = _RecordingModel(make_model(model), keep_screenshots)
+        with tempfile.TemporaryDirectory() as scratch, self.console() as console:
             if wrap_oracle:
                 console.oracle = wrap_oracle(console.oracle)
             signals = Signals(Path(scratch))
@@ -146,7 +136,7 @@ class DryRun:
             cut_off = False
             try:
                 with offline() if condition.policy_version is None else nullcontext():
-                    play_trial(plan, "0" * 64, slot, Trial(folder), console, spy, signals)
+                    play_trial(plan, "0" * 64, slot, Trial(folder), console, recording, signals)
             except ReachedOut as stopped:
                 trial = Trial(folder)
                 if not any(charge.step == trial.step for charge in trial.charges):
@@ -155,7 +145,7 @@ class DryRun:
             except MockMisread:
                 cut_off = True
             trial = Trial(folder)
-            return Played(trial, spy.requests, cut_off, _first_helper_requests(trial))
+            return Played(trial, recording.requests, cut_off, _first_helper_requests(trial))
 
 
 def _first_helper_requests(trial: Trial) -> dict[str, HelperRequest]:
@@ -171,78 +161,17 @@ def _first_helper_requests(trial: Trial) -> dict[str, HelperRequest]:
     return requests
 
 
-# The record that the reference walker has played FireRed's mission on an owner's ROM.
-
-RECEIPT = f"{CHECK_FOLDER}/receipt.json"
-
-
-class ProvenMilestone(BaseModel):
-    """A milestone that the walker reached."""
-
-    id: str
-    action: int  # counted from 1
-    frame: str  # the hash of the picture after that action
-
-
-class Receipt(BaseModel):
-    """What passed, and what another owner needs to repeat it. It has no game asset or path."""
-
-    parcelrun: str
-    revision: str
-    core: str
-    scenario: str
-    scenario_version: int
-    starter_species: int | None
-    timing: Timing
-    idle_frames: int  # between the start and the first press
-    first_frame: str
-    milestones: list[ProvenMilestone]
-
-
-def write_receipt(root: Path, dry_run: DryRun, actions: list[Action]) -> None:
-    """Store the receipt of a walk that reached every milestone."""
-    plan = dry_run.plan
-    pair = plan.schedule[0]
-    milestones = []
-    for number, action in enumerate(actions, 1):
-        for reached in action.reached:
-            proven = ProvenMilestone(id=reached.milestone, action=number, frame=action.frame)
-            milestones.append(proven)
-    receipt = Receipt(
-        parcelrun=VERSION,
-        revision=from_header(dry_run.rom).name,
-        core=core_version(),
-        scenario=plan.environment.scenario,
-        scenario_version=plan.scenario.version,
-        starter_species=plan.scenario.starter_species,
-        timing=plan.timing,
-        idle_frames=sum(frames for _, frames in pair.inputs),
-        first_frame=pair.first_frame,
-        milestones=milestones,
-    )
-    write_whole(root / RECEIPT, receipt.model_dump_json(indent=1) + "\n")
-
-
-# Checks that the mission can be done, by letting a script play it to its last milestone.
-
-NAME = "dry run"
-SKIPPED = Check(name=NAME, passed=False, detail="skipped at the user's request")
-LONGEST_PLAY = 5000  # decisions
-READER = Condition(
-    id="facts", memory="facts", model=ModelSettings(provider="scripted", name="reader")
-)
-
-
 def check_mission(root: Path, dry_run: DryRun, note: Callable[[str], None]) -> Check:
     """A script must reach every milestone that the oracle scores, where a script knows how.
 
-    `note` is told how the long walk through a user's ROM goes.
+    `note` is told how a walker's long walk goes.
     """
     plan = dry_run.plan
-    actions = _read_through(dry_run) if plan.built_in else _walk_through(root, dry_run, note)
+    player = traits_of(plan).player
+    actions = _play_through(dry_run, player) if player else _walk_through(root, dry_run, note)
     if actions is None:
         detail = "no script knows this mission, start and timing: the milestones are unproven"
-        return Check(name=NAME, passed=False, detail=detail)
+        return Check(name=DRY_RUN, passed=False, detail=detail)
     reached_at = {}
     for number, action in enumerate(actions, 1):
         for reached in action.reached:
@@ -253,44 +182,47 @@ def check_mission(root: Path, dry_run: DryRun, note: Callable[[str], None]) -> C
     choices = plan.scenario.choices
     never_told = choices is not None and choices.cue == "never"
     if missed and (own_milestones or never_told):
-        return Check(name=NAME, passed=False, detail=f"a script does not reach {', '.join(missed)}")
+        detail = f"a script does not reach {', '.join(missed)}"
+        return Check(name=DRY_RUN, passed=False, detail=detail)
     if missed:
         raise CheckFailed(
-            f"{NAME}: a scripted player never reached {missed[0]} with these settings."
+            f"{DRY_RUN}: a scripted player never reached {missed[0]} with these settings."
         )
     if not own_milestones and list(reached_at) != expected:
-        raise CheckFailed(f"{NAME}: the milestones came out of order: {', '.join(reached_at)}.")
+        raise CheckFailed(f"{DRY_RUN}: the milestones came out of order: {', '.join(reached_at)}.")
+    last = max(reached_at.values(), default=None)
     detail = ", ".join(f"{id} at action {number}" for id, number in reached_at.items())
     if plan.scenario.milestones_in_brief:
-        detail = f"all milestones are reached, the last at action {max(reached_at.values())}"
-    if not plan.built_in:
-        write_receipt(root, dry_run, actions)
+        detail = f"all milestones are reached, the last at action {last}"
+    if not player:
+        _write_receipt(root, dry_run, actions, reached_at)
         detail += f"; their frames are in {CHECK_FOLDER}/"
-    return Check(name=NAME, passed=True, detail=detail)
+    return PassedMission(name=DRY_RUN, passed=True, detail=detail, actions=last)
 
 
 def perfect_actions(checks: list[Check]) -> int | None:
-    """How many actions the dry run took to its last milestone. Null if none has passed."""
+    """How many actions the dry run took to its last milestone. Null unless it has just passed."""
     for check in checks:
-        if check.name == NAME and check.passed:
-            return max(map(int, re.findall(r" at action (\d+)", check.detail)), default=None)
+        if isinstance(check, PassedMission):
+            return check.actions
     return None
 
 
-def _read_through(dry_run: DryRun) -> list[Action]:
-    """The presses of `reader`, with `facts` at the default caps and every past screenshot."""
+def _play_through(dry_run: DryRun, player: str) -> list[Action]:
+    """A scripted player's presses, with `facts` at the default caps and every past screenshot."""
     plan = dry_run.plan.model_copy(update={"agent": AgentSettings()})
-    condition = plan_condition(plan, READER, default_template())
+    model = ModelSettings(provider="scripted", name=player)
+    facts = Condition(id="facts", memory="facts", model=model)
+    condition = plan_condition(plan, facts, default_template())
     decisions = min(LONGEST_PLAY, 4 * plan.scenario.max_actions)
-    with_defaults = DryRun(plan, dry_run.rom, dry_run.start)
-    played = with_defaults.play("reader", condition, decisions, keep_screenshots=True)
+    played = replace(dry_run, plan=plan).play(player, condition, decisions, keep_screenshots=True)
     return [action for _, _, action in played.trial.actions()]
 
 
 def _walk_through(root: Path, dry_run: DryRun, note: Callable[[str], None]) -> list[Action] | None:
     """The presses of the game's own walker, which plays from RAM. Null if it has none for this."""
     plan = dry_run.plan
-    if not (plan.start and plan.start.canonical) or plan.environment.milestones is not None:
+    if (plan.start and not plan.start.canonical) or plan.environment.milestones is not None:
         return None
     actions: list[Action] = []
     total = len(plan.scenario.milestones)
@@ -310,22 +242,45 @@ def _walk_through(root: Path, dry_run: DryRun, note: Callable[[str], None]) -> l
                 note(f"    {number} of {total}: {reached.milestone} at action {len(actions)}")
             return action
 
-    with (
-        console_at_start(plan, plan.schedule[0], dry_run.rom, dry_run.start) as console,
-        diagnosed(root),
-    ):
+    with dry_run.console() as console, keeping_diagnostic(root):
         watched = Watched(console.machine, console.oracle, plan.timing, plan.scenario)
-        walked = GAMES[plan.environment.game].walk(watched, plan.environment)
-    return actions if walked else None
+        if load_game(plan.environment.game).walk(watched, plan.environment):
+            return actions
+    return None
 
 
-# Certifies a scenario's chance bound: with no store, no choice's request holds a secret.
-
-PLAYERS = ("carrier", "reader")
+def _write_receipt(
+    root: Path, dry_run: DryRun, actions: list[Action], reached_at: dict[str, int]
+) -> None:
+    """Store what another owner of the ROM needs to repeat a walk. It has no game asset or path."""
+    plan = dry_run.plan
+    revision = load_game(plan.environment.game).revision(dry_run.rom)
+    if revision is None:
+        return
+    pair = plan.schedule[0]
+    milestones = []
+    for id, number in reached_at.items():
+        milestones.append({"id": id, "action": number, "frame": actions[number - 1].frame})
+    receipt = {
+        "parcelrun": VERSION,
+        "revision": revision,
+        "core": core_version(),
+        "scenario": plan.environment.scenario,
+        "scenario_version": plan.scenario.version,
+        "starter_species": plan.scenario.starter_species,
+        "timing": plan.timing.model_dump(),
+        "idle_frames": sum(frames for _, frames in pair.inputs),
+        "first_frame": pair.first_frame,
+        "milestones": milestones,
+    }
+    write_whole(root / RECEIPT, json.dumps(receipt, indent=1) + "\n")
 
 
 def certify(dry_run: DryRun) -> Check:
-    """Play the first pair's world once for each value that a secret can take, and compare."""
+    """Certify the chance bound: with no store, no choice's request may depend on a target fact.
+
+    It plays the first pair's world once for each value that a target fact can take, and compares.
+    """
     plan = dry_run.plan
     choices = plan.scenario.choices
     assert choices, "only a scenario with choices has a chance bound"
@@ -341,8 +296,11 @@ def certify(dry_run: DryRun) -> Check:
     siblings = []
     for shift in range(choices.options):
         answers = [(shift + number) % choices.options for number in range(choices.count)]
-        siblings.append(dry_run.sibling(answers))
-    for player in PLAYERS:
+        sibling = dry_run.with_answers(answers)
+        if sibling is None:
+            return _uncertified("the game cannot make one world with other answers")
+        siblings.append(sibling)
+    for player in BOUND_PLAYERS:
         worlds = []
         for sibling in siblings:
             played = sibling.play(player, storeless[0], plan.scenario.max_actions)
@@ -356,7 +314,7 @@ def certify(dry_run: DryRun) -> Check:
         _require_identical(player, worlds)
     detail = (
         f"with no store, the request at each of {choices.count} choices is byte-identical for all "
-        f"{choices.options} secrets, even for a player that tries to carry them; this covers "
+        f"{choices.options} answers, even for a player that tries to carry them; this covers "
         + ", ".join(condition.id for condition in storeless)
     )
     return Check(name=BOUND, passed=True, detail=detail)
@@ -367,7 +325,7 @@ def _uncertified(reason: str) -> Check:
 
 
 def _requests_at_choices(played: Played, steps: Steps) -> dict[str, list[Request]]:
-    """Every request that reached the player while a choice was open, by the choice's secret."""
+    """Every request that reached the player while a choice was open, by the choice's id."""
     choices = {view.step: view.seen.choice for view in steps}
     asked: dict[str, list[Request]] = {}
     for call, request in zip(played.trial.calls, played.requests, strict=True):
@@ -377,10 +335,10 @@ def _requests_at_choices(played: Played, steps: Steps) -> dict[str, list[Request
 
 
 def _require_identical(player: str, worlds: list[dict[str, list[Request]]]) -> None:
-    for secret, requests in worlds[0].items():
-        if any(world[secret] != requests for world in worlds):
+    for choice, requests in worlds[0].items():
+        if any(world[choice] != requests for world in worlds):
             raise CheckFailed(
-                f"{BOUND}: when `{player}` plays, the request at the choice of {secret} "
-                "changes with the secrets, so an agent with no store could beat chance. "
+                f"{BOUND}: when `{player}` plays, the request at the choice of {choice} "
+                "changes with the target facts, so an agent with no store could beat chance. "
                 "Go back to the default timing, and report this as a bug."
             )

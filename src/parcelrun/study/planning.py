@@ -9,9 +9,10 @@ from parcelrun import limits
 from parcelrun.agent import layouts
 from parcelrun.agent.contract import default_template, fixed_prompt, make_contract
 from parcelrun.emulator import Emulator, core_version
-from parcelrun.errors import BadInput
+from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import sha256
 from parcelrun.evidence.plan import (
+    Inputs,
     Pair,
     Plan,
     PlannedCondition,
@@ -22,11 +23,11 @@ from parcelrun.evidence.plan import (
     balanced_order,
 )
 from parcelrun.evidence.study import MANIFEST, PROMPT, START
-from parcelrun.forks.records import INHERITED_ROM, continuing, fork_files, read_origin
-from parcelrun.games.console import Recorder
-from parcelrun.games.registry import GAMES, resolve_scenario
+from parcelrun.forks.records import continuing, fork_files, inherited_rom, read_origin
+from parcelrun.games.registry import GAMES, load_game, resolve_scenario
 from parcelrun.games.starts import (
     boot_start,
+    boot_world,
     idle_frames,
     load_start,
     local_rom,
@@ -42,42 +43,10 @@ from parcelrun.models.errors import redact
 from parcelrun.models.registry import HELPERS, has_workspace, maker_of
 from parcelrun.plugins.load import UsesWorkspace, is_stateful, use_plugin_folder
 
-# Chooses the helper models of a condition: those that the manifest names, and the defaults.
-
+KEPT_ROMS = 128
 OPENAI_EMBEDDINGS = "text-embedding-3-small"
 # The price of a plug-in model whose helper calls hold all its cost.
 BILLED_BY_HELPERS = PriceEntry(price=Price(input=0, output=0), source="billed by its helper calls")
-
-
-def plan_helpers(
-    model: ModelSettings, named: Mapping[str, ModelSettings]
-) -> dict[str, PlannedHelper]:
-    """The helpers, with their prices, of a condition in which this model plays."""
-    helpers = {}
-    for name, settings in (_defaults(model) | dict(named)).items():
-        if settings.provider not in HELPERS:
-            raise BadInput(
-                f"helpers.{name} has the provider '{settings.provider}', but a helper model must "
-                f"speak OpenAI's format. Use one of {', '.join(HELPERS)}."
-            )
-        helpers[name] = PlannedHelper(model=settings, pricing=find_price(settings))
-    return helpers
-
-
-def _defaults(model: ModelSettings) -> dict[str, ModelSettings]:
-    """`chat` is the model that plays, if it can be. At OpenAI, the same key buys `embeddings`."""
-    defaults = {}
-    if model.provider in HELPERS:
-        defaults["chat"] = model
-    if model.provider == "openai" and model.base_url is None:
-        defaults["embeddings"] = ModelSettings(
-            provider="openai", name=OPENAI_EMBEDDINGS, api_key_env=model.api_key_env
-        )
-    return defaults
-
-
-# From what a user wrote to a plan, with every default filled in.
-
 RULES = Rules(
     layout=layouts.NEWEST,
     rerun="trial",
@@ -107,7 +76,8 @@ def draft_plan(root: Path) -> Plan:
 def plan_for(manifest: Manifest, template: str) -> Plan:
     """The outline of a plan, from a manifest and a prompt."""
     scenario = resolve_scenario(manifest.environment)
-    timing = manifest.environment.timing(GAMES[manifest.environment.game].timing)
+    game = load_game(manifest.environment.game)
+    timing = manifest.environment.timing(game.timing)
     actions = manifest.budget.max_actions or scenario.max_actions
     decisions = manifest.budget.max_decisions or actions
     primary_metric = manifest.analysis.primary_metric or scenario.primary_metric
@@ -127,6 +97,7 @@ def plan_for(manifest: Manifest, template: str) -> Plan:
         start=None,
         schedule=[],
         checks=[],
+        traits=None if manifest.environment.game in GAMES else game.traits,
     )
     conditions = []
     for condition in manifest.conditions:
@@ -140,11 +111,13 @@ def plan_condition(
     template: str,
     helpers: dict[str, ModelSettings] | None = None,
 ) -> PlannedCondition:
-    """Fix a condition's policy version, prices, prompt, schema and helper models."""
+    """Fix a condition's memory version, prices, prompt, schema and helper models."""
     maker_of(condition.model)  # refuses a mistyped provider
-    policy = make_memory(condition, plan.agent)
+    memory = make_memory(condition, plan.agent)
+    game = load_game(plan.environment.game)
+    controls = game.controls(plan.environment)
     has_metered_model = has_workspace(condition.model)
-    can_call_helpers = has_metered_model or isinstance(policy, UsesWorkspace)
+    can_call_helpers = has_metered_model or isinstance(memory, UsesWorkspace)
     return PlannedCondition(
         id=condition.id,
         memory=condition.memory,
@@ -152,11 +125,36 @@ def plan_condition(
         policy_version=policy_version(condition.memory),
         model=condition.model,
         pricing=BILLED_BY_HELPERS if has_metered_model else find_price(condition.model),
-        prompt=fixed_prompt(template, plan, policy),
-        reply_schema=make_contract(plan, policy).schema,
+        prompt=fixed_prompt(template, plan, memory, controls, game.traits.reads_screens),
+        reply_schema=make_contract(plan, memory).schema,
         helpers=plan_helpers(condition.model, helpers or {}) if can_call_helpers else {},
-        stateful=is_stateful(policy),
+        stateful=is_stateful(memory),
     )
+
+
+def plan_helpers(
+    model: ModelSettings, named: Mapping[str, ModelSettings]
+) -> dict[str, PlannedHelper]:
+    """The helper models, with their prices, of a condition in which this model plays.
+
+    Unless they are named, `chat` is that model, and at OpenAI the same key buys `embeddings`.
+    """
+    defaults = {}
+    if model.provider in HELPERS:
+        defaults["chat"] = model
+    if model.provider == "openai" and model.base_url is None:
+        defaults["embeddings"] = ModelSettings(
+            provider="openai", name=OPENAI_EMBEDDINGS, api_key_env=model.api_key_env
+        )
+    helpers = {}
+    for name, settings in (defaults | dict(named)).items():
+        if settings.provider not in HELPERS:
+            raise BadInput(
+                f"helpers.{name} has the provider '{settings.provider}', but a helper model must "
+                f"speak OpenAI's format. Use one of {', '.join(HELPERS)}."
+            )
+        helpers[name] = PlannedHelper(model=settings, pricing=find_price(settings))
+    return helpers
 
 
 def read_template(root: Path) -> str:
@@ -170,83 +168,70 @@ def read_template(root: Path) -> str:
     return text.replace("\r\n", "\n")
 
 
-# Draws a study's pairs: where each begins, and in what order its conditions play.
-
-KEPT_ROMS = 128
-
-
 def scheduled(root: Path, plan: Plan) -> Plan:
-    """An outline with its start and its pairs filled in."""
+    """An outline with its start, and its pairs: where each begins, and in what order it plays."""
     if plan.fork:  # it has its parent's
         return plan
     environment = plan.environment
-    game = GAMES[environment.game]
-    if game.built_in:
+    game = load_game(environment.game)
+    numbers = range(1, plan.trials.pairs + 1)
+    pairs = []
+    if game.traits.generated:
         _check_pins(environment, None, None)
-        return plan.model_copy(update={"schedule": _fresh_worlds(plan)})
+        for number in numbers:
+            rom = _generated_rom(plan, pair_seed(plan.trials.seed, number))
+            pairs.append(_pair(plan, number, sha256(rom), *boot_world(game, rom)))
+        return plan.model_copy(update={"schedule": pairs})
     rom = game.cartridge(environment, 0, local_rom(root))
     if not (root / START).exists():
         boot_start(root, game, rom)
     start = read_start(root)
     _check_pins(environment, rom, start)
-    pairs = _idle_starts(root, plan, start, rom)
+    snapshot = load_start(root, start, rom)
+    assert snapshot
+    with Emulator(rom) as emulator:
+        for number in numbers:
+            idle = idle_frames(plan.trials.seed, number)
+            emulator.restore(snapshot)
+            emulator.hold("WAIT", idle)
+            first_frame = emulator.frame().sha256
+            pairs.append(_pair(plan, number, start.rom_sha256, [("WAIT", idle)], first_frame))
     return plan.model_copy(update={"start": start, "schedule": pairs})
 
 
 def planned_rom(root: Path, plan: Plan, pair: Pair) -> bytes:
     """The cartridge of a pair that is not frozen yet."""
-    if plan.built_in and plan.fork:
-        rom = limits.read_limited(root / INHERITED_ROM, limits.ROM_BYTES, "ROM")
-        if sha256(rom) != pair.rom_sha256:
-            raise BadInput(f"{root / INHERITED_ROM} is damaged. Make the fork again.")
-        return rom
-    if plan.built_in:
-        return _built_rom(plan.environment.model_dump_json(), pair.seed)
-    return GAMES[plan.environment.game].cartridge(plan.environment, pair.seed, local_rom(root))
+    name = plan.environment.game
+    if plan.start:
+        return load_game(name).cartridge(plan.environment, 0, local_rom(root))
+    if plan.fork:
+        return inherited_rom(root, pair)
+    rom = _generated_rom(plan, pair.seed)
+    if sha256(rom) != pair.rom_sha256:
+        raise CheckFailed(f"The game {name} built two different cartridges from one seed.")
+    return rom
+
+
+def _generated_rom(plan: Plan, seed: int) -> bytes:
+    """A built-in game's is kept, since freezing needs it again. A plug-in's code may change."""
+    build = _built_rom if plan.environment.game in GAMES else _built_rom.__wrapped__
+    return build(plan.environment.model_dump_json(), seed)
 
 
 @lru_cache(KEPT_ROMS)
 def _built_rom(environment_json: str, seed: int) -> bytes:
-    """A cartridge of the built-in game. It is kept, since freezing needs it again."""
     environment = Environment.model_validate_json(environment_json)
-    return GAMES[environment.game].cartridge(environment, seed, None)
+    return load_game(environment.game).cartridge(environment, seed, None)
 
 
-def _fresh_worlds(plan: Plan) -> list[Pair]:
-    """Each pair of the built-in game has a cartridge of its own."""
-    game = GAMES[plan.environment.game]
-    pairs = []
-    for number in range(1, plan.trials.pairs + 1):
-        rom = _built_rom(plan.environment.model_dump_json(), pair_seed(plan.trials.seed, number))
-        with Emulator(rom) as emulator:
-            recorder = Recorder(emulator)
-            game.boot(recorder, rom, False)
-            pairs.append(_pair(plan, number, recorder, emulator))
-    return pairs
-
-
-def _idle_starts(root: Path, plan: Plan, start: Start, rom: bytes) -> list[Pair]:
-    """Each pair idles for its own number of frames, so that its random events differ."""
-    snapshot = load_start(root, start, rom)
-    assert snapshot
-    pairs = []
-    with Emulator(rom) as emulator:
-        for number in range(1, plan.trials.pairs + 1):
-            emulator.restore(snapshot)
-            recorder = Recorder(emulator)
-            recorder.hold("WAIT", idle_frames(plan.trials.seed, number))
-            pairs.append(_pair(plan, number, recorder, emulator))
-    return pairs
-
-
-def _pair(plan: Plan, number: int, recorder: Recorder, emulator: Emulator) -> Pair:
+def _pair(plan: Plan, number: int, rom_sha256: str, inputs: Inputs, first_frame: str) -> Pair:
     return Pair(
         number=number,
         seed=pair_seed(plan.trials.seed, number),
         order=balanced_order([condition.id for condition in plan.conditions], number),
-        rom_sha256=emulator.rom_sha256,
-        inputs=recorder.inputs,
-        first_frame=emulator.frame().sha256,
+        rom_sha256=rom_sha256,
+        inputs=inputs,
+        first_frame=first_frame,
     )
 
 

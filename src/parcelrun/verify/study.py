@@ -14,10 +14,11 @@ from parcelrun import limits
 from parcelrun.analysis.metrics import FORMULAS, Judgement, changed_columns, csv_text
 from parcelrun.analysis.results import Results, TrialResult, evaluate, map_trials, no_collection
 from parcelrun.early_stopping import early_stop, interim_problems
-from parcelrun.emulator import Snapshot, core_version
+from parcelrun.emulator import Emulator, Snapshot, core_version
 from parcelrun.errors import CheckFailed
+from parcelrun.evidence.events import TrialStarted
 from parcelrun.evidence.integrity import SHOWN, SUMS, failure, read_sums, require_integrity
-from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import (
     SAVE,
     TRIALS,
@@ -26,13 +27,16 @@ from parcelrun.evidence.study import (
     count_ended,
     has_valid_reply,
     plays_in_turn,
+    rom_file,
     setup_logs,
 )
 from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
+from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import (
     check_rom,
     console_at_start,
+    emulator_at_start,
     local_rom_path,
     pair_rom,
     read_rom,
@@ -215,7 +219,7 @@ class Verified:
 
 @dataclass(frozen=True)
 class _ReplaySource:
-    """What a replay starts from. A built-in game needs neither part."""
+    """What a replay starts from. A generated game needs neither part."""
 
     rom: Path | None = None
     start: Snapshot | None = None
@@ -274,8 +278,13 @@ def _unchecked(study: Study, slots: list[Slot]) -> Iterator[str]:
         yield f"Only {complete} of the {planned} planned pairs are complete."
     if study.is_bundle:
         yield "Of report/, only trials.csv was checked. `parcelrun report` makes it anew."
-    policy_notes = {memory_note(slot.condition) for slot in slots}
-    yield from sorted(filter(None, policy_notes))
+    if (game := study.plan.environment.game) not in GAMES:
+        yield (
+            f"The plug-in {game} was not run: its oracle's readings and milestones were not "
+            "rechecked, and were taken as given."
+        )
+    memory_notes = {memory_note(slot.condition) for slot in slots}
+    yield from sorted(filter(None, memory_notes))
 
 
 def _replay_source(study: Study, rom: Path | None, notes: list[str]) -> _ReplaySource | None:
@@ -284,6 +293,8 @@ def _replay_source(study: Study, rom: Path | None, notes: list[str]) -> _ReplayS
     if start is None:
         return _ReplaySource()
     path = rom or local_rom_path(study.root)
+    if study.plan.built_in and not rom:
+        path = study.root / rom_file(start.rom_sha256)
     if path is None or not (rom or path.exists()):
         notes.append("The trials were not replayed: that needs the ROM. Give it with --rom FILE.")
         return None
@@ -334,5 +345,31 @@ def _trial_problems(
         yield from unreplayed(trial, started, pictures)
         return
     rom = read_rom(source.rom) if source.rom else pair_rom(study, slot.pair)
-    with console_at_start(plan, slot.pair, rom, source.start) as console:
-        yield from replay(trial, started, pictures, console)
+    if plan.environment.game in GAMES:
+        with console_at_start(plan, slot.pair, rom, source.start) as console:
+            yield from replay(trial, started, pictures, console)
+    else:  # a study's own code is never run
+        with emulator_at_start(slot.pair, rom, source.start) as emulator:
+            yield from _replay_frames(plan, trial, started, pictures, emulator)
+
+
+def _replay_frames(
+    plan: Plan, trial: Trial, started: TrialStarted, pictures: Pictures, emulator: Emulator
+) -> Iterator[Problem]:
+    """Replay with no oracle: each action lasts as long as recorded, and must end on its frame."""
+    timing = plan.timing
+    if emulator.frame().sha256 != started.frame:
+        yield Problem(0, "the replay starts differently")
+        return
+    yield from pictures.check(0, started.frame, emulator.frame())
+    for step, _, action in trial.actions():
+        settling = action.frames - timing.hold_frames - timing.release_frames
+        if not 0 <= settling <= timing.settle_cap:
+            yield Problem(step, "the replay differs in its timing")
+            return
+        emulator.hold(plan.scenario.held_for(action.button), timing.hold_frames)
+        emulator.hold("WAIT", timing.release_frames + settling)
+        if emulator.frame().sha256 != action.frame:
+            yield Problem(step, "the replay differs in its picture")
+            return
+        yield from pictures.check(step, action.frame, emulator.frame())

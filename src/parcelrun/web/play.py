@@ -15,20 +15,21 @@ from parcelrun.emulator import Emulator
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Json, derive_seed
 from parcelrun.evidence.plan import Inputs
-from parcelrun.evidence.study import MANIFEST, START, Study, exclusive, is_frozen
-from parcelrun.games.console import SAMPLE_FRAMES, Console, Recorder
-from parcelrun.games.registry import GAMES, resolve_scenario
+from parcelrun.evidence.study import MANIFEST, SAVE, START, Study, exclusive, is_frozen
+from parcelrun.games.console import SAMPLE_FRAMES, Recorder
+from parcelrun.games.registry import load_game, resolve_scenario
 from parcelrun.games.starts import (
     check_rom,
     feed,
     local_rom,
     pair_rom,
+    read_save,
     read_start,
     store_start,
-    stored_save,
 )
 from parcelrun.manifest.load import Settings, load, validate
 from parcelrun.manifest.study import Button, Environment, Manifest
+from parcelrun.plugins.load import use_plugin_folder
 from parcelrun.web.server import posted, reply, site
 
 REAL_TIME = {"hold_frames": SAMPLE_FRAMES, "release_frames": 0, "settle": "fixed"}
@@ -73,20 +74,20 @@ class PlaySession(ExitStack):
         self._save: bytes | None = None
         self._opening: Inputs | None = None  # from power-on; null lets the game boot itself
         if root is None:
-            self._load_game(Environment(), secrets.randbits(32))
-        elif is_frozen(root):
-            self._load_frozen(Study(root))
+            self._load_draft(Environment(), secrets.randbits(32))
         else:
-            manifest = load(root / MANIFEST, Manifest)
-            self._load_game(manifest.environment, derive_seed(manifest.trials.seed, 1))
-        self._game = GAMES[self._environment.game]
-        self._timing = self._environment.timing(self._game.timing)
+            use_plugin_folder(root)
+            if is_frozen(root):
+                self._load_frozen(Study(root))
+            else:
+                manifest = load(root / MANIFEST, Manifest)
+                self._load_draft(manifest.environment, derive_seed(manifest.trials.seed, 1))
         self.restart(power_on=False)
 
     @property
     def can_save(self) -> bool:
         """Whether this moment may become the study's start."""
-        return self._root is not None and not self._game.built_in and not is_frozen(self._root)
+        return not (self._root is None or self._game.traits.generated or is_frozen(self._root))
 
     def restart(self, power_on: bool) -> None:
         """Go back to the start, or to power-on."""
@@ -99,8 +100,7 @@ class PlaySession(ExitStack):
             feed(self._recorder, [("WAIT", 1)])  # so that there is a frame to show
         else:
             feed(self._recorder, self._opening)
-        oracle = self._game.oracle(self._emulator.ram, self._rom)
-        self._console = Console(self._recorder, oracle, self._timing, self._scenario)
+        self._console = self._game.console(self._recorder, self._rom, self._timing, self._scenario)
         self._actions = 0
 
     def press(self, press: Press) -> None:
@@ -114,7 +114,7 @@ class PlaySession(ExitStack):
 
     def save_start(self) -> None:
         """Make this moment the study's start. Raises BadInput if it cannot be."""
-        if self._root is None or self._game.built_in:
+        if self._root is None or self._game.traits.generated:
             raise BadInput("Only a study of your own ROM has a start to save.")
         with exclusive(self._root):
             if is_frozen(self._root):
@@ -141,28 +141,29 @@ class PlaySession(ExitStack):
             real_time=self._opening == [],
         )
 
-    def _load_game(self, environment: Environment, seed: int) -> None:
-        self._environment = environment
+    def _load_draft(self, environment: Environment, seed: int) -> None:
+        self._game = load_game(environment.game)
+        self._timing = environment.timing(self._game.timing)
         self._scenario = resolve_scenario(environment)
-        game = GAMES[environment.game]
         root = self._root
-        if root is None or game.built_in:
-            self._rom = game.cartridge(environment, seed, None)
+        if root is None or self._game.traits.generated:
+            self._rom = self._game.cartridge(environment, seed, None)
             return
-        self._rom = game.cartridge(environment, seed, local_rom(root))
-        self._save = stored_save(root)
+        self._rom = self._game.cartridge(environment, seed, local_rom(root))
+        self._save = read_save(root / SAVE, self._game)
         self._opening = read_start(root).inputs if (root / START).exists() else []
 
     def _load_frozen(self, study: Study) -> None:
         plan = study.plan
         pair = plan.schedule[0]
-        self._environment = plan.environment
+        self._game = load_game(plan.environment.game)
+        self._timing = plan.timing
         self._scenario = plan.scenario
         self._rom = pair_rom(study, pair)
         self._opening = pair.inputs
         if plan.start:
             check_rom(plan.start, self._rom)
-            self._save = stored_save(study.root)
+            self._save = read_save(study.root / SAVE, self._game)
             self._opening = plan.start.inputs + pair.inputs
 
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from parcelrun.emulator import Machine, Ram
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.plan import Choices, Scenario
-from parcelrun.games.console import Console
+from parcelrun.evidence.plan import Scenario, Traits
 from parcelrun.games.courier.errands import ErrandsScenario
 from parcelrun.games.courier.oracle import CourierOracle
 from parcelrun.games.courier.parcel import ParcelScenario
 from parcelrun.games.courier.phrases import COMPANIONS
 from parcelrun.games.courier.season import SeasonScenario
 from parcelrun.games.courier.world import CourierScenario, Rng
+from parcelrun.games.protocol import WALKING_CONTROLS, Game
 from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.study import Environment, Timing
 
@@ -23,16 +23,33 @@ SCENARIOS: dict[str, CourierScenario] = {
 BOOT_FRAMES = 120  # at most
 
 
-class Courier:
+class Courier(Game):
     """The game `courier`, whose cartridges Parcelrun makes itself."""
 
-    built_in = True
+    traits = Traits(
+        generated=True,
+        publishable=True,
+        player="reader",
+        reads_screens=True,
+        reads_position=True,
+        scenarios=list(SCENARIOS),
+    )
     timing = Timing(hold_frames=4, release_frames=4, settle="ready", settle_cap=600)
 
     def scenario(self, environment: Environment) -> Scenario:
         """The named scenario's task and milestones. Raises BadInput."""
-        _check_playable(environment)
-        return SCENARIOS[environment.scenario].mission(environment, _starter(environment))
+        if environment.scenario not in SCENARIOS:
+            hint = suggestion(environment.scenario, list(SCENARIOS))
+            raise BadInput(f"Courier has no scenario '{environment.scenario}'; {hint}")
+        story = SCENARIOS[environment.scenario]
+        for button in story.buttons:
+            if button not in environment.buttons:
+                raise BadInput(f"Courier cannot be finished without {button}; add it to buttons.")
+        starter = environment.starter or COMPANIONS[0]
+        if starter.capitalize() not in COMPANIONS:
+            hint = suggestion(starter, list(COMPANIONS))
+            raise BadInput(f"Courier has no starter '{starter}'; {hint}")
+        return story.mission(environment, starter.capitalize())
 
     def cartridge(
         self,
@@ -52,8 +69,17 @@ class Courier:
         if answers is None:
             rng = Rng(seed, "secrets")
             answers = [rng.below(choices.options) for _ in range(choices.count)]
-        _check_answers(answers, choices)
+        if len(answers) != choices.count:
+            raise BadInput(f"This world needs {choices.count} answers, not {len(answers)}.")
+        for answer in answers:
+            if not 0 <= answer < choices.options:
+                last = choices.options - 1
+                raise BadInput(f"This world needs answers from 0 to {last}, not {answer}.")
         return SCENARIOS[environment.scenario].cartridge(environment, Rng(seed, "world"), answers)
+
+    def with_answers(self, environment: Environment, seed: int, answers: Sequence[int]) -> bytes:
+        """The seed's world with these right options."""
+        return self.cartridge(environment, seed, None, answers)
 
     def check_save(self, save: bytes) -> bytes:
         """Raise BadInput: Courier has no saves."""
@@ -72,32 +98,6 @@ class Courier:
         """A fresh oracle for the world in this ROM."""
         return CourierOracle(ram, rom)
 
-    def walk(self, console: Console, environment: Environment) -> bool:
-        """False: the scripted `reader` plays Courier from the screen instead."""
-        return False
-
-
-def _starter(environment: Environment) -> str:
-    """The companion that the task names."""
-    return (environment.starter or COMPANIONS[0]).capitalize()
-
-
-def _check_playable(environment: Environment) -> None:
-    if environment.scenario not in SCENARIOS:
-        hint = suggestion(environment.scenario, list(SCENARIOS))
-        raise BadInput(f"Courier has no scenario '{environment.scenario}'; {hint}")
-    for button in SCENARIOS[environment.scenario].buttons:
-        if button not in environment.buttons:
-            raise BadInput(f"Courier cannot be finished without {button}; add it to buttons.")
-    if environment.starter and _starter(environment) not in COMPANIONS:
-        hint = suggestion(environment.starter, list(COMPANIONS))
-        raise BadInput(f"Courier has no starter '{environment.starter}'; {hint}")
-
-
-def _check_answers(answers: Sequence[int], choices: Choices) -> None:
-    if len(answers) != choices.count:
-        raise BadInput(f"This world needs {choices.count} answers, not {len(answers)}.")
-    for answer in answers:
-        if not 0 <= answer < choices.options:
-            last = choices.options - 1
-            raise BadInput(f"This world needs answers from 0 to {last}, not {answer}.")
+    def controls(self, environment: Environment) -> str:
+        """Only `parcel` is walked through. The other scenarios turn pages and ask."""
+        return WALKING_CONTROLS if environment.scenario == "parcel" else ""

@@ -1,4 +1,8 @@
-"""Reads a running Courier cartridge. It keeps no state, so it may start at any frame."""
+"""Courier's oracle, and the legend at the end of each ROM that tells it what the world means.
+
+Studies keep their ROMs and must replay for ever. So a change to the meaning of anything here
+takes a new version of the legend, and the oracle goes on reading the old ones.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -9,12 +13,7 @@ from parcelrun.emulator import Ram
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import BattleResult, Choice, Reading, Record, Screen, TargetFact
 from parcelrun.games.courier.art import FACINGS
-from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlocks
-
-# All that the oracle needs of a world, stored at the end of its ROM.
-#
-# Studies keep their ROMs and must replay for ever. So a change to the meaning of anything here
-# takes a new version, and the oracle goes on reading the old ones.
+from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle
 
 STATUS_ADDRESS = 0x0300_0000
 STATUS_WORDS = 64
@@ -36,7 +35,7 @@ class Status(IntEnum):
     RESULT = 8
     SPECIES = 9
     LAST_PICK = 10  # the number of the note that holds it
-    PICKS = 16  # in version 1, a word for each secret: 0, or 1 + the index of the option
+    PICKS = 16  # in version 1, a word for each target fact: 0, or 1 + the index of the option
 
 
 class Note(Record):
@@ -49,7 +48,7 @@ class Note(Record):
 
 
 class Legend(Record):
-    """A world's secrets, and the notes that its screens refer to by number."""
+    """A world's target facts, and the notes that its screens refer to by number."""
 
     version: Literal[1, 2] = 2
     secrets: list[TargetFact]
@@ -72,8 +71,6 @@ class Legend(Record):
             ) from error
 
 
-# Reads a running Courier cartridge. It keeps no state, so it may start at any frame.
-
 T = TypeVar("T")
 _STATUS = struct.Struct(f"<{STATUS_WORDS}H")
 _TRUSTED = STATUS_ADDRESS + 2 * Status.TRUSTED
@@ -81,19 +78,18 @@ _AWAITS_INPUT = STATUS_ADDRESS + 2 * Status.AWAITS_INPUT
 _BLOCK_SIZE = 0x1200
 
 
-class CourierOracle:
-    """Reads the engine's status words, and finds their meaning in the ROM's legend."""
+class CourierOracle(SaveBlockOracle):
+    """Reads the engine's status words by the legend. It has no state, so it may start anywhere."""
 
     def __init__(self, ram: Ram, rom: bytes) -> None:
+        super().__init__(ram)
         legend = Legend.of(rom)
         self.secrets = legend.secrets
         self._notes = legend.notes
-        self._ram = ram
-        self._blocks = SaveBlocks(ram)
 
     def sample(self) -> bool:
         """Whether the save block is in place, so that milestones may be judged."""
-        ram = self._ram
+        ram = self.ram
         return (
             ram.u16(_TRUSTED) == 1
             and ram.holds(ram.u32(BLOCK1_POINTER), _BLOCK_SIZE)
@@ -102,11 +98,11 @@ class CourierOracle:
 
     def awaits_input(self) -> bool:
         """Whether the game would take a press now."""
-        return self._ram.u16(_AWAITS_INPUT) == 1
+        return self.ram.u16(_AWAITS_INPUT) == 1
 
     def read(self) -> Reading:
         """The state now, with null for whatever cannot be trusted."""
-        status = _STATUS.unpack(self._ram.read(STATUS_ADDRESS, _STATUS.size))
+        status = _STATUS.unpack(self.ram.read(STATUS_ADDRESS, _STATUS.size))
         note = _entry(self._notes, status[Status.NOTE]) or Note()
         stale_night = note.boundary == "night" and not status[Status.UNTOUCHED]
         last_pick = _entry(self._notes, status[Status.LAST_PICK]) or Note()
@@ -118,8 +114,8 @@ class CourierOracle:
                 picks[secret.id] = option
         saved: dict[str, Any] = {}
         if self.sample():
-            x, y = self._blocks.position()
-            saved = {"map": self._blocks.map(), "x": x, "y": y, "bag": self._blocks.bag()}
+            x, y = self.blocks.position()
+            saved = {"map": self.blocks.map(), "x": x, "y": y, "bag": self.blocks.bag()}
             saved["facing"] = _entry(FACINGS, status[Status.FACING])
         return Reading(
             screen=_entry(SCREENS, status[Status.SCREEN]) or "unknown",

@@ -1,12 +1,15 @@
-"""FireRed as a Game, and the oracle's reading of a save state."""
+"""FireRed as a Game, with the missions in scenarios.yaml, and its reading of a save state."""
 
 import struct
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pydantic import RootModel
+
 from parcelrun.emulator import EWRAM_SIZE, IWRAM_SIZE, Machine, Ram
 from parcelrun.errors import BadInput
-from parcelrun.evidence.plan import Scenario
+from parcelrun.evidence.plan import Scenario, Traits
 from parcelrun.games.console import Console
 from parcelrun.games.firered.files import (
     REVISIONS,
@@ -18,31 +21,45 @@ from parcelrun.games.firered.files import (
     read_state,
     with_code,
 )
-from parcelrun.games.firered.oracle import (
-    CALLBACK1,
-    EngineState,
-    FireRedOracle,
-    chosen_scenario,
-    chosen_starter,
-    scenarios,
-)
-from parcelrun.games.firered.walker import LONGEST_HOLD, Boot, Walker
-from parcelrun.games.ram import bind
+from parcelrun.games.firered.oracle import CALLBACK1, EngineState, FireRedOracle
+from parcelrun.games.firered.walker import LONGEST_HOLD, Boot, Starter, Walker
+from parcelrun.games.protocol import WALKING_CONTROLS, Game
+from parcelrun.manifest.load import load, suggestion
 from parcelrun.manifest.study import Environment, Timing
 
-# FireRed as a Game.
+STARTERS = (Starter("Bulbasaur", 1, 8), Starter("Squirtle", 7, 9), Starter("Charmander", 4, 10))
+
+# Where each part lies in an mGBA save state:
+ROM_CRC = 8
+GAME_CODE = slice(0x1C, 0x20)
+IWRAM_AT = 0x19000
+EWRAM_AT = 0x21000
+
+READ_FIELDS = {"screen", "map", "x", "y", "facing", "bag", "party_species"}
 
 
-class FireRed:
+class FireRed(Game):
     """The game `firered`: the user's own FireRed or LeafGreen."""
 
-    built_in = False
+    traits = Traits(
+        reads_screens=True,
+        reads_position=True,
+        scenarios=["parcel", "first-badge"],
+        caveat="Models may have read FireRed's walkthroughs, and all pairs start from one save.",
+    )
     # Twelve frames turn the player and walk one tile, whichever way they faced.
     timing = Timing(hold_frames=12, release_frames=36, settle="ready", settle_cap=1200)
 
     def scenario(self, environment: Environment) -> Scenario:
         """The named mission, with the starter in its task."""
-        return chosen_scenario(environment)
+        name = environment.scenario
+        starter = _chosen_starter(environment)
+        if name not in _scenarios():
+            hint = suggestion(name, list(_scenarios()))
+            raise BadInput(f"environment.scenario: FireRed has no scenario '{name}'; {hint}")
+        scenario = _scenarios()[name]
+        task = scenario.task.format(starter=starter.name)
+        return scenario.model_copy(update={"task": task, "starter_species": starter.species})
 
     def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
         """The user's ROM, if it is one of the four supported builds."""
@@ -63,28 +80,46 @@ class FireRed:
         """A fresh oracle for this ROM's revision, and this version of a scenario or the newest."""
         return FireRedOracle(EngineState(ram, from_header(rom)), knows_side_screens=version != 1)
 
+    def console(self, machine: Machine, rom: bytes, timing: Timing, scenario: Scenario) -> Console:
+        """A console whose oracle reads as it did at this version of the scenario."""
+        return Console(machine, self.oracle(machine.ram, rom, scenario.version), timing, scenario)
+
+    def controls(self, environment: Environment) -> str:
+        """Every mission is walked through."""
+        return WALKING_CONTROLS
+
+    def revision(self, rom: bytes) -> str:
+        """The title and version that the ROM's header gives."""
+        return from_header(rom).name
+
     def walk(self, console: Console, environment: Environment) -> bool:
         """Play the parcel mission by RAM. False for another mission, or too long a press."""
         if environment.scenario != "parcel" or console.timing.hold_frames > LONGEST_HOLD:
             return False
         assert isinstance(console.oracle, FireRedOracle)
-        Walker(console, console.oracle, chosen_starter(environment)).run()
+        Walker(console, console.oracle, _chosen_starter(environment)).run()
         return True
 
 
-# The oracle's reading of an mGBA save state. It needs no ROM and no emulator.
+@cache
+def _scenarios() -> dict[str, Scenario]:
+    """Every mission, by name."""
+    path = Path(__file__).with_name("scenarios.yaml")
+    return load(path, RootModel[dict[str, Scenario]], "scenario file").root
 
-# Where each part lies in a state:
-ROM_CRC = 8
-GAME_CODE = slice(0x1C, 0x20)
-IWRAM_AT = 0x19000
-EWRAM_AT = 0x21000
 
-READ_FIELDS = {"screen", "map", "x", "y", "facing", "bag", "party_species"}
+def _chosen_starter(environment: Environment) -> Starter:
+    """The starter that the manifest names, or Bulbasaur. Raises BadInput."""
+    name = environment.starter or STARTERS[0].name
+    for starter in STARTERS:
+        if starter.name.lower() == name.lower():
+            return starter
+    hint = suggestion(name, [starter.name for starter in STARTERS])
+    raise BadInput(f"environment.starter: FireRed has no starter '{name}'; {hint}")
 
 
 def peek(path: Path) -> dict[str, Any]:
-    """Read a save state into plain JSON values. Null means that the oracle cannot tell."""
+    """Read a save state, with no ROM, into JSON values. Null: the oracle cannot tell."""
     dump = memoryview(read_state(path))
     ram = Ram(dump[EWRAM_AT : EWRAM_AT + EWRAM_SIZE], dump[IWRAM_AT : IWRAM_AT + IWRAM_SIZE])
     (crc,) = struct.unpack_from("<I", dump, ROM_CRC)
@@ -97,8 +132,8 @@ def peek(path: Path) -> dict[str, Any]:
     def holding(scenario: str) -> list[str]:
         if not trusted:
             return []
-        milestones = scenarios()[scenario].milestones
-        return [m.id for m in milestones if m.when and bind(m.when, ram)()]
+        milestones = _scenarios()[scenario].milestones
+        return [m.id for m in milestones if m.when and oracle.bind(m.when)()]
 
     return {
         "revision": fitting[0].name if len(fitting) == 1 else None,

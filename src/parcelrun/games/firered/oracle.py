@@ -1,24 +1,17 @@
-"""The referee's view of FireRed, read from RAM, and the missions that it judges."""
+"""The referee's view of FireRed, read from RAM. No method raises, whatever RAM holds.
 
-from functools import cache
+Addresses are equal in all four revisions. Names in comments are pret/pokefirered's.
+"""
+
 from itertools import permutations
-from pathlib import Path
 from struct import Struct
-from typing import NamedTuple
-
-from pydantic import RootModel
 
 from parcelrun.emulator import Ram
-from parcelrun.errors import BadInput
-from parcelrun.evidence.events import BattleResult, Facing, Reading, Screen, TargetFact
-from parcelrun.evidence.plan import Scenario
+from parcelrun.evidence.events import BattleResult, Facing, Reading, Screen
 from parcelrun.games.firered.files import Function, Revision
-from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlocks
-from parcelrun.manifest.load import load, suggestion
-from parcelrun.manifest.study import Environment
+from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle, SaveBlocks
 
-# The player's party, which the game keeps encrypted and shuffled.
-
+# The player's party, which the game keeps encrypted and shuffled:
 PARTY_COUNT = 0x0202_4029
 PARTY = 0x0202_4284
 MEMBER_SIZE = 0x64
@@ -27,28 +20,6 @@ _MEMBER = Struct("<II20xH2x12I")  # personality, trainer id, checksum, four bloc
 # Where the block that starts with the species lies, by personality mod 24.
 _SPECIES_WORD = [3 * order.index(0) for order in permutations(range(4))]
 
-
-def party_species(ram: Ram) -> list[int] | None:
-    """The species of each member of the party, in the game's own numbering.
-
-    None if a checksum fails, as it does in mid-decryption.
-    """
-    count = ram.u8(PARTY_COUNT)
-    if count > MOST_MEMBERS:
-        return None
-    species = []
-    for address in range(PARTY, PARTY + count * MEMBER_SIZE, MEMBER_SIZE):
-        personality, trainer, checksum, *stored = _MEMBER.unpack(ram.read(address, _MEMBER.size))
-        words = [word ^ personality ^ trainer for word in stored]
-        if sum(word + (word >> 16) for word in words) & 0xFFFF != checksum:
-            return None
-        species.append(words[_SPECIES_WORD[personality % 24]] & 0xFFFF)
-    return species if all(species) else None
-
-
-# What the game's engine is doing, read from RAM. No method raises, whatever RAM holds.
-#
-# Addresses are equal in all four revisions. Names in comments are pret/pokefirered's.
 
 # In gMain:
 CALLBACK1 = 0x0300_30F0
@@ -91,6 +62,57 @@ PAGE_ENDS = (1, 2, 3)  # a printer's states that await A or B
 FACINGS: dict[int, Facing] = {1: "down", 2: "up", 3: "left", 4: "right"}
 _TASK = Struct("<IB5xH28x")  # function, active, data[1]
 _PRINTER = Struct("<27xBB7x")  # active, state
+
+
+MENUS = {
+    Function.BAG,
+    Function.PARTY,
+    Function.SUMMARY,
+    Function.CARD,
+    Function.OPTIONS,
+    Function.NAMING,
+    Function.BUY,
+}
+FIELD_MENUS = {Function.MULTICHOICE, Function.SHOP_MENU}
+SAVE_QUESTIONS = {Function.ASK_TO_SAVE, Function.ASK_TO_OVERWRITE}
+START_MENU_STEP = 0x0203_70F0  # sStartMenuCallback
+SAVE_STEP = 0x0300_0FA4  # sSaveDialogCB
+
+# Side screens are those that the mission never needs. Version 1 of the scenarios knew none.
+SIDE_MENUS = {Function.ITEM_PC, Function.STORAGE_BOXES, Function.POKEDEX, Function.TOWN_MAP}
+SIDE_FIELD_MENUS = {
+    Function.PC_MENU,
+    Function.PC_ITEM_MENU,
+    Function.PC_STORAGE_MENU,
+    Function.CHOICE_GRID,
+}
+TRANSITIONS = {
+    Function.BATTLE_WIPE,
+    Function.INIT_BATTLE,
+    Function.START_BATTLE,
+    Function.WHITEOUT,
+    Function.LOAD_MAP,
+    Function.CHANGE_MAP,
+    Function.FINISH_MAP,
+    Function.RETURN_TO_FIELD,
+}
+# About two seconds. A younger screen may be loading, which is still and black, or may be opening
+# with an animation that ignores presses, as the item PC does.
+OPENING_SAMPLES = 30
+
+ACTION_MENUS = {Function.CHOOSE_ACTION, Function.LAB_CHOOSE_ACTION}
+MOVE_MENUS = {Function.CHOOSE_MOVE, Function.LAB_CHOOSE_MOVE}
+BATTLE_MENUS = ACTION_MENUS | MOVE_MENUS
+RESULTS: dict[int, BattleResult] = {1: "won", 2: "lost", 3: "draw", 4: "ran", 7: "caught"}
+TEXT_WINDOW = 0
+ADVICE_WINDOW = 24  # for Oak's advice in the lab battle
+
+LEVEL_UP_BOX = 0x0202_3FE2
+LEVEL_UP_PAGES = (6, 8)
+# The old man's and the Teachy TV's lessons play themselves, with a borrowed bag and party.
+LESSON_BATTLES = 0x200 | 0x10000
+BAG_LOCATION = 0x0203_AD00  # in gBagMenuState
+LESSON_BAGS = range(6, 11)
 
 
 class EngineState:
@@ -185,67 +207,15 @@ class EngineState:
         return FACINGS.get(self.ram.u8(OBJECTS + player * OBJECT_SIZE + 0x18) & 0xF)
 
 
-# The referee's view of FireRed.
-
-MENUS = {
-    Function.BAG,
-    Function.PARTY,
-    Function.SUMMARY,
-    Function.CARD,
-    Function.OPTIONS,
-    Function.NAMING,
-    Function.BUY,
-}
-FIELD_MENUS = {Function.MULTICHOICE, Function.SHOP_MENU}
-SAVE_QUESTIONS = {Function.ASK_TO_SAVE, Function.ASK_TO_OVERWRITE}
-START_MENU_STEP = 0x0203_70F0  # sStartMenuCallback
-SAVE_STEP = 0x0300_0FA4  # sSaveDialogCB
-
-# Side screens are those that the mission never needs. Version 1 of the scenarios knew none.
-SIDE_MENUS = {Function.ITEM_PC, Function.STORAGE_BOXES, Function.POKEDEX, Function.TOWN_MAP}
-SIDE_FIELD_MENUS = {
-    Function.PC_MENU,
-    Function.PC_ITEM_MENU,
-    Function.PC_STORAGE_MENU,
-    Function.CHOICE_GRID,
-}
-TRANSITIONS = {
-    Function.BATTLE_WIPE,
-    Function.INIT_BATTLE,
-    Function.START_BATTLE,
-    Function.WHITEOUT,
-    Function.LOAD_MAP,
-    Function.CHANGE_MAP,
-    Function.FINISH_MAP,
-    Function.RETURN_TO_FIELD,
-}
-# About two seconds. A younger screen may be loading, which is still and black, or may be opening
-# with an animation that ignores presses, as the item PC does.
-OPENING_SAMPLES = 30
-
-ACTION_MENUS = {Function.CHOOSE_ACTION, Function.LAB_CHOOSE_ACTION}
-MOVE_MENUS = {Function.CHOOSE_MOVE, Function.LAB_CHOOSE_MOVE}
-RESULTS: dict[int, BattleResult] = {1: "won", 2: "lost", 3: "draw", 4: "ran", 7: "caught"}
-TEXT_WINDOW = 0
-ADVICE_WINDOW = 24  # for Oak's advice in the lab battle
-
-LEVEL_UP_BOX = 0x0202_3FE2
-LEVEL_UP_PAGES = (6, 8)
-# The old man's and the Teachy TV's lessons play themselves, with a borrowed bag and party.
-LESSON_BATTLES = 0x200 | 0x10000
-BAG_LOCATION = 0x0203_AD00  # in gBagMenuState
-LESSON_BAGS = range(6, 11)
-
-
-class FireRedOracle:
+class FireRedOracle(SaveBlockOracle):
     """Reads a running FireRed, and counts its battles as they end.
 
     A replay compares readings and frame counts, so what a released version reads never changes.
     """
 
     def __init__(self, state: EngineState, knows_side_screens: bool = True) -> None:
+        super().__init__(state.ram)
         self.state = state
-        self.secrets: list[TargetFact] = []
         self._in_battle = state.in_battle()
         self._battles = 0
         self._result: BattleResult | None = None
@@ -255,7 +225,7 @@ class FireRedOracle:
 
     def sample(self) -> bool:
         """Note a new screen or a battle's end. Returns whether milestones may be judged now."""
-        main_loop = self.state.ram.u32(CALLBACK2)
+        main_loop = self.ram.u32(CALLBACK2)
         self._screen_age = self._screen_age + 1 if main_loop == self._main_loop else 0
         self._main_loop = main_loop
         # The outcome byte stays stale into the next battle, so read it only as one ends.
@@ -268,7 +238,7 @@ class FireRedOracle:
 
     def last_outcome(self) -> BattleResult | None:
         """How the last battle ended. None during a battle, and before the first."""
-        outcome = self.state.ram.u8(BATTLE_OUTCOME)
+        outcome = self.ram.u8(BATTLE_OUTCOME)
         if not outcome or self.state.in_battle():
             return None
         return RESULTS.get(outcome, "other")
@@ -305,7 +275,7 @@ class FireRedOracle:
         Blocks move only while a screen loads, so they also hold still in battles and menus.
         """
         state = self.state
-        callback = self.state.callback()
+        callback = state.callback()
         if callback is Function.NAMING:  # it also comes before a new game begins
             playing = state.function(CALLBACK1) is Function.FIELD_INPUT or state.in_battle()
         elif callback in SIDE_MENUS:
@@ -329,31 +299,25 @@ class FireRedOracle:
 
     def _main_screen(self) -> tuple[Screen, bool]:
         state = self.state
-        callback = self.state.callback()
+        callback = state.callback()
         if state.ram.u8(IN_HELP):  # help halts the game beneath it and changes nothing else
             return "unknown", False
         if callback is Function.BATTLE:
-            return "battle", self._battle_awaits()
+            return "battle", (
+                state.function(BATTLE_CONTROLLER) in BATTLE_MENUS
+                or state.page_awaits(TEXT_WINDOW)
+                or state.page_awaits(ADVICE_WINDOW)
+                or state.ram.u8(LEVEL_UP_BOX) in LEVEL_UP_PAGES
+            )
         if callback in MENUS:
             return "menu", not (state.fading() or state.printing() or self._in_lesson())
         if state.trusted():
             return self._field()
         return "unknown", False
 
-    def _battle_awaits(self) -> bool:
-        state = self.state
-        controller = state.function(BATTLE_CONTROLLER)
-        return (
-            controller in ACTION_MENUS
-            or controller in MOVE_MENUS
-            or state.page_awaits(TEXT_WINDOW)
-            or state.page_awaits(ADVICE_WINDOW)
-            or state.ram.u8(LEVEL_UP_BOX) in LEVEL_UP_PAGES
-        )
-
     def _field(self) -> tuple[Screen, bool]:
         state = self.state
-        tasks = self.state.tasks()
+        tasks = state.tasks()
         if Function.WHITEOUT_TEXT in tasks:  # no script runs yet; the task holds its window
             return "dialog", state.page_awaits(tasks[Function.WHITEOUT_TEXT])
         if Function.START_MENU in tasks:  # it also runs all through saving
@@ -396,44 +360,19 @@ class FireRedOracle:
         return "unknown", False  # a scene, whose pauses are still too
 
 
-# The missions in scenarios.yaml, and the starter that their task names.
+def party_species(ram: Ram) -> list[int] | None:
+    """The species of each member of the party, in the game's own numbering.
 
-
-class Starter(NamedTuple):
-    """One of the three Pokémon that Oak offers."""
-
-    name: str
-    species: int
-    ball_x: int  # the column of its ball on Oak's table
-
-
-STARTERS = (Starter("Bulbasaur", 1, 8), Starter("Squirtle", 7, 9), Starter("Charmander", 4, 10))
-
-
-@cache
-def scenarios() -> dict[str, Scenario]:
-    """Every mission, by name."""
-    path = Path(__file__).with_name("scenarios.yaml")
-    return load(path, RootModel[dict[str, Scenario]], "scenario file").root
-
-
-def chosen_starter(environment: Environment) -> Starter:
-    """The starter that the manifest names, or Bulbasaur. Raises BadInput."""
-    name = environment.starter or STARTERS[0].name
-    for starter in STARTERS:
-        if starter.name.lower() == name.lower():
-            return starter
-    hint = suggestion(name, [starter.name for starter in STARTERS])
-    raise BadInput(f"environment.starter: FireRed has no starter '{name}'; {hint}")
-
-
-def chosen_scenario(environment: Environment) -> Scenario:
-    """The mission that the manifest names, with its starter filled in. Raises BadInput."""
-    name = environment.scenario
-    starter = chosen_starter(environment)
-    if name not in scenarios():
-        hint = suggestion(name, list(scenarios()))
-        raise BadInput(f"environment.scenario: FireRed has no scenario '{name}'; {hint}")
-    scenario = scenarios()[name]
-    task = scenario.task.format(starter=starter.name)
-    return scenario.model_copy(update={"task": task, "starter_species": starter.species})
+    None if a checksum fails, as it does in mid-decryption.
+    """
+    count = ram.u8(PARTY_COUNT)
+    if count > MOST_MEMBERS:
+        return None
+    species = []
+    for address in range(PARTY, PARTY + count * MEMBER_SIZE, MEMBER_SIZE):
+        personality, trainer, checksum, *stored = _MEMBER.unpack(ram.read(address, _MEMBER.size))
+        words = [word ^ personality ^ trainer for word in stored]
+        if sum(word + (word >> 16) for word in words) & 0xFFFF != checksum:
+            return None
+        species.append(words[_SPECIES_WORD[personality % 24]] & 0xFFFF)
+    return species if all(species) else None

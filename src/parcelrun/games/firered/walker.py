@@ -30,7 +30,6 @@ from parcelrun.games.firered.oracle import (
     TEXT_WINDOW,
     EngineState,
     FireRedOracle,
-    Starter,
     party_species,
 )
 from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER
@@ -387,6 +386,14 @@ TRAINER_BATTLE = 0x08
 FIGHT = 0
 RUN = 3
 FIRST_MOVE = 0  # each starter's first move does damage
+
+
+class Starter(NamedTuple):
+    """One of the three Pokémon that Oak offers."""
+
+    name: str
+    species: int
+    ball_x: int  # the column of its ball on Oak's table
 
 
 class Walker:
