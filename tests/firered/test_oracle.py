@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun.games.firered.files import Function as F
-from parcelrun.games.firered.walker import stuck
 
 u32 = st.integers(0, 2**32 - 1)
 
@@ -249,4 +248,4 @@ def test_no_ram_makes_it_raise(seed, callback, task, in_place, in_play):
     console = memory.console(scenario="first-badge", settle_cap=8)
     action = console.press("A")
     assert in_place or (action.reading.map is None and not action.reached)
-    assert stuck("", "", console.oracle.state, []).diagnostic
+    assert console.oracle.state.diagnostic()

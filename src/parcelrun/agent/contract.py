@@ -1,4 +1,7 @@
-"""What a model is told, and the one JSON object that it must return."""
+"""What a model is told, and the one JSON object that it must return.
+
+The prompt is frozen as text with each study, so its wording is free to change.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,249 +38,21 @@ from parcelrun.memory.protocol import (
     shared_caps,
 )
 
-# A reply's JSON Schema, in the plain form that providers accept.
-
 Node = dict[str, Any]
 # Lengths stop a small model's list from running on. A provider drops those that it cannot take.
 SHARED_KEYWORDS = ("type", "enum", "description", "maxItems", "maxLength")
-
-
-def portable_schema(shape: type[Part]) -> str:
-    """The schema as JSON: closed objects, every field required, and no references."""
-    full = shape.model_json_schema()
-    return compact(_portable(full | {"description": None}, full.get("$defs", {})))
-
-
-def _portable(node: Node, definitions: dict[str, Node]) -> Node:
-    if "$ref" in node:
-        name = node["$ref"].rpartition("/")[2]
-        node = definitions[name] | {"description": None}  # a docstring is not for the model
-    plain = {key: node[key] for key in SHARED_KEYWORDS if node.get(key)}
-    if "const" in node:
-        plain["enum"] = [node["const"]]
-    if "items" in node:
-        plain["items"] = _portable(node["items"], definitions)
-    if "anyOf" in node:
-        plain["anyOf"] = [_portable(option, definitions) for option in node["anyOf"]]
-    if "properties" in node:
-        fields = node["properties"]
-        plain["properties"] = {name: _portable(fields[name], definitions) for name in fields}
-        plain["required"] = list(fields)
-        plain["additionalProperties"] = False
-    return plain
-
-
-# Sifts the `memory` of a reply, so that a policy is given only what fits its part.
-
 MAX_LOGGED = 32  # rejections of one part; its reply is in the trace whole
 MAX_PLACE = 80  # characters
+PROBLEMS = {  # by pydantic's type of error
+    "missing": "it is missing",
+    "extra_forbidden": "there is no such field, so it was left out",
+    "literal_error": "it is none of the values that the schema lists",
+}
 _DROPPED = object()  # holds a list item's place, so that later errors keep their indexes
-
-
-@dataclass(frozen=True)
-class Sifted:
-    """What is sound in a reply's `memory`, and the rejections of the rest."""
-
-    sound: Json | None  # null: nothing can be used
-    rejections: list[MemoryChange]
-
-
-def sift(sent: Json | None, part: type[Part]) -> Sifted:
-    """Leave out each malformed list item and unknown key. Other faults reject the whole part.
-
-    A part that holds only lists is a set of operations, and there each list stands alone too.
-    """
-    if sent is None:
-        return Sifted(None, [_rejection("memory", "it is missing, or is not an object")])
-    try:
-        return Sifted(_validated(sent, part), [])
-    except ValidationError as invalid:
-        errors = invalid.errors(include_url=False, include_input=False)
-    rejections = [_rejection(_place(error), _problem(error)) for error in errors[:MAX_LOGGED]]
-    only_lists = all(get_origin(f.annotation) is list for f in part.model_fields.values())
-    rest = deepcopy(sent)
-    for error in errors:
-        _leave_out(rest, error, only_lists)
-    rest = _without_dropped(rest)
-    try:
-        sound = _validated(rest, part)
-    except ValidationError:
-        sound = {}
-    return Sifted(sound if any(sound.values()) else None, rejections)
-
-
-def _validated(value: Json, part: type[Part]) -> Json:
-    return part.model_validate_json(compact(value)).model_dump(mode="json", by_alias=True)
-
-
-def _leave_out(memory: Json, error: ErrorDetails, only_lists: bool) -> None:
-    """Take out the smallest piece around an error that can stand alone, if there is one."""
-    path = error["loc"]
-    holder: Any = memory
-    for depth, key in enumerate(path, start=1):
-        is_last = depth == len(path)
-        if isinstance(holder, list) and isinstance(key, int) and key < len(holder):
-            is_spare_key = error["type"] == "extra_forbidden"
-            if not is_spare_key:
-                holder[key] = _DROPPED
-                return
-            holder = holder[key]
-        elif not isinstance(holder, dict):
-            return
-        elif is_last and error["type"] == "extra_forbidden":
-            holder.pop(key, None)
-        elif is_last and error["type"] == "too_long" and isinstance(holder.get(key), list):
-            del holder[key][error["ctx"]["max_length"] :]
-        elif is_last and only_lists:
-            holder[key] = []
-        else:
-            holder = holder.get(key)
-
-
-def _without_dropped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_dropped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_dropped(item) for item in value if item is not _DROPPED]
-    return value
-
-
-def _place(error: ErrorDetails) -> str:
-    steps = [f"[{key}]" if isinstance(key, int) else f".{key}" for key in error["loc"]]
-    return f"memory{''.join(steps)}"[:MAX_PLACE]
-
-
-def _problem(error: ErrorDetails) -> str:
-    """In our own words wherever a built-in policy can meet it, since `verify` compares them."""
-    kind = error["type"]
-    if kind == "missing":
-        return "it is missing"
-    if kind == "extra_forbidden":
-        return "there is no such field, so it was left out"
-    if kind == "literal_error":
-        return "it is none of the values that the schema lists"
-    if kind.endswith("_type") or kind == "finite_number":
-        return "it is not of the type that the schema gives"
-    return error["msg"]
-
-
-def _rejection(place: str, problem: str) -> MemoryChange:
-    return MemoryChange(operation="write", key=place, rejected=problem)
-
-
-# The one JSON object that a model must return, and its local validation.
-
 MAX_UNLISTED_CLAIMS = 8  # where a study lists no milestones
 
 Name = Annotated[str, Field(max_length=MAX_NAME)]
 Sentence = Annotated[str, Field(max_length=MAX_SENTENCE)]
-
-
-class InvalidReply(Exception):
-    """A reply that cannot be used. The message goes back to the model in the repair request."""
-
-
-class ObservationPart(Part):
-    """A reply's `observation`, with its limits."""
-
-    screen: Screen
-    landmarks: list[Name] = Field(max_length=MAX_LANDMARKS)
-    change: Sentence
-    place: Name
-    certainty: Certainty
-
-
-class AnswerPart(Part):
-    """The reply to a memory policy's own question."""
-
-    answer: str
-
-
-class Contract:
-    """What a valid reply is, under one study's settings and one memory policy."""
-
-    def __init__(
-        self,
-        layout: Layout,
-        buttons: list[Button],
-        milestones: list[str],
-        max_actions: int,
-        memory: type[Part] | None,
-        has_lookups: bool = False,
-    ) -> None:
-        button: Any = Literal[tuple(buttons)]
-        milestone: Any = Literal[tuple(milestones)] if milestones else Name
-        claims = Annotated[list[milestone], advised(items=len(milestones) or MAX_UNLISTED_CLAIMS)]
-        fields: dict[str, Any] = {
-            "observation": ObservationPart,
-            "goal": Sentence,
-            "completed_milestones": (claims, Field(max_length=200)),
-            "reason": Sentence,
-        }
-        if has_lookups and not layout.strict:
-            fields["lookup"] = Sentence
-        fields["action"] = button
-        if max_actions > 1:
-            fields["then"] = (list[button], Field(max_length=max_actions - 1))
-        if memory:
-            fields["memory"] = memory
-        self._layout = layout
-        self._shape: type[Part] = create_model("Reply", __base__=Part, **fields)
-        self.schema = portable_schema(self._shape)
-
-    def parse(self, text: str) -> Reply:
-        """The reply to a decision. Raises InvalidReply."""
-        with _as_invalid_reply():
-            unwrapped = self._layout.unwrap(text, self.schema)
-            if not self._layout.strict:
-                return Reply.model_validate_json(unwrapped)
-            valid = self._shape.model_validate_json(unwrapped)
-        return Reply.model_validate(valid.model_dump(mode="json", by_alias=True))
-
-    def parse_answer(self, text: str) -> str:
-        """The reply to a memory policy's own question. Raises InvalidReply."""
-        with _as_invalid_reply():
-            return AnswerPart.model_validate_json(self._layout.unwrap_answer(text)).answer
-
-    def write(
-        self, policy: MemorySystem, store: Store, turn: Turn, pressed: int
-    ) -> list[MemoryChange]:
-        """The changes after a decision. The policy is given only what is sound in the reply."""
-        reply = self._layout.kept(turn.reply, pressed)
-        if policy.part is None or self._layout.strict:
-            return policy.write(store, replace(turn, reply=reply))
-        sifted = sift(reply.memory, policy.part)
-        if sifted.sound is None:
-            return sifted.rejections
-        reply = reply.model_copy(update={"memory": sifted.sound})
-        return [*sifted.rejections, *policy.write(store, replace(turn, reply=reply))]
-
-
-@contextmanager
-def _as_invalid_reply() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise InvalidReply(explain(error)[:1000]) from None
-    except ValueError as error:
-        raise InvalidReply(str(error)) from None
-    except RecursionError:
-        raise InvalidReply("the JSON is nested too deeply") from None
-
-
-def make_contract(plan: Plan, policy: MemorySystem) -> Contract:
-    """The contract for a study's conditions that use this policy."""
-    return Contract(
-        layout_of(plan),
-        plan.environment.buttons,
-        [milestone.id for milestone in plan.scenario.listed_milestones],
-        plan.agent.max_actions_per_decision,
-        policy.part,
-        has_lookups=isinstance(policy, Searchable),
-    )
-
-
-# The fixed part of every request. It is frozen as text, so its wording is free to change.
 
 REPLY = f"""\
 Return one JSON object and nothing else. In `observation`, `screen` is the kind of screen, \
@@ -313,13 +88,216 @@ SCORING = {
 }
 
 
+class InvalidReply(Exception):
+    """A reply that cannot be used. The message goes back to the model in the repair request."""
+
+
+class ObservationPart(Part):
+    """A reply's `observation`, with its limits."""
+
+    screen: Screen
+    landmarks: list[Name] = Field(max_length=MAX_LANDMARKS)
+    change: Sentence
+    place: Name
+    certainty: Certainty
+
+
+class AnswerPart(Part):
+    """The reply to a memory system's own question."""
+
+    answer: str
+
+
+class Contract:
+    """What a valid reply is, under one study's settings and one memory system."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        buttons: list[Button],
+        milestones: list[str],
+        max_actions: int,
+        memory: type[Part] | None,
+        has_lookups: bool = False,
+    ) -> None:
+        button: Any = Literal[tuple(buttons)]
+        milestone: Any = Literal[tuple(milestones)] if milestones else Name
+        claims = Annotated[list[milestone], advised(items=len(milestones) or MAX_UNLISTED_CLAIMS)]
+        fields: dict[str, Any] = {
+            "observation": ObservationPart,
+            "goal": Sentence,
+            "completed_milestones": (claims, Field(max_length=200)),
+            "reason": Sentence,
+        }
+        if has_lookups and not layout.strict:
+            fields["lookup"] = Sentence
+        fields["action"] = button
+        if max_actions > 1:
+            fields["then"] = (list[button], Field(max_length=max_actions - 1))
+        if memory:
+            fields["memory"] = memory
+        self._layout = layout
+        self._shape: type[Part] = create_model("Reply", __base__=Part, **fields)
+        full = self._shape.model_json_schema()
+        self.schema = compact(_portable(full | {"description": None}, full.get("$defs", {})))
+
+    def parse(self, text: str) -> Reply:
+        """The reply to a decision. Raises InvalidReply."""
+        with _as_invalid_reply():
+            unwrapped = self._layout.unwrap(text, self.schema)
+            if not self._layout.strict:
+                return Reply.model_validate_json(unwrapped)
+            valid = self._shape.model_validate_json(unwrapped)
+        return Reply.model_validate(valid.model_dump(mode="json", by_alias=True))
+
+    def parse_answer(self, text: str) -> str:
+        """The reply to a memory system's own question. Raises InvalidReply."""
+        with _as_invalid_reply():
+            return AnswerPart.model_validate_json(self._layout.unwrap_answer(text)).answer
+
+    def write(
+        self, memory: MemorySystem, store: Store, turn: Turn, pressed: int
+    ) -> list[MemoryChange]:
+        """The changes after a decision. The memory is given only what is sound in the reply."""
+        reply = self._layout.kept(turn.reply, pressed)
+        if memory.part is None or self._layout.strict:
+            return memory.write(store, replace(turn, reply=reply))
+        sifted = sift(reply.memory, memory.part)
+        if sifted.sound is None:
+            return sifted.rejections
+        reply = reply.model_copy(update={"memory": sifted.sound})
+        return [*sifted.rejections, *memory.write(store, replace(turn, reply=reply))]
+
+
+@contextmanager
+def _as_invalid_reply() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidReply(explain(error)[:1000]) from None
+    except ValueError as error:
+        raise InvalidReply(str(error)) from None
+    except RecursionError:
+        raise InvalidReply("the JSON is nested too deeply") from None
+
+
+def make_contract(plan: Plan, memory: MemorySystem) -> Contract:
+    """The contract for a study's conditions that use this memory system."""
+    return Contract(
+        layout_of(plan),
+        plan.environment.buttons,
+        [milestone.id for milestone in plan.scenario.listed_milestones],
+        plan.agent.max_actions_per_decision,
+        memory.part,
+        has_lookups=isinstance(memory, Searchable),
+    )
+
+
+@dataclass(frozen=True)
+class Sifted:
+    """What is sound in a reply's `memory`, and the rejections of the rest."""
+
+    sound: Json | None  # null: nothing can be used
+    rejections: list[MemoryChange]
+
+
+def sift(sent: Json | None, part: type[Part]) -> Sifted:
+    """Leave out each malformed list item and unknown key. Other faults reject the whole part.
+
+    A part that holds only lists is a set of operations, and there each list stands alone too.
+    """
+    if sent is None:
+        missing = "it is missing, or is not an object"
+        return Sifted(None, [MemoryChange(operation="write", key="memory", rejected=missing)])
+    try:
+        return Sifted(_validated(sent, part), [])
+    except ValidationError as invalid:
+        errors = invalid.errors(include_url=False, include_input=False)
+    rejections = [_rejection(error) for error in errors[:MAX_LOGGED]]
+    only_lists = all(get_origin(f.annotation) is list for f in part.model_fields.values())
+    rest = deepcopy(sent)
+    for error in errors:
+        _leave_out(rest, error, only_lists)
+    rest = _without_dropped(rest)
+    try:
+        sound = _validated(rest, part)
+    except ValidationError:
+        sound = {}
+    return Sifted(sound if any(sound.values()) else None, rejections)
+
+
+def _validated(value: Json, part: type[Part]) -> Json:
+    return part.model_validate_json(compact(value)).model_dump(mode="json", by_alias=True)
+
+
+def _leave_out(memory: Json, error: ErrorDetails, only_lists: bool) -> None:
+    """Take out the smallest piece around an error that can stand alone, if there is one."""
+    path = error["loc"]
+    holder: Any = memory
+    for depth, key in enumerate(path, start=1):
+        is_last = depth == len(path)
+        if isinstance(holder, list) and isinstance(key, int) and key < len(holder):
+            if error["type"] != "extra_forbidden":
+                holder[key] = _DROPPED
+                return
+            holder = holder[key]
+        elif not isinstance(holder, dict):
+            return
+        elif is_last and error["type"] == "extra_forbidden":
+            holder.pop(key, None)
+        elif is_last and error["type"] == "too_long" and isinstance(holder.get(key), list):
+            del holder[key][error["ctx"]["max_length"] :]
+        elif is_last and only_lists:
+            holder[key] = []
+        else:
+            holder = holder.get(key)
+
+
+def _without_dropped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_dropped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_dropped(item) for item in value if item is not _DROPPED]
+    return value
+
+
+def _rejection(error: ErrorDetails) -> MemoryChange:
+    """In our own words wherever a built-in memory can meet it, since `verify` compares them."""
+    steps = [f"[{key}]" if isinstance(key, int) else f".{key}" for key in error["loc"]]
+    place = f"memory{''.join(steps)}"[:MAX_PLACE]
+    problem = PROBLEMS.get(error["type"], error["msg"])
+    if error["type"].endswith("_type") or error["type"] == "finite_number":
+        problem = "it is not of the type that the schema gives"
+    return MemoryChange(operation="write", key=place, rejected=problem)
+
+
+def _portable(node: Node, definitions: dict[str, Node]) -> Node:
+    """A JSON Schema as providers accept it: closed objects, all fields required, no references."""
+    if "$ref" in node:
+        name = node["$ref"].rpartition("/")[2]
+        node = definitions[name] | {"description": None}  # a docstring is not for the model
+    plain = {key: node[key] for key in SHARED_KEYWORDS if node.get(key)}
+    if "const" in node:
+        plain["enum"] = [node["const"]]
+    if "items" in node:
+        plain["items"] = _portable(node["items"], definitions)
+    if "anyOf" in node:
+        plain["anyOf"] = [_portable(option, definitions) for option in node["anyOf"]]
+    if "properties" in node:
+        fields = node["properties"]
+        plain["properties"] = {name: _portable(fields[name], definitions) for name in fields}
+        plain["required"] = list(fields)
+        plain["additionalProperties"] = False
+    return plain
+
+
 def default_template() -> str:
     """The prompt that `init` writes, with its `$names` still to be filled in."""
     return files(__package__).joinpath("prompt.md").read_text("utf-8")
 
 
 def fixed_prompt(
-    template: str, plan: Plan, policy: MemorySystem, controls: str, reads_screens: bool
+    template: str, plan: Plan, memory: MemorySystem, controls: str, reads_screens: bool
 ) -> str:
     """The template, filled in for one memory system. Raises BadInput if it misuses a `$name`.
 
@@ -327,6 +305,9 @@ def fixed_prompt(
     """
     if "WAIT" in plan.environment.buttons:
         controls += " WAIT presses nothing, and counts as an action."
+    screenshots = "the current screenshot"
+    if plan.agent.window_frames > 1:
+        screenshots = f"up to {plan.agent.window_frames} screenshots, the current one last"
     values = {
         "task": plan.scenario.task,
         "milestones": _milestones(plan),
@@ -334,10 +315,10 @@ def fixed_prompt(
         "scoring": _scoring(plan),
         "controls": controls.strip(),
         "actions": _actions(plan.agent.max_actions_per_decision, reads_screens),
-        "screenshots": _screenshots(plan.agent.window_frames),
+        "screenshots": screenshots,
         "window": plan.agent.window_decisions,
-        "memory": _memory(plan, policy) + _dropping(plan),
-        "reply": REPLY + _losing(plan) + BEFORE_SCHEMA + make_contract(plan, policy).schema,
+        "memory": _memory(plan, memory),
+        "reply": REPLY + _losing(plan) + BEFORE_SCHEMA + make_contract(plan, memory).schema,
     }
     prompt = Template(template)
     used = prompt.get_identifiers()
@@ -385,20 +366,14 @@ def _actions(most: int, reads_screens: bool) -> str:
     return text
 
 
-def _dropping(plan: Plan) -> str:
-    """How a full window makes room, unless it is one decision at a time."""
-    dropped = dropped_at_once(plan.agent)
-    if dropped == 1:
-        return ""
-    return f" When `recent` is full, its oldest {dropped} decisions are dropped at once."
-
-
-def _memory(plan: Plan, policy: MemorySystem) -> str:
-    text = policy.instructions
-    if isinstance(policy, Searchable):
+def _memory(plan: Plan, memory: MemorySystem) -> str:
+    text = memory.instructions
+    if isinstance(memory, Searchable):
         text += LOOKUPS.format(most=shared_caps(plan.agent).lookups)
-    if policy.part is not None:
+    if memory.part is not None:
         text += MEMORY_REJECTED
+    if (dropped := dropped_at_once(plan.agent)) != 1:
+        text += f" When `recent` is full, its oldest {dropped} decisions are dropped at once."
     return text
 
 
@@ -410,9 +385,3 @@ def _losing(plan: Plan) -> str:
     if most == 1:
         return f"{cause} ends the game."
     return f"{cause} costs one action, and the game ends if that happens {most} times running."
-
-
-def _screenshots(most: int) -> str:
-    if most == 1:
-        return "the current screenshot"
-    return f"up to {most} screenshots, the current one last"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, model_validator
 
@@ -376,7 +376,7 @@ def planned_contrasts(design: Design, conditions: Sequence[PlannedCondition]) ->
 
 
 def grid_cells(conditions: Sequence[PlannedCondition]) -> dict[str, GridCell]:
-    """Each condition's place, by its id."""
+    """Each condition's cell, by its id."""
     models = []
     memories = []
     found = {}
@@ -393,22 +393,20 @@ def grid_cells(conditions: Sequence[PlannedCondition]) -> dict[str, GridCell]:
 def grid_contrasts(grid: dict[str, GridCell]) -> list[Contrast]:
     """The comparisons within rows, then those within columns.
 
-    Joined studies can leave a place empty, or fill it twice. A second condition in one place is
+    Joined studies can leave a cell empty, or fill it twice. A second condition in one cell is
     compared with the first there.
     """
     ids = sorted(grid, key=grid.__getitem__)
-    of_memories = []
-    of_models = []
-    of_equals = []
+    contrasts = []
     for id in ids:
-        place = grid[id]
-        first_of_row = next(other for other in ids if grid[other].row == place.row)
-        first_of_column = next(other for other in ids if grid[other].column == place.column)
-        first_here = next(other for other in ids if grid[other] == place)
-        if grid[first_of_row] != place:
-            of_memories.append(Contrast(id, first_of_row, "memory"))
-        if grid[first_of_column] != place:
-            of_models.append(Contrast(id, first_of_column, "model"))
+        cell = grid[id]
+        first_of_row = next(other for other in ids if grid[other].row == cell.row)
+        first_of_column = next(other for other in ids if grid[other].column == cell.column)
+        first_here = next(other for other in ids if grid[other] == cell)
+        if grid[first_of_row] != cell:
+            contrasts.append(Contrast(id, first_of_row, "memory"))
+        if grid[first_of_column] != cell:
+            contrasts.append(Contrast(id, first_of_column, "model"))
         if first_here != id:
-            of_equals.append(Contrast(id, first_here, "nothing"))
-    return [*of_memories, *of_models, *of_equals]
+            contrasts.append(Contrast(id, first_here, "nothing"))
+    return sorted(contrasts, key=lambda contrast: get_args(Varied).index(contrast.varied))

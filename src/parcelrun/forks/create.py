@@ -13,10 +13,11 @@ from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.bundle import opened
 from parcelrun.evidence.context import Steps, apply_changes
-from parcelrun.evidence.events import Edit, Entry, MemoryChange, sha256
+from parcelrun.evidence.events import Edit, Entry, Forked, MemoryChange, TrialStarted, sha256
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import EDITED, INTACT, Fork, Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import LOCAL, MANIFEST, PROMPT, SAVE, START, Study
+from parcelrun.evidence.trace import EVENTS, RAW, Trace
 from parcelrun.evidence.trial import Trial
 from parcelrun.forks.records import (
     INHERITED_REPLIES,
@@ -24,9 +25,7 @@ from parcelrun.forks.records import (
     INHERITED_TRACE,
     ORIGIN,
     Origin,
-    lines_before,
     moment_of,
-    raw_replies,
 )
 from parcelrun.games.registry import load_game
 from parcelrun.games.starts import (
@@ -50,9 +49,13 @@ from parcelrun.study.create import new_folder
 from parcelrun.study.planning import draft_plan, read_template
 from parcelrun.verify.study import verify
 
-# The edit that a fork makes to a store, checked before anything is written.
-
 MOST_KEYS_LISTED = 40
+HEADER = """\
+# A fork: every trial starts at one step of an earlier trial. The folder fork/ holds that trial's
+# steps and any edit of memory, which is all that sets the conditions of `design: same` apart.
+# You may change trials, the budget, the hypothesis and the models' settings.
+# The budget counts from the fork on.
+"""
 
 
 @dataclass(frozen=True)
@@ -65,115 +68,6 @@ class WantedEdit:
 
     def __bool__(self) -> bool:
         return bool(self.wipe or self.forget or self.contents)
-
-
-def make_edit(
-    wanted: WantedEdit, plan: Plan, condition: PlannedCondition, store: dict[str, Entry]
-) -> Edit | None:
-    """The changes to this store, or null if none is wanted. Raises BadInput."""
-    if not wanted:
-        return None
-    if wanted.wipe:
-        return _wipe(wanted, condition, store)
-    if condition.stateful:
-        raise BadInput(
-            f"{condition.memory} keeps state outside the store, where one entry cannot be edited. "
-            "Use --wipe or --model."
-        )
-    changes = []
-    for key in dict.fromkeys(wanted.forget):
-        _require_key(store, key)
-        if key in wanted.contents:
-            raise BadInput(f"The entry '{key}' is given to both --forget and --set.")
-        changes.append(MemoryChange(operation="forget", key=key))
-    for key, content in wanted.contents.items():
-        _require_key(store, key)
-        entry = _with_content(key, store[key], content)
-        changes.append(MemoryChange(operation="set", key=key, entry=entry))
-    changes += _ended_conflicts(store, changes)
-    _require_readable(plan, condition, store, changes)
-    return Edit(wipe=False, changes=changes)
-
-
-def _wipe(wanted: WantedEdit, condition: PlannedCondition, store: dict[str, Entry]) -> Edit:
-    if wanted.forget or wanted.contents:
-        raise BadInput("--wipe removes every entry, so give no --forget or --set with it.")
-    if not store and not condition.stateful:
-        raise BadInput("The store is empty at this step, so --wipe would change nothing.")
-    return Edit(wipe=True, changes=[MemoryChange(operation="forget", key=key) for key in store])
-
-
-def _require_key(store: dict[str, Entry], key: str) -> None:
-    if key in store:
-        return
-    keys = list(store)[:MOST_KEYS_LISTED]
-    if len(store) > len(keys):
-        keys.append(f"and {len(store) - len(keys)} more, which `parcelrun view` shows")
-    held = f"Its keys are: {', '.join(keys)}" if keys else "It is empty"
-    raise BadInput(f"The store has no entry '{key}' at this step. {held}.")
-
-
-def _with_content(key: str, old: Entry, content: object) -> Entry:
-    """The entry with new content. It keeps its screenshot and the policy's bookkeeping."""
-    try:
-        new = Entry.model_validate(old.model_dump() | {"content": content})
-        size = len(new.text.encode())
-    except (ValidationError, UnicodeEncodeError):
-        raise BadInput(f"--set {key} takes a JSON object, such as it has: {old.text}") from None
-    if size > limits.MANIFEST_BYTES:
-        raise BadInput(f"--set {key} is over the limit of {limits.MANIFEST_BYTES:,} bytes.")
-    if old_fact := Fact.parse(old.content):
-        new_fact = Fact.parse(new.content)
-        if new_fact is None:
-            raise BadInput(f"--set {key} takes the whole fact, such as it has: {old.text}")
-        if new_fact.id != old_fact.id:  # the agent would cite an id that its policy does not know
-            raise BadInput(f"--set {key} must keep the fact_id, as it has it: {old.text}")
-    if new.content == old.content:
-        raise BadInput(f"--set {key} would change nothing: the entry already has that content.")
-    if redact(new.text, None) != new.text:
-        raise BadInput(f"--set {key} names your home folder, and the edit is published.")
-    return new
-
-
-def _ended_conflicts(store: dict[str, Entry], changes: list[MemoryChange]) -> list[MemoryChange]:
-    """Changes that keep each fact from naming a forgotten one as its rival."""
-    edited = dict(store)
-    apply_changes(edited, changes)
-    forgotten = store.keys() - edited.keys()
-    ended = []
-    for key, entry in edited.items():
-        fact = Fact.parse(entry.content)
-        if fact and forgotten.intersection(fact.conflicts_with):
-            rivals = tuple(id for id in fact.conflicts_with if id not in forgotten)
-            content = replace(fact, conflicts_with=rivals).content()
-            unmarked = Entry(content=content, hidden=entry.hidden, screenshot=entry.screenshot)
-            ended.append(MemoryChange(operation="conflict", key=key, entry=unmarked))
-    return ended
-
-
-def _require_readable(
-    plan: Plan, condition: PlannedCondition, store: dict[str, Entry], changes: list[MemoryChange]
-) -> None:
-    """The policy must be able to show the edited store within the caps."""
-    edited = dict(store)
-    apply_changes(edited, changes)
-    policy = make_memory(condition, plan.agent)
-    try:
-        shown = [edited[key] for key in policy.read(edited)]
-    except Exception as error:  # a policy may count on the shape of what it wrote
-        raise BadInput(f"{condition.memory} cannot read the edited store: {error!r}.") from None
-    if not caps_for(condition.memory, plan.agent).hold(shown):
-        raise BadInput("The edited memory is larger than the study's caps allow. Shorten it.")
-
-
-# Writes a fork: a new study, with all that it needs of the trial that it continues.
-
-HEADER = """\
-# A fork: every trial starts at one step of an earlier trial. The folder fork/ holds that trial's
-# steps and any edit of memory, which is all that sets the conditions of `design: same` apart.
-# You may change trials, the budget, the hypothesis and the models' settings.
-# The budget counts from the fork on.
-"""
 
 
 @dataclass(frozen=True)
@@ -211,7 +105,7 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     slot = study.find(options.trial)
     trial = study.trial(slot)
     _require_step(trial, options)
-    files = {INHERITED_TRACE: lines_before(trial, options.step)}
+    files = {INHERITED_TRACE: _lines_before(trial, options.step)}
     origin = _origin(study, slot, trial, options.step, files[INHERITED_TRACE])
     origin.require_playable()
     if replies := _helper_replies(trial, options):
@@ -243,6 +137,18 @@ def _require_step(trial: Trial, options: ForkOptions) -> None:
         )
 
 
+def _lines_before(trial: Trial, step: int) -> bytes:
+    """A trial's trace as it stood before anything was asked at this step."""
+    lines = []
+    events = Trace(trial.trace.path, EVENTS).read()
+    with trial.trace.path.open("rb") as file:
+        for event, line in zip(events, file, strict=False):
+            if event.step >= step and not isinstance(event, TrialStarted | Forked):
+                break
+            lines.append(line)
+    return b"".join(lines)
+
+
 def _origin(study: Study, slot: Slot, trial: Trial, step: int, lines: bytes) -> Origin:
     """The origin of a fork with no edit."""
     fork = Fork(
@@ -266,18 +172,24 @@ def _origin(study: Study, slot: Slot, trial: Trial, step: int, lines: bytes) -> 
 
 
 def _helper_replies(trial: Trial, options: ForkOptions) -> bytes:
-    """What the policy was told by helper models, which it needs to build its state again."""
-    calls = []
+    """The raw replies of helper models, which the memory needs to build its state again."""
+    wanted = set()
     for call in [*trial.inherited_helper_calls, *trial.helper_calls]:
-        if call.started.purpose == "memory" and call.started.step < options.step:
-            calls.append(call)
-    replies = raw_replies(trial, calls)
-    if replies is None:
+        if call.answer and call.started.purpose == "memory" and call.started.step < options.step:
+            wanted.add(call.answer.raw_sha256)
+    found = {}
+    if wanted and (trial.folder / RAW).exists():
+        with (trial.folder / RAW).open("rb") as file:
+            for line in file:
+                body = line.rstrip(b"\n")
+                if sha256(body) in wanted:
+                    found[sha256(body)] = body + b"\n"
+    if len(found) < len(wanted):
         raise BadInput(
-            f"The policy of {options.trial} needs its helper models' recorded replies to play on, "
+            f"The memory of {options.trial} needs its helper models' recorded replies to play on, "
             "and they are not here. A bundle leaves them out: fork the study's own folder."
         )
-    return replies
+    return b"".join(found.values())
 
 
 def _game_files(study: Study, slot: Slot, options: ForkOptions) -> dict[str, bytes]:
@@ -318,11 +230,14 @@ def _manifest(origin: Origin, name: str, options: ForkOptions) -> bytes:
     for id, model in {INTACT: played.model, EDITED: options.model or played.model}.items():
         condition = played.model_dump(include={"memory", "memory_options"})
         conditions.append({"id": id, **condition, "model": _spelt_out(model)})
+    budget = parent.budget.model_dump(exclude_none=True)  # money and time start anew
+    budget["max_actions"] = parent.last_action - origin.fork.moment.actions
+    budget["max_decisions"] = parent.last_decision - origin.fork.moment.decisions
     data = {
         "experiment_id": name,
         "design": "models" if options.model else "same",
         "trials": {"seed": parent.trials.seed, "max_reruns": parent.trials.max_reruns},
-        "budget": _budget_left(parent, origin.fork),
+        "budget": budget,
         "analysis": {
             "primary_metric": parent.primary_metric,
             "loop_threshold": parent.analysis.loop_threshold,
@@ -341,13 +256,96 @@ def _manifest(origin: Origin, name: str, options: ForkOptions) -> bytes:
     return HEADER.encode() + text.getvalue()
 
 
-def _budget_left(parent: Plan, fork: Fork) -> dict[str, Any]:
-    """The actions and decisions that the parent had left. Money and time start anew."""
-    budget = parent.budget.model_dump(exclude_none=True)
-    budget["max_actions"] = parent.last_action - fork.moment.actions
-    budget["max_decisions"] = parent.last_decision - fork.moment.decisions
-    return budget
-
-
 def _spelt_out(model: ModelSettings) -> dict[str, Any]:
     return model.model_dump(mode="json", exclude_none=True)
+
+
+def make_edit(
+    wanted: WantedEdit, plan: Plan, condition: PlannedCondition, store: dict[str, Entry]
+) -> Edit | None:
+    """The changes to this store, or null if none is wanted. Raises BadInput."""
+    if not wanted:
+        return None
+    if wanted.wipe:
+        if wanted.forget or wanted.contents:
+            raise BadInput("--wipe removes every entry, so give no --forget or --set with it.")
+        if not store and not condition.stateful:
+            raise BadInput("The store is empty at this step, so --wipe would change nothing.")
+        return Edit(wipe=True, changes=[MemoryChange(operation="forget", key=key) for key in store])
+    if condition.stateful:
+        raise BadInput(
+            f"{condition.memory} keeps state outside the store, where one entry cannot be edited. "
+            "Use --wipe or --model."
+        )
+    changes = []
+    for key in dict.fromkeys(wanted.forget):
+        _require_key(store, key)
+        if key in wanted.contents:
+            raise BadInput(f"The entry '{key}' is given to both --forget and --set.")
+        changes.append(MemoryChange(operation="forget", key=key))
+    for key, content in wanted.contents.items():
+        _require_key(store, key)
+        entry = _with_content(key, store[key], content)
+        changes.append(MemoryChange(operation="set", key=key, entry=entry))
+    edited = dict(store)
+    apply_changes(edited, changes)
+    ended = _ended_conflicts(edited, set(wanted.forget))
+    apply_changes(edited, ended)
+    _require_readable(plan, condition, edited)
+    return Edit(wipe=False, changes=changes + ended)
+
+
+def _require_key(store: dict[str, Entry], key: str) -> None:
+    if key in store:
+        return
+    keys = list(store)[:MOST_KEYS_LISTED]
+    if len(store) > len(keys):
+        keys.append(f"and {len(store) - len(keys)} more, which `parcelrun view` shows")
+    held = f"Its keys are: {', '.join(keys)}" if keys else "It is empty"
+    raise BadInput(f"The store has no entry '{key}' at this step. {held}.")
+
+
+def _with_content(key: str, old: Entry, content: object) -> Entry:
+    """The entry with new content. It keeps its screenshot and the memory's bookkeeping."""
+    try:
+        new = Entry.model_validate(old.model_dump() | {"content": content})
+        size = len(new.text.encode())
+    except (ValidationError, UnicodeEncodeError):
+        raise BadInput(f"--set {key} takes a JSON object, such as it has: {old.text}") from None
+    if size > limits.MANIFEST_BYTES:
+        raise BadInput(f"--set {key} is over the limit of {limits.MANIFEST_BYTES:,} bytes.")
+    if old_fact := Fact.parse(old.content):
+        new_fact = Fact.parse(new.content)
+        if new_fact is None:
+            raise BadInput(f"--set {key} takes the whole fact, such as it has: {old.text}")
+        if new_fact.id != old_fact.id:  # the agent would cite an id that its memory does not know
+            raise BadInput(f"--set {key} must keep the fact_id, as it has it: {old.text}")
+    if new.content == old.content:
+        raise BadInput(f"--set {key} would change nothing: the entry already has that content.")
+    if redact(new.text, None) != new.text:
+        raise BadInput(f"--set {key} names your home folder, and the edit is published.")
+    return new
+
+
+def _ended_conflicts(edited: dict[str, Entry], forgotten: set[str]) -> list[MemoryChange]:
+    """Changes that keep each fact from naming a forgotten one as its rival."""
+    ended = []
+    for key, entry in edited.items():
+        fact = Fact.parse(entry.content)
+        if fact and forgotten.intersection(fact.conflicts_with):
+            rivals = tuple(id for id in fact.conflicts_with if id not in forgotten)
+            content = replace(fact, conflicts_with=rivals).content()
+            unmarked = Entry(content=content, hidden=entry.hidden, screenshot=entry.screenshot)
+            ended.append(MemoryChange(operation="conflict", key=key, entry=unmarked))
+    return ended
+
+
+def _require_readable(plan: Plan, condition: PlannedCondition, edited: dict[str, Entry]) -> None:
+    """The memory must be able to show the edited store within the caps."""
+    memory = make_memory(condition, plan.agent)
+    try:
+        shown = [edited[key] for key in memory.read(edited)]
+    except Exception as error:  # a memory may count on the shape of what it wrote
+        raise BadInput(f"{condition.memory} cannot read the edited store: {error!r}.") from None
+    if not caps_for(condition.memory, plan.agent).hold(shown):
+        raise BadInput("The edited memory is larger than the study's caps allow. Shorten it.")

@@ -1,6 +1,10 @@
-"""What a fork inherits from the trial that it continues, and the check of that."""
+"""What a fork inherits from the trial that it continues, and the checks of that.
 
-from collections.abc import Iterable, Iterator
+Each trial of a fork begins with the very lines of its parent's trace, up to a `forked` record.
+From there it is played as any interrupted trial is resumed.
+"""
+
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +14,7 @@ from parcelrun import limits
 from parcelrun.agent.layouts import layout_of
 from parcelrun.emulator import core_version
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import Forked, Record, TrialStarted, derive_seed, sha256
+from parcelrun.evidence.events import Forked, Record, derive_seed, sha256
 from parcelrun.evidence.files import drafting, write_whole
 from parcelrun.evidence.plan import (
     EDITED,
@@ -25,7 +29,7 @@ from parcelrun.evidence.plan import (
     balanced_order,
 )
 from parcelrun.evidence.study import MANIFEST, PROMPT, Study
-from parcelrun.evidence.trace import EVENTS, RAW, TRACE, Call, Trace, unchained
+from parcelrun.evidence.trace import EVENTS, RAW, TRACE, Trace, unchained
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.console import Console
 from parcelrun.manifest.load import STORED
@@ -33,106 +37,15 @@ from parcelrun.manifest.model import ModelSettings, hardware_of
 from parcelrun.memory.registry import policy_version
 from parcelrun.version import VERSION
 
-# What a fork keeps of the trial that it continues, and the moment at which it does so.
-#
-# Each trial of a fork begins with the very lines of its parent's trace, up to a `forked` record.
-
-FOLDER = "fork"
-ORIGIN = f"{FOLDER}/origin.json"
-INHERITED_TRACE = f"{FOLDER}/{TRACE}"
-INHERITED_REPLIES = f"{FOLDER}/{RAW}"  # of helper models, for a policy that must be replayed
-INHERITED_ROM = f"{FOLDER}/world.gba"  # only ever of a generated game
-
-
-def fork_files(root: Path) -> list[Path]:
-    """The files that a study has of its parent. None unless it is a fork."""
-    names = (ORIGIN, INHERITED_TRACE, INHERITED_REPLIES, INHERITED_ROM)
-    return [root / name for name in names if (root / name).is_file()]
-
-
-def inherited_lines(root: Path, fork: Fork) -> bytes:
-    """The lines with which each trial of a fork begins. Raises CheckFailed if they changed."""
-    path = root / INHERITED_TRACE
-    lines = path.read_bytes() if path.is_file() else b""
-    if sha256(lines) != fork.trace_sha256:
-        raise CheckFailed(f"{INHERITED_TRACE}: changed or missing since the fork was made")
-    return lines
-
-
-def inherited_rom(root: Path, pair: Pair) -> bytes:
-    """The generated cartridge on which the parent played. Raises BadInput if it is damaged."""
-    rom = limits.read_limited(root / INHERITED_ROM, limits.ROM_BYTES, "ROM")
-    if sha256(rom) != pair.rom_sha256:
-        raise BadInput(f"{root / INHERITED_ROM} is damaged. Make the fork again.")
-    return rom
-
-
-def check_inherited_presses(root: Path, console: Console) -> Check:
-    """From the parent's start, they must lead through the recorded frames and readings."""
-    for step, _, action in Trial(root / FOLDER).actions():
-        if console.press(action.button) != action:
-            raise CheckFailed(f"fork: the game departs from the parent's trace at step {step}.")
-    return Check(name="fork", passed=True, detail="the inherited presses replay as recorded")
-
-
-def lines_before(trial: Trial, step: int) -> bytes:
-    """A trial's trace as it stood before anything was asked at this step."""
-    lines = []
-    events = Trace(trial.trace.path, EVENTS).read()
-    with trial.trace.path.open("rb") as file:
-        for event, line in zip(events, file, strict=False):
-            if event.step >= step and not isinstance(event, TrialStarted | Forked):
-                break
-            lines.append(line)
-    return b"".join(lines)
-
-
-def raw_replies(trial: Trial, calls: Iterable[Call]) -> bytes | None:
-    """The lines of a trial's raw replies that answered these calls. Null if any is missing."""
-    wanted = {call.answer.raw_sha256 for call in calls if call.answer}
-    found = {}
-    if wanted and (trial.folder / RAW).exists():
-        with (trial.folder / RAW).open("rb") as file:
-            for line in file:
-                body = line.rstrip(b"\n")
-                if sha256(body) in wanted:
-                    found[sha256(body)] = body + b"\n"
-    return b"".join(found.values()) if len(found) == len(wanted) else None
-
-
-def moment_of(trial: Trial, step: int) -> Moment:
-    """How far a trial had got before one of its steps."""
-    lost = sum(len(trial.lost_at(earlier)) for earlier in range(step))
-    presses = 0
-    reached = []
-    met = set()
-    picked: set[str] = set()
-    open_choice = None
-    for at, _, action in trial.actions():
-        if at >= step:
-            break
-        presses += 1
-        reached += [each.milestone for each in action.reached]
-        picked.update(action.reading.picks)
-        choice = action.reading.choice
-        # A choice that takes a walk stays open until the pick; one of a press can also pass.
-        open_choice = choice.secret if choice and choice.options else None
-        if open_choice:
-            met.add(open_choice)
-    return Moment(
-        step=step,
-        actions=presses + lost,
-        decisions=step + lost,
-        reached=reached,
-        closed_choices=sorted(picked | (met - {open_choice})),
-    )
-
-
-# What a fork takes over from its parent's plan, which its own manifest cannot change.
+_FOLDER = "fork"
+ORIGIN = f"{_FOLDER}/origin.json"
+INHERITED_TRACE = f"{_FOLDER}/{TRACE}"
+INHERITED_REPLIES = f"{_FOLDER}/{RAW}"  # of helper models, for a memory that must be replayed
+INHERITED_ROM = f"{_FOLDER}/world.gba"  # only ever of a generated game
 
 
 class Origin(Record):
-    """fork/origin.json, from which a fork that is not frozen yet is planned."""
+    """fork/origin.json: what a fork takes from its parent, which its manifest cannot change."""
 
     parent: Plan  # with only the condition and the pair of the forked trial
     template: str  # the parent's prompt file
@@ -140,7 +53,7 @@ class Origin(Record):
     fork: Fork
 
     def require_playable(self) -> None:
-        """Raise BadInput unless this release has the parent's core, layout and policy."""
+        """Raise BadInput unless this release has the parent's core, layout and memory system."""
         layout_of(self.parent)
         condition = self.parent.conditions[0]
         if self.core != core_version():
@@ -164,7 +77,7 @@ def read_origin(root: Path) -> Origin:
     except ValidationError:
         raise BadInput(f"{root / ORIGIN} is damaged. Make the fork again.") from None
     origin.require_playable()
-    inherited_lines(root, origin.fork)
+    _inherited_lines(root, origin.fork)
     return origin
 
 
@@ -177,13 +90,18 @@ def continuing(origin: Origin, written: Plan, template: str) -> Plan:
         )
     parent = origin.parent
     wording = parent.conditions[0].model_dump(include={"prompt", "reply_schema"})
+    pairs = []  # they share one start, and differ in the seed of their sampling
+    for number in range(1, written.trials.pairs + 1):
+        seed = derive_seed(written.trials.seed, "fork", number)
+        own = {"number": number, "seed": seed, "order": balanced_order([INTACT, EDITED], number)}
+        pairs.append(parent.schedule[0].model_copy(update=own))
     inherited = {
         "design": "memory" if origin.fork.edit else written.design,
         "conditions": [each.model_copy(update=wording) for each in written.conditions],
         "rules": parent.rules,
         "scenario": parent.scenario,
         "start": parent.start,
-        "schedule": _pairs(parent.schedule[0], written),
+        "schedule": pairs,
         "fork": origin.fork,
     }
     return written.model_copy(update=inherited)
@@ -223,20 +141,63 @@ def _helper_names(condition: PlannedCondition) -> dict[str, str]:
     return {id: _name(helper.model) for id, helper in condition.helpers.items()}
 
 
-def _pairs(start: Pair, plan: Plan) -> list[Pair]:
-    """Pairs that share one start, and differ in the seed of their sampling."""
-    pairs = []
-    for number in range(1, plan.trials.pairs + 1):
-        own = {
-            "number": number,
-            "seed": derive_seed(plan.trials.seed, "fork", number),
-            "order": balanced_order([INTACT, EDITED], number),
-        }
-        pairs.append(start.model_copy(update=own))
-    return pairs
+def fork_files(root: Path) -> list[Path]:
+    """The files that a study has of its parent. None unless it is a fork."""
+    names = (ORIGIN, INHERITED_TRACE, INHERITED_REPLIES, INHERITED_ROM)
+    return [root / name for name in names if (root / name).is_file()]
 
 
-# Begins a trial of a fork. From there it is played as any interrupted trial is resumed.
+def _inherited_lines(root: Path, fork: Fork) -> bytes:
+    """The lines with which each trial of a fork begins. Raises CheckFailed if they changed."""
+    path = root / INHERITED_TRACE
+    lines = path.read_bytes() if path.is_file() else b""
+    if sha256(lines) != fork.trace_sha256:
+        raise CheckFailed(f"{INHERITED_TRACE}: changed or missing since the fork was made")
+    return lines
+
+
+def inherited_rom(root: Path, pair: Pair) -> bytes:
+    """The generated cartridge on which the parent played. Raises BadInput if it is damaged."""
+    rom = limits.read_limited(root / INHERITED_ROM, limits.ROM_BYTES, "ROM")
+    if sha256(rom) != pair.rom_sha256:
+        raise BadInput(f"{root / INHERITED_ROM} is damaged. Make the fork again.")
+    return rom
+
+
+def check_inherited_presses(root: Path, console: Console) -> Check:
+    """From the parent's start, they must lead through the recorded frames and readings."""
+    for step, _, action in Trial(root / _FOLDER).actions():
+        if console.press(action.button) != action:
+            raise CheckFailed(f"fork: the game departs from the parent's trace at step {step}.")
+    return Check(name="fork", passed=True, detail="the inherited presses replay as recorded")
+
+
+def moment_of(trial: Trial, step: int) -> Moment:
+    """How far a trial had got before one of its steps."""
+    lost = sum(len(trial.lost_at(earlier)) for earlier in range(step))
+    presses = 0
+    reached = []
+    met = set()
+    picked: set[str] = set()
+    open_choice = None
+    for at, _, action in trial.actions():
+        if at >= step:
+            break
+        presses += 1
+        reached += [each.milestone for each in action.reached]
+        picked.update(action.reading.picks)
+        choice = action.reading.choice
+        # A choice that takes a walk stays open until the pick; one of a press can also pass.
+        open_choice = choice.secret if choice and choice.options else None
+        if open_choice:
+            met.add(open_choice)
+    return Moment(
+        step=step,
+        actions=presses + lost,
+        decisions=step + lost,
+        reached=reached,
+        closed_choices=sorted(picked | (met - {open_choice})),
+    )
 
 
 def inherit(study: Study, slot: Slot) -> None:
@@ -256,25 +217,20 @@ def inherit(study: Study, slot: Slot) -> None:
         edit=fork.edit_for(slot.condition),
     )
     with drafting(folder / TRACE) as draft, closing(Trace(draft, EVENTS)) as trace:
-        draft.write_bytes(inherited_lines(study.root, fork))
+        draft.write_bytes(_inherited_lines(study.root, fork))
         for _ in trace.read():  # to the end of the hash chain
             pass
         trace.append(forked)
 
 
-# Does a trial inherit what its study says, and nothing else?
-#
-# The inherited steps themselves are checked with the trial's own: requests, memory and replay.
-
-
 def fork_problems(study: Study, slot: Slot, trial: Trial) -> Iterator[str]:
-    """Where a trial's start as a fork departs from the frozen plan."""
+    """Where a trial's start as a fork departs from the plan. Its steps are checked with its own."""
     fork = study.plan.fork
     if fork is None:
         if trial.forks:
             yield "the trace sets earlier steps aside as inherited, but the study is no fork"
         return
-    lines = inherited_lines(study.root, fork)
+    lines = _inherited_lines(study.root, fork)
     with trial.trace.path.open("rb") as file:
         is_inherited = file.read(len(lines)) == lines
         following = file.readline()

@@ -1,6 +1,6 @@
 """The console, which plays actions on a machine, and the oracle that referees them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from parcelrun.emulator import Frame, Machine, Ram
@@ -13,7 +13,6 @@ SAMPLE_FRAMES = 4  # between two samples by the oracle
 # Samples in a row that end a settle. FireRed unlocks for a frame before a scene, and its
 # yes/no menu ignores its first five frames.
 READY_SAMPLES = 3
-STILL_SAMPLES = 4
 _END = ""  # the scenario's end is latched like a milestone; no milestone has this id
 
 RamTest = Callable[[], bool]
@@ -109,10 +108,8 @@ class Console:
         self._latched = []
         self._run(self.scenario.held_for(button), self.timing.hold_frames)
         self._run("WAIT", self.timing.release_frames)
-        if self.timing.settle == "ready":
-            self._settle_until_ready()
-        elif self.timing.settle == "still":
-            self._settle_until_still()
+        if self.timing.settle != "fixed":
+            self._settle()
         return Action(
             button=button,
             frames=self._frames,
@@ -121,36 +118,23 @@ class Console:
             reached=self._latched,
         )
 
-    def _settle_until_ready(self) -> None:
-        """Wait until the game has awaited input for a few samples in a row."""
+    def _settle(self) -> None:
+        """Wait, up to the cap, until the game has been ready for a few samples in a row.
+
+        Under `still`, or where the oracle cannot tell, ready is a picture equal to the last.
+        """
+        cap = self._frames + self.timing.settle_cap
         in_a_row = 0
         before = None
-        for _ in self._samples():
-            ready = self.oracle.awaits_input()
-            if ready is None:  # the oracle leaves it to the picture
+        while self._frames < cap:
+            ready = self.oracle.awaits_input() if self.timing.settle == "ready" else None
+            if ready is None:
                 picture = self.machine.frame().sha256
                 ready = picture == before
                 before = picture
             in_a_row = in_a_row + 1 if ready else 0
             if in_a_row == READY_SAMPLES:
                 return
-
-    def _settle_until_still(self) -> None:
-        """Wait until the picture has been the same for a few samples in a row."""
-        in_a_row = 0
-        before = None
-        for _ in self._samples():
-            picture = self.machine.frame().sha256
-            in_a_row = in_a_row + 1 if picture == before else 1
-            if in_a_row == STILL_SAMPLES:
-                return
-            before = picture
-
-    def _samples(self) -> Iterator[None]:
-        """Yield now and then every few frames, until the cap on a settle."""
-        cap = self._frames + self.timing.settle_cap
-        while self._frames < cap:
-            yield
             self._run("WAIT", min(SAMPLE_FRAMES, cap - self._frames))
 
     def _run(self, button: Button, frames: int) -> None:

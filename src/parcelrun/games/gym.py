@@ -39,7 +39,11 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         self._game = load_game(self._environment.game)
         self._scenario = resolve_scenario(self._environment)
         self._weights = {each.id: each.weight for each in self._scenario.milestones}
-        self._rom = self._checked_rom(rom)
+        self._rom: bytes | None = None
+        if rom is not None:
+            self._rom = self._game.cartridge(self._environment, 0, read_rom(Path(rom)))
+        elif not self._game.traits.generated:
+            raise BadInput("This game needs your own ROM: give rom=PATH to gymnasium.make.")
         self._start: Snapshot | None = None  # of the user's ROM, which is booted only once
         self._tells_oracle = oracle
         self._machines = ExitStack()
@@ -94,13 +98,6 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         """Power the game off."""
         self._console = None
         self._machines.close()
-
-    def _checked_rom(self, path: str | os.PathLike[str] | None) -> bytes | None:
-        if path is not None:
-            return self._game.cartridge(self._environment, 0, read_rom(Path(path)))
-        if not self._game.traits.generated:
-            raise BadInput("This game needs your own ROM: give rom=PATH to gymnasium.make.")
-        return None
 
     def _console_at(self, seed: int, pair: int) -> Console:
         """A console at the first frame of a study's pair."""

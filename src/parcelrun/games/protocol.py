@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from parcelrun.emulator import FLASH_SIZE, Machine, Ram
-from parcelrun.errors import BadInput
+from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.plan import Scenario, Traits
 from parcelrun.games.console import Console, Oracle
 from parcelrun.manifest.study import Environment, Timing
@@ -72,6 +72,12 @@ class Game(ABC):
     ) -> bytes | None:
         """The seed's ROM with these right options, for the chance bound. Null if it has none."""
         return None
+
+
+class Stuck(CheckFailed):
+    """A game's boot or walker could not go on."""
+
+    diagnostic: dict[str, object] = {}  # stored for a bug report, so it holds no game assets
 
 
 class AnyRom(Game):

@@ -15,7 +15,7 @@ from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Inputs, Pair, Plan, Start
 from parcelrun.evidence.study import LOCAL, SAVE, SNAPSHOT, START, START_PICTURE, Study, rom_file
 from parcelrun.games.console import Console, Recorder
-from parcelrun.games.protocol import Game
+from parcelrun.games.protocol import Game, Stuck
 from parcelrun.games.registry import load_game
 from parcelrun.manifest.load import Settings, load
 
@@ -23,7 +23,7 @@ CHECK_FOLDER = "check"
 IDLE_CHOICES = 256  # frames
 
 
-class Local(Settings):
+class _Local(Settings):
     """local.yaml: paths on this machine. It is neither hashed nor exported."""
 
     rom: str | None = None
@@ -31,12 +31,9 @@ class Local(Settings):
 
 def local_rom_path(root: Path) -> Path | None:
     """Where the study's local.yaml says that the ROM is, or None."""
-    if not (root / LOCAL).exists():
-        return None
-    rom = load(root / LOCAL, Local, "settings file").rom
-    if not rom:
-        return None
-    return root / Path(rom).expanduser()
+    if (root / LOCAL).exists() and (rom := load(root / LOCAL, _Local, "settings file").rom):
+        return root / Path(rom).expanduser()
+    return None
 
 
 def local_text(rom: Path) -> str:
@@ -64,9 +61,8 @@ def read_rom(path: Path) -> bytes:
             if len(roms) != 1:
                 raise BadInput(f"{path} holds {len(roms)} .gba files. Give one ROM.")
             if roms[0].file_size > limits.ROM_BYTES:
-                raise BadInput(
-                    f"The ROM in {path} is over the limit of {limits.ROM_BYTES:,} bytes."
-                )
+                limit = f"{limits.ROM_BYTES:,} bytes"
+                raise BadInput(f"The ROM in {path} is over the limit of {limit}.")
             with archive.open(roms[0]) as member:
                 return member.read(limits.ROM_BYTES)
     except limits.ZIP_ERRORS as error:
@@ -162,10 +158,9 @@ def boot_world(game: Game, rom: bytes) -> tuple[Inputs, str]:
 
 def read_start(root: Path) -> Start:
     """The start that is stored in a study's folder."""
+    text = limits.read_limited(root / START, limits.STATE_BYTES, "start")
     try:
-        return Start.model_validate_json(
-            limits.read_limited(root / START, limits.STATE_BYTES, "start")
-        )
+        return Start.model_validate_json(text)
     except ValueError as error:
         raise BadInput(f"{root / START} is damaged. Delete it to boot the game again.") from error
 
@@ -210,9 +205,7 @@ def keeping_diagnostic(root: Path) -> Iterator[None]:
     """Store what a stuck boot or walker knows, for a bug report."""
     try:
         yield
-    except CheckFailed as stuck:
-        if not hasattr(stuck, "diagnostic"):
-            raise
+    except Stuck as stuck:
         path = root / CHECK_FOLDER / "diagnostic.json"
         write_whole(path, json.dumps(stuck.diagnostic, indent=1) + "\n")
         raise CheckFailed(f"{stuck} Details, free of game assets, are in {path}.") from stuck

@@ -1,4 +1,4 @@
-"""Writes a new study's folder."""
+"""Writes a new study's folder: from `init`'s options, for one episode, or as a copy."""
 
 import io
 import re
@@ -42,8 +42,6 @@ from parcelrun.models.registry import maker_of
 from parcelrun.plugins.files import plugin_files
 from parcelrun.study.freezing import may_be_edited
 
-# The design and the conditions that `init` writes for some models and memories.
-
 # What each design takes, as the user is told when the options do not fit it.
 TAKES = {
     "memory": "--model once, and --memory twice or more",
@@ -52,93 +50,14 @@ TAKES = {
     "same": "--model once, and --memory once",
     "single": "--model once, and --memory once",
 }
+FITTING_DESIGN = {  # by whether there are several models, and several memories
+    (False, False): "single",
+    (False, True): "memory",
+    (True, False): "models",
+    (True, True): "grid",
+}
 LONGEST_MODEL = 40  # characters of an id, which has at most 64
 LONGEST_MEMORY = 16
-
-
-def combine(
-    design: str | None, models: Sequence[ModelSettings], memories: Sequence[str]
-) -> tuple[str, list[Condition]]:
-    """The design, chosen if null, and a condition for each model under each memory."""
-    if design is not None and design not in TAKES:
-        raise BadInput(f"Unknown design '{design}'; use {', '.join(TAKES)}.")
-    policies = [_policy(name) for name in memories] or _default_policies(design, models)
-    fitting = _fitting_design(len(models), len(policies))
-    if design == "same" and fitting == "single":
-        return design, [Condition(id=id, memory=policies[0], model=models[0]) for id in "ab"]
-    if design not in (None, fitting):
-        raise BadInput(f"Design '{design}' takes {TAKES[str(design)]}.")
-    if len(models) * len(policies) > limits.CONDITIONS:
-        raise BadInput(
-            f"That makes {len(models) * len(policies)} conditions, and a study takes at most "
-            f"{limits.CONDITIONS}. Split it in two, and join them with `parcelrun report`."
-        )
-    _require_each_once(models, policies)
-    is_plain_pair = len(models) == 2 and not memories and fitting == "models"
-    model_ids = ["a", "b"] if is_plain_pair else _model_ids(models)
-    memory_ids = _distinct([_slug(name.split(":")[-1], LONGEST_MEMORY) for name in policies])
-    conditions = []
-    for model, model_id in zip(models, model_ids, strict=True):
-        for policy, memory_id in zip(policies, memory_ids, strict=True):
-            ids = {"grid": f"{model_id}-{memory_id}", "models": model_id}
-            conditions.append(Condition(id=ids.get(fitting, memory_id), memory=policy, model=model))
-    return fitting, conditions
-
-
-def _policy(name: str) -> str:
-    if PLUG_IN.fullmatch(name):
-        return name
-    if name.lower() not in BUILT_IN:
-        raise BadInput(f"--memory '{name}' is unknown; {suggestion(name, list(BUILT_IN))}")
-    return name.lower()
-
-
-def _default_policies(design: str | None, models: Sequence[ModelSettings]) -> list[str]:
-    varies_memory = design in ("memory", "grid") or (design is None and len(models) == 1)
-    return ["window", "facts"] if varies_memory else ["facts"]
-
-
-def _fitting_design(models: int, memories: int) -> str:
-    if models > 1:
-        return "grid" if memories > 1 else "models"
-    return "memory" if memories > 1 else "single"
-
-
-def _require_each_once(models: Sequence[ModelSettings], policies: list[str]) -> None:
-    advice = "is given twice; to see the noise, give it once with --design same."
-    for model in models:
-        if models.count(model) > 1:
-            raise BadInput(f"--model {model.provider}:{model.name} {advice}")
-    for policy in policies:
-        if policies.count(policy) > 1:
-            raise BadInput(f"--memory {policy} {advice}")
-
-
-def _model_ids(models: Sequence[ModelSettings]) -> list[str]:
-    """Each model's own name, after its provider's where it would be unclear alone."""
-    names = [_slug(model.name.split("/")[-1], LONGEST_MODEL) for model in models]
-    ids = []
-    for model, name in zip(models, names, strict=True):
-        is_clear = names.count(name) == 1 and name[:1].isalpha()
-        ids.append(name if is_clear else _slug(f"{model.provider}-{name}", LONGEST_MODEL))
-    return _distinct(ids)
-
-
-def _slug(text: str, longest: int) -> str:
-    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:longest].strip("-.")
-
-
-def _distinct(ids: list[str]) -> list[str]:
-    """The ids, with a number after any that is taken. No slug holds an underscore."""
-    numbered = []
-    for index, id in enumerate(ids):
-        earlier = ids[:index].count(id)
-        numbered.append(f"{id}_{earlier + 1}" if earlier else id)
-    return numbered
-
-
-# Writes a new study's folder.
-
 DEFAULT_PAIRS = 12
 WINDOW_DROP = 6  # half of the default window
 # What these show changes at every decision, so a cache never reaches the window after it.
@@ -177,7 +96,7 @@ def manifest_text(
     if built_in and scenario is not None and not traits.scenarios:
         raise BadInput(f"--game {game} has no --scenario. Write its task in the new manifest.")
     models = models or [parse_model(f"scripted:{traits.player or 'random'}")]
-    design, conditions = combine(design, models, memories)
+    design, conditions = _design_and_conditions(design, models, memories)
     source = files(__package__).joinpath("manifest.yaml.j2").read_text("utf-8")
     template: Template = Template(source, trim_blocks=True)
     return template.render(
@@ -208,11 +127,77 @@ def _gains_from_a_drop(condition: Condition) -> bool:
     return caches_a_window(condition.model) and condition.memory not in ALWAYS_CHANGING
 
 
+def _design_and_conditions(
+    design: str | None, models: Sequence[ModelSettings], names: Sequence[str]
+) -> tuple[str, list[Condition]]:
+    """The design, chosen if null, and a condition for each model under each named memory."""
+    if design is not None and design not in TAKES:
+        raise BadInput(f"Unknown design '{design}'; use {', '.join(TAKES)}.")
+    memories = [_known_memory(name) for name in names] or ["facts"]
+    if not names and (design in ("memory", "grid") or (design is None and len(models) == 1)):
+        memories = ["window", "facts"]
+    fitting = FITTING_DESIGN[len(models) > 1, len(memories) > 1]
+    if design == "same" and fitting == "single":
+        return design, [Condition(id=id, memory=memories[0], model=models[0]) for id in "ab"]
+    if design not in (None, fitting):
+        raise BadInput(f"Design '{design}' takes {TAKES[str(design)]}.")
+    if len(models) * len(memories) > limits.CONDITIONS:
+        raise BadInput(
+            f"That makes {len(models) * len(memories)} conditions, and a study takes at most "
+            f"{limits.CONDITIONS}. Split it in two, and join them with `parcelrun report`."
+        )
+    is_plain_pair = len(models) == 2 and not names and fitting == "models"
+    model_ids = ["a", "b"] if is_plain_pair else _model_ids(models)
+    memory_ids = _distinct([_slug(name.split(":")[-1], LONGEST_MEMORY) for name in memories])
+    twice = "is given twice; to see the noise, give it once with --design same."
+    conditions = []
+    for model, model_id in zip(models, model_ids, strict=True):
+        if models.count(model) > 1:
+            raise BadInput(f"--model {model.provider}:{model.name} {twice}")
+        for memory, memory_id in zip(memories, memory_ids, strict=True):
+            if memories.count(memory) > 1:
+                raise BadInput(f"--memory {memory} {twice}")
+            ids = {"grid": f"{model_id}-{memory_id}", "models": model_id}
+            conditions.append(Condition(id=ids.get(fitting, memory_id), memory=memory, model=model))
+    return fitting, conditions
+
+
+def _known_memory(name: str) -> str:
+    if PLUG_IN.fullmatch(name):
+        return name
+    if name.lower() not in BUILT_IN:
+        raise BadInput(f"--memory '{name}' is unknown; {suggestion(name, list(BUILT_IN))}")
+    return name.lower()
+
+
+def _model_ids(models: Sequence[ModelSettings]) -> list[str]:
+    """Each model's own name, after its provider's where it would be unclear alone."""
+    names = [_slug(model.name.split("/")[-1], LONGEST_MODEL) for model in models]
+    ids = []
+    for model, name in zip(models, names, strict=True):
+        is_clear = names.count(name) == 1 and name[:1].isalpha()
+        ids.append(name if is_clear else _slug(f"{model.provider}-{name}", LONGEST_MODEL))
+    return _distinct(ids)
+
+
+def _slug(text: str, longest: int) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:longest].strip("-.")
+
+
+def _distinct(ids: list[str]) -> list[str]:
+    """The ids, with a number after any that is taken. No slug holds an underscore."""
+    numbered = []
+    for index, id in enumerate(ids):
+        earlier = ids[:index].count(id)
+        numbered.append(f"{id}_{earlier + 1}" if earlier else id)
+    return numbered
+
+
 def episode_text(manifest: Path, model_config: Path, memory: str | None) -> str:
     """A manifest for one episode: the given settings, with one condition and one trial."""
     data = read_yaml(manifest)
     condition: dict[str, Any] = {"id": EPISODE}
-    condition |= {"memory": memory} if memory else _first_policy(data)
+    condition |= {"memory": memory} if memory else _first_memory(data)
     condition["model"] = read_model_block(model_config)
     data |= {"design": "single", "conditions": [condition]}
     if isinstance(data.get("analysis"), dict):
@@ -227,13 +212,13 @@ def episode_text(manifest: Path, model_config: Path, memory: str | None) -> str:
 
 
 class _SpellsOutNull(RoundTripRepresenter):
-    """Writes null as a word, since a blank may be refused as a slip."""
+    """Writes null as a word, since a blank may be refused as a typo."""
 
 
 _SpellsOutNull.add_representer(type(None), SafeRepresenter.represent_none)
 
 
-def _first_policy(manifest: dict[str, Any]) -> dict[str, Any]:
+def _first_memory(manifest: dict[str, Any]) -> dict[str, Any]:
     """The memory settings of a manifest's first condition, as typed. It may have no conditions."""
     match manifest.get("conditions"):
         case [dict() as first, *_]:
@@ -247,7 +232,52 @@ def create(
     """Make a study of this manifest. The prompt, plug-ins, start and ROM of `source` carry over."""
     with new_folder(root, undone_by=BadInput):  # a start that is stuck can be played by hand
         write_whole(root / MANIFEST, text)
-        _write_study_files(root, load(root / MANIFEST, Manifest), rom, save, source)
+        write_whole(root / PROMPT, default_template())
+        manifest = load(root / MANIFEST, Manifest)
+        environment = manifest.environment
+        game = _built_in_game(environment)
+        for condition in manifest.conditions:
+            maker_of(condition.model)  # refuses a mistyped provider
+        if source:
+            plugins = plugin_files(source, manifest.conditions, environment.game)
+            _copy(source, root, [source / PROMPT, *plugins])
+        if not (game and game.traits.generated):
+            _make_start(root, environment, rom, save, source)
+        elif rom or save:
+            name = environment.game.capitalize()
+            raise BadInput(f"{name} needs no ROM or save. Did you mean to give another --game?")
+
+
+def _copy(source: Path, root: Path, paths: list[Path]) -> None:
+    for path in filter(Path.exists, paths):
+        write_whole(root / path.relative_to(source), path.read_bytes())
+
+
+def _make_start(
+    root: Path, environment: Environment, rom: Path | None, save: Path | None, source: Path | None
+) -> None:
+    """Note where the user's ROM is, and boot it unless `source` has a start to copy."""
+    if save:
+        write_whole(root / SAVE, limits.read_limited(save, limits.STATE_BYTES, "save"))
+    elif source:
+        _copy(source, root, [source / START, source / SAVE])
+    if rom is None and source:
+        rom = local_rom_path(source)
+    if rom:
+        write_whole(root / LOCAL, local_text(rom))
+    game = _built_in_game(environment)
+    if game is None:  # the first check makes a plug-in's start
+        return
+    if rom is None:
+        raise BadInput(f"Game '{environment.game}' needs your own ROM: give --rom FILE.")
+    cartridge = game.cartridge(environment, 0, read_rom(rom))
+    try:
+        if not (root / START).exists():
+            boot_start(root, game, cartridge)
+    except CheckFailed as stuck:
+        raise CheckFailed(
+            f"{stuck} The study is written; reach the start by hand with: parcelrun play {root}"
+        ) from stuck
 
 
 @contextmanager
@@ -273,8 +303,7 @@ def create_episode(
         return
     if is_frozen(root):
         study = Study(root)
-        is_episode = [condition.id for condition in study.plan.conditions] == [EPISODE]
-        if is_episode:
+        if [condition.id for condition in study.plan.conditions] == [EPISODE]:
             with exclusive(root):
                 if may_be_edited(study):
                     write_whole(root / MANIFEST, text)
@@ -299,19 +328,15 @@ def create_from(
                 "Run `parcelrun fork` again, or give --from the study that was forked."
             )
         path = source if named else folder / MANIFEST
-        manifest = _source_manifest(path, known_as=source if named else source / MANIFEST)
+        try:
+            manifest = load(path, Manifest)
+        except BadInput as error:  # name it as its user does, even if it was unpacked
+            known_as = source if named else source / MANIFEST
+            raise BadInput(str(error).replace(str(path), str(known_as))) from None
         text = limits.read_limited(path, limits.MANIFEST_BYTES, "manifest")
         if pairs is not None or base_url is not None:
             text = _overridden(text, manifest, pairs, base_url)
         create(root, text, rom, save, folder)
-
-
-def _source_manifest(path: Path, known_as: Path) -> Manifest:
-    """The manifest to copy. An error names it as its user does, even if it was unpacked."""
-    try:
-        return load(path, Manifest)
-    except BadInput as error:
-        raise BadInput(str(error).replace(str(path), str(known_as))) from None
 
 
 def _overridden(text: bytes, manifest: Manifest, pairs: int | None, base_url: str | None) -> bytes:
@@ -344,43 +369,3 @@ def _require_one_server(manifest: Manifest) -> None:
             "--base-url names one server, but the conditions use several. "
             "Leave it out, and edit base_url in the new manifest."
         )
-
-
-def _write_study_files(
-    root: Path, manifest: Manifest, rom: Path | None, save: Path | None, source: Path | None
-) -> None:
-    environment = manifest.environment
-    game = _built_in_game(environment)
-    is_generated = game is not None and game.traits.generated
-    for condition in manifest.conditions:
-        maker_of(condition.model)  # refuses a mistyped provider
-    write_whole(root / PROMPT, default_template())
-    if source:
-        kept = [source / PROMPT, *plugin_files(source, manifest.conditions, environment.game)]
-        if not (save or is_generated):
-            kept += [source / START, source / SAVE]
-        for path in filter(Path.exists, kept):
-            write_whole(root / path.relative_to(source), path.read_bytes())
-    if is_generated:
-        if rom or save:
-            name = environment.game.capitalize()
-            raise BadInput(f"{name} needs no ROM or save. Did you mean to give another --game?")
-        return
-    if rom is None and source:
-        rom = local_rom_path(source)
-    if rom:
-        write_whole(root / LOCAL, local_text(rom))
-    if save:
-        write_whole(root / SAVE, limits.read_limited(save, limits.STATE_BYTES, "save"))
-    if game is None:  # the first check makes a plug-in's start
-        return
-    if rom is None:
-        raise BadInput(f"Game '{environment.game}' needs your own ROM: give --rom FILE.")
-    cartridge = game.cartridge(environment, 0, read_rom(rom))
-    try:
-        if not (root / START).exists():
-            boot_start(root, game, cartridge)
-    except CheckFailed as stuck:
-        raise CheckFailed(
-            f"{stuck} The study is written; reach the start by hand with: parcelrun play {root}"
-        ) from stuck

@@ -1,4 +1,4 @@
-"""Everything that a stranger can check about a study."""
+"""Everything that a stranger can check about a study. None of the study's own code is run."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from parcelrun.emulator import Emulator, Snapshot, core_version
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import TrialStarted
 from parcelrun.evidence.integrity import SHOWN, SUMS, failure, read_sums, require_integrity
-from parcelrun.evidence.plan import Plan, Slot
+from parcelrun.evidence.plan import Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import (
     SAVE,
     TRIALS,
@@ -30,7 +30,7 @@ from parcelrun.evidence.study import (
     rom_file,
     setup_logs,
 )
-from parcelrun.evidence.trace import TRACE
+from parcelrun.evidence.trace import TRACE, CallLog
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import (
@@ -54,155 +54,9 @@ from parcelrun.verify.trial import (
     unreplayed,
 )
 
-# Were the trials played as scheduled, with no result thrown away for a second try?
-
-
-def schedule_problems(study: Study) -> Iterator[str]:
-    """Reruns with no cause, and trials that are missing from before others or were cut short."""
-    # In a running study, more may begin or end at any time. So each claim is read before its proof.
-    slots = study.slots()
-    claims: dict[int, int] = {}  # how many trials each pair had ended, by its number
-    for slot in slots:
-        if stop := study.stop(slot):
-            number = slot.pair.number
-            claims[number] = max(claims.get(number, 0), stop.ended_before + 1)
-    statuses = {pair.number: study.status(pair) for pair in study.plan.schedule}
-    missing: set[str] = set()
-    for slot in slots:
-        status = statuses[slot.pair.number]
-        if not status.allows(slot):
-            yield f"{TRIALS}/{slot.id}: a rerun with no technical failure before it"
-        missing.update(earlier.id for earlier in _missing_before(study, status, slot))
-    for id in sorted(missing):
-        yield f"{TRIALS}/{id}: missing or unfinished, though a later trial of its pair began"
-    for number, claimed in claims.items():
-        status = statuses[number]
-        ended = count_ended(study.plan, status.pair, study.stop)
-        if ended < claimed:
-            suspects = ", ".join(f"{TRIALS}/{slot.id}" for slot in status.unfinished) or TRIALS
-            yield (
-                f"{suspects}: missing or unfinished, though {claimed} trials of pair {number} "
-                f"had ended and only {ended} are there"
-            )
-
-
-def _missing_before(study: Study, status: PairStatus, slot: Slot) -> list[Slot]:
-    """The trials that had to begin before this one, or to end if played in turn, and have not."""
-    earlier = status.played_before(slot)
-    if plays_in_turn(study.plan):
-        return [each for each in earlier if not study.stop(each)]
-    firsts = [replace(each, rerun=0) for each in earlier]
-    missing = [first for first in firsts if not (study.folder(first) / TRACE).exists()]
-    if missing and any(_was_set_aside(study, each) for each in [*firsts, *earlier]):
-        return []
-    return missing
-
-
-def _was_set_aside(study: Study, slot: Slot) -> bool:
-    """A trial whose model has given no valid reply lets that model's other trials go first."""
-    return any(pause.excuses for pause in study.trial(slot).pauses)
-
-
-# Checks the calls that were made apart from the trials.
-
-
-def setup_problems(study: Study) -> Iterator[str]:
-    """Ledgers that are not listed, calls whose costs do not follow, and results set aside."""
-    sums = read_sums(study.root)
-    for found in setup_logs(study.root):
-        trace = f"{found.name}/{TRACE}"
-        if trace not in sums:
-            yield f"{trace}: not in {SUMS}; if a check was killed, `parcelrun check` lists it"
-        if not found.is_live_check and has_valid_reply(found.log):
-            yield f"{trace}: it holds a valid reply, after which a study may not be edited"
-        condition = found.condition
-        for step, what in call_problems(
-            found.log,
-            condition.model,
-            condition.price,
-            study.is_bundle,
-            found.format,
-            condition.helpers,
-        ):
-            yield f"{trace}, step {step}: {what}"
-
-
-# Are the rows of a stored report the ones that the traces give?
-
 TABLE = "report/trials.csv"
 SUMMARY = "report/summary.json"
 FIX = "`parcelrun report` rewrites it"
-
-
-class _StoredSummary(BaseModel):
-    """The part of summary.json that says how the rows were computed."""
-
-    formulas: dict[str, int] = {}
-
-
-def report_problems(results: Results, study: Study, notes: list[str]) -> Iterator[str]:
-    """Each stored row that the traces do not give. What was not rechecked is added to `notes`."""
-    if not (study.root / TABLE).exists():
-        return
-    try:
-        stored = list(csv.DictReader(io.StringIO(_text(study.root / TABLE))))
-        versions = _stored_versions(study)
-    except csv.Error as error:
-        yield f"{TABLE}: {error}"
-        return
-    except ValidationError:
-        yield f"{SUMMARY} is damaged; {FIX}"
-        return
-    for group, formula in FORMULAS.items():
-        if not 1 <= versions.get(group, 1) <= formula.version:
-            yield (
-                f"{SUMMARY}: no release up to this one has that version of the formula '{group}'. "
-                f"Either it was edited, or a later release wrote it; {FIX}"
-            )
-    changed = changed_columns(versions)
-    unconfirmed: set[str] = set()
-    fresh = {row["trial"]: row for row in results.rows()}
-    ended = {row.get("trial") for row in stored if row.get("stop_reason")}
-    newer = [name for name in fresh if name not in ended]
-    open_pairs = {fresh[name]["pair"] for name in newer}
-    for row in stored:
-        name = row.get("trial")
-        if name in fresh and not row.get("stop_reason"):
-            continue  # it was written while the trial ran
-        true = fresh.pop(name, None)
-        if true is None:
-            yield f"{TABLE}: no trace has the row {str(name)[:80]!r}; {FIX}"
-            continue
-        if true["pair"] in open_pairs:
-            del true["included"]  # whether a trial counts waits on the others of its pair
-        differing = [key for key in row if key in true and row[key] != csv_text(true[key])]
-        unconfirmed.update(differing)
-        if wrong := [column for column in differing if column not in changed]:
-            yield f"{TABLE}, {name}: {wrong[0]} is not what the trace gives; {FIX}"
-    if newer and study.is_bundle:
-        yield f"{TABLE}: {newer[0]} has no row"
-    elif newer and not results.withheld:  # those rows hold no results
-        notes.append(f"The report is older than {len(newer)} of the trials; {FIX}.")
-    if columns := [column for column in changed if column in unconfirmed]:
-        notes.append(
-            f"These columns of {TABLE} differ from what the traces give today: "
-            f"{', '.join(columns)}. They were not rechecked, because the report says that older "
-            "formulas made them. `parcelrun report` computes them anew."
-        )
-
-
-def _stored_versions(study: Study) -> dict[str, int]:
-    if not (study.root / SUMMARY).exists():
-        return {}
-    return _StoredSummary.model_validate_json(_text(study.root / SUMMARY)).formulas
-
-
-def _text(path: Path) -> str:
-    return limits.read_limited(path, limits.REPORT_BYTES, "report").decode("utf-8-sig", "replace")
-
-
-# Everything that a stranger can check about a study.
-
 REPLAY_WEIGHT = 10  # replaying a trace takes about this many times as long as reading it
 
 
@@ -250,8 +104,8 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
         results = Results(study.plan, study.shown_names, measured, study)
         problems += interim_problems(results, study, notes)
         problems += probe_problems(study, notes)
-        problems += setup_problems(study)
-        problems += report_problems(results, study, notes)
+        problems += _setup_problems(study)
+        problems += _report_problems(results, study, notes)
     if problems:
         if source and study.hashes.core != core_version():
             problems.insert(0, f"(the study ran on {study.hashes.core}; this is {core_version()})")
@@ -331,15 +185,7 @@ def _trial_problems(
             yield Problem(0, "the trace has no start")
         return
     yield from TraceAudit(study, slot, trial, started).problems()
-    condition = slot.condition
-    yield from call_problems(
-        trial,
-        condition.model,
-        condition.price,
-        study.is_bundle,
-        study.hashes.format,
-        condition.helpers,
-    )
+    yield from _call_problems(study, trial, slot.condition, study.hashes.format)
     pictures = Pictures(trial, plan.environment.scale, study.is_bundle and not plan.built_in)
     if source is None:
         yield from unreplayed(trial, started, pictures)
@@ -351,6 +197,13 @@ def _trial_problems(
     else:  # a study's own code is never run
         with emulator_at_start(slot.pair, rom, source.start) as emulator:
             yield from _replay_frames(plan, trial, started, pictures, emulator)
+
+
+def _call_problems(
+    study: Study, log: CallLog, condition: PlannedCondition, format: int
+) -> Iterator[Problem]:
+    model = condition.model
+    return call_problems(log, model, condition.price, study.is_bundle, format, condition.helpers)
 
 
 def _replay_frames(
@@ -373,3 +226,122 @@ def _replay_frames(
             yield Problem(step, "the replay differs in its picture")
             return
         yield from pictures.check(step, action.frame, emulator.frame())
+
+
+def schedule_problems(study: Study) -> Iterator[str]:
+    """Signs of a result thrown away: reruns with no cause, and trials missing or cut short."""
+    # In a running study, more may begin or end at any time. So each claim is read before its proof.
+    slots = study.slots()
+    claims: dict[int, int] = {}  # how many trials each pair had ended, by its number
+    for slot in slots:
+        if stop := study.stop(slot):
+            number = slot.pair.number
+            claims[number] = max(claims.get(number, 0), stop.ended_before + 1)
+    statuses = {pair.number: study.status(pair) for pair in study.plan.schedule}
+    missing: set[str] = set()
+    for slot in slots:
+        status = statuses[slot.pair.number]
+        if not status.allows(slot):
+            yield f"{TRIALS}/{slot.id}: a rerun with no technical failure before it"
+        missing.update(earlier.id for earlier in _missing_before(study, status, slot))
+    for id in sorted(missing):
+        yield f"{TRIALS}/{id}: missing or unfinished, though a later trial of its pair began"
+    for number, claimed in claims.items():
+        status = statuses[number]
+        ended = count_ended(study.plan, status.pair, study.stop)
+        if ended < claimed:
+            suspects = ", ".join(f"{TRIALS}/{slot.id}" for slot in status.unfinished) or TRIALS
+            yield (
+                f"{suspects}: missing or unfinished, though {claimed} trials of pair {number} "
+                f"had ended and only {ended} are there"
+            )
+
+
+def _missing_before(study: Study, status: PairStatus, slot: Slot) -> list[Slot]:
+    """The trials that had to begin before this one, or to end if played in turn, and have not."""
+    earlier = status.played_before(slot)
+    if plays_in_turn(study.plan):
+        return [each for each in earlier if not study.stop(each)]
+    firsts = [replace(each, rerun=0) for each in earlier]
+    missing = [first for first in firsts if not (study.folder(first) / TRACE).exists()]
+    if missing:
+        # A trial whose model has given no valid reply lets that model's other trials go first.
+        for each in [*firsts, *earlier]:
+            if any(pause.excuses for pause in study.trial(each).pauses):
+                return []
+    return missing
+
+
+def _setup_problems(study: Study) -> Iterator[str]:
+    """In calls made apart from the trials: unlisted logs, wrong costs, and results set aside."""
+    sums = read_sums(study.root)
+    for found in setup_logs(study.root):
+        trace = f"{found.name}/{TRACE}"
+        if trace not in sums:
+            yield f"{trace}: not in {SUMS}; if a check was killed, `parcelrun check` lists it"
+        if not found.is_live_check and has_valid_reply(found.log):
+            yield f"{trace}: it holds a valid reply, after which a study may not be edited"
+        for step, what in _call_problems(study, found.log, found.condition, found.format):
+            yield f"{trace}, step {step}: {what}"
+
+
+class _StoredSummary(BaseModel):
+    """The part of summary.json that says how the rows were computed."""
+
+    formulas: dict[str, int] = {}
+
+
+def _report_problems(results: Results, study: Study, notes: list[str]) -> Iterator[str]:
+    """Each stored row that the traces do not give. What was not rechecked is added to `notes`."""
+    if not (study.root / TABLE).exists():
+        return
+    try:
+        stored = list(csv.DictReader(io.StringIO(_text(study.root / TABLE))))
+        summary = _text(study.root / SUMMARY) if (study.root / SUMMARY).exists() else "{}"
+        versions = _StoredSummary.model_validate_json(summary).formulas
+    except csv.Error as error:
+        yield f"{TABLE}: {error}"
+        return
+    except ValidationError:
+        yield f"{SUMMARY} is damaged; {FIX}"
+        return
+    for group, formula in FORMULAS.items():
+        if not 1 <= versions.get(group, 1) <= formula.version:
+            yield (
+                f"{SUMMARY}: no release up to this one has that version of the formula '{group}'. "
+                f"Either it was edited, or a later release wrote it; {FIX}"
+            )
+    changed = changed_columns(versions)
+    unconfirmed: set[str] = set()
+    fresh = {row["trial"]: row for row in results.rows()}
+    ended = {row.get("trial") for row in stored if row.get("stop_reason")}
+    newer = [name for name in fresh if name not in ended]
+    open_pairs = {fresh[name]["pair"] for name in newer}
+    for row in stored:
+        name = row.get("trial")
+        if name in fresh and not row.get("stop_reason"):
+            continue  # it was written while the trial ran
+        true = fresh.pop(name, None)
+        if true is None:
+            yield f"{TABLE}: no trace has the row {str(name)[:80]!r}; {FIX}"
+            continue
+        if true["pair"] in open_pairs:
+            del true["included"]  # whether a trial counts waits on the others of its pair
+        differing = [key for key in row if key in true and row[key] != csv_text(true[key])]
+        unconfirmed.update(differing)
+        if wrong := [column for column in differing if column not in changed]:
+            yield f"{TABLE}, {name}: {wrong[0]} is not what the trace gives; {FIX}"
+    if newer and study.is_bundle:
+        yield f"{TABLE}: {newer[0]} has no row"
+    elif newer and not results.withheld:  # those rows hold no results
+        notes.append(f"The report is older than {len(newer)} of the trials; {FIX}.")
+    if columns := [column for column in changed if column in unconfirmed]:
+        notes.append(
+            f"These columns of {TABLE} differ from what the traces give today: "
+            f"{', '.join(columns)}. They were not rechecked, because the report says that older "
+            "formulas made them. `parcelrun report` computes them anew."
+        )
+
+
+def _text(path: Path) -> str:
+    return limits.read_limited(path, limits.REPORT_BYTES, "report").decode("utf-8-sig", "replace")

@@ -2,9 +2,12 @@
 
 import secrets
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -13,7 +16,7 @@ from starlette.routing import Route
 
 from parcelrun.emulator import Emulator
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import Json, derive_seed
+from parcelrun.evidence.events import Json
 from parcelrun.evidence.plan import Inputs
 from parcelrun.evidence.study import MANIFEST, SAVE, START, Study, exclusive, is_frozen
 from parcelrun.games.console import SAMPLE_FRAMES, Recorder
@@ -23,6 +26,7 @@ from parcelrun.games.starts import (
     feed,
     local_rom,
     pair_rom,
+    pair_seed,
     read_save,
     read_start,
     store_start,
@@ -43,22 +47,13 @@ class Press(Settings):
 
 
 @dataclass(frozen=True)
-class ListedMilestone:
-    """One line of the page's list of milestones."""
-
-    id: str
-    description: str
-    reached: bool
-
-
-@dataclass(frozen=True)
 class PlayState:
     """All that the page shows."""
 
     task: str
     frame: str  # a PNG, in base 64
     reading: Json  # only what the oracle can tell
-    milestones: list[ListedMilestone]
+    milestones: list[Json]  # each one's id and description, and whether it is reached
     actions: int
     can_save: bool
     real_time: bool  # there is no start yet, so there is an intro to get through
@@ -75,13 +70,13 @@ class PlaySession(ExitStack):
         self._opening: Inputs | None = None  # from power-on; null lets the game boot itself
         if root is None:
             self._load_draft(Environment(), secrets.randbits(32))
+        elif is_frozen(root):
+            use_plugin_folder(root)
+            self._load_frozen(Study(root))
         else:
             use_plugin_folder(root)
-            if is_frozen(root):
-                self._load_frozen(Study(root))
-            else:
-                manifest = load(root / MANIFEST, Manifest)
-                self._load_draft(manifest.environment, derive_seed(manifest.trials.seed, 1))
+            manifest = load(root / MANIFEST, Manifest)
+            self._load_draft(manifest.environment, pair_seed(manifest.trials.seed, 1))
         self.restart(power_on=False)
 
     @property
@@ -129,8 +124,8 @@ class PlaySession(ExitStack):
         """The game as it stands."""
         milestones = []
         for milestone in self._scenario.milestones:
-            reached = milestone.id in self._console.reached
-            milestones.append(ListedMilestone(milestone.id, milestone.description, reached))
+            listed = milestone.model_dump(include={"id", "description"})
+            milestones.append(listed | {"reached": milestone.id in self._console.reached})
         return PlayState(
             task=self._scenario.task,
             frame=b64encode(self._emulator.frame().png(1)).decode(),
@@ -170,27 +165,18 @@ class PlaySession(ExitStack):
 def player(session: PlaySession) -> Starlette:
     """The site on which a person plays."""
 
-    async def state(request: Request) -> Response:
+    commands: dict[str, Callable[[dict[str, Any]], None]] = {
+        "press": lambda body: session.press(validate(body, Press, "press")),
+        "restart": lambda body: session.restart(power_on=bool(body.get("power_on"))),
+        "save": lambda _: session.save_start(),
+    }
+
+    async def show(request: Request) -> Response:
         return reply(session.state())
 
-    async def press(request: Request) -> Response:
-        session.press(validate(await posted(request), Press, "press"))
+    async def obey(name: str, request: Request) -> Response:
+        commands[name](await posted(request))
         return reply(session.state())
 
-    async def restart(request: Request) -> Response:
-        options = await posted(request)
-        session.restart(power_on=bool(options.get("power_on")))
-        return reply(session.state())
-
-    async def save(request: Request) -> Response:
-        await posted(request)
-        session.save_start()
-        return reply(session.state())
-
-    routes = [
-        Route("/api/state", state),
-        Route("/api/press", press, methods=["POST"]),
-        Route("/api/restart", restart, methods=["POST"]),
-        Route("/api/save", save, methods=["POST"]),
-    ]
-    return site("play.html", routes)
+    routes = [Route(f"/api/{name}", partial(obey, name), methods=["POST"]) for name in commands]
+    return site("play.html", [Route("/api/state", show), *routes])

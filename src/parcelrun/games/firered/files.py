@@ -7,17 +7,13 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from struct import Struct
 
 from parcelrun import limits
 from parcelrun.emulator import FLASH_SIZE
 from parcelrun.errors import BadInput
-from parcelrun.limits import MIB
-
-# The four supported builds: how to tell them apart, and where their functions are.
 
 ARCHIVES = (b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!", b"\x1f\x8b\x08")  # zip, 7z, rar, gzip
-ROM_SIZE = 16 * MIB
+ROM_SIZE = 16 * limits.MIB
 # In the ROM's header:
 CODE = slice(0xAC, 0xB0)
 VERSION = slice(0xBC, 0xBD)
@@ -42,6 +38,30 @@ GAME_BOY_TITLES = {
 }
 LANGUAGES = {b"J": "Japanese", b"F": "French", b"D": "German", b"S": "Spanish", b"I": "Italian"}
 SUPPORTED = "Parcelrun reads FireRed and LeafGreen, US versions 1.0 and 1.1"
+
+# Saves:
+SECTOR_SIZE = 0x1000
+SIGNATURE = 0x08012025
+FOOTERS = {0, 7, *range(12, 49)}  # bytes that emulators append, mostly for a clock
+SECTION_SIZES = (0xF24, 0xF80, 0xF80, 0xF80, 0xEE8, *[0xF80] * 8, 0x7D0)  # by section id
+SLOT_SIZE = len(SECTION_SIZES) * SECTOR_SIZE
+GAME_MARK = 0xAC  # in section 0: 1 in FireRed and LeafGreen, other values in Ruby and Emerald
+_SECTOR = struct.Struct("<4084sHHI4x")  # data, section id, checksum, signature
+
+# Save states, and RetroArch's compression of them and of saves:
+RZIP = b"#RZIPv"
+_RZIP_HEADER = struct.Struct("<6xB5xQ")  # the version, and the size when unpacked
+_CHUNK_LENGTH = struct.Struct("<I")
+PNG = b"\x89PNG\r\n\x1a\n"
+RASTATE = b"RASTATE"  # a version byte follows
+BLOCK_ALIGNMENT = 8
+STATE_SIZE = 0x61000
+# A state begins with one byte for its version and three for its console.
+CONSOLE = slice(1, 4)
+GBA = b"\0\0\1"
+GAME_BOY = b"\0\x40\0"
+NO_HEADER = bytes(4)  # begins a bare copy of RAM that is laid out as a state
+TITLE = slice(0x10, 0x20)
 
 
 class Function(Enum):
@@ -154,7 +174,7 @@ def with_code(code: bytes, what: str) -> list[Revision]:
     raise BadInput(f"{what} has no GBA game code: it is damaged, or not what it should be.")
 
 
-def refuse_game_boy(title: bytes, what: str) -> None:
+def _refuse_game_boy(title: bytes, what: str) -> None:
     """Raise BadInput if this is the title of a Pokémon game for the Game Boy."""
     for beginning, name in GAME_BOY_TITLES.items():
         if title.startswith(beginning):
@@ -167,7 +187,7 @@ def from_header(rom: bytes) -> Revision:
         raise BadInput("The ROM is a compressed archive. Unpack it, and give the .gba file in it.")
     if not rom[VERSION]:
         raise BadInput(f"The ROM is truncated: {len(rom)} bytes do not hold a GBA header.")
-    refuse_game_boy(rom[GAME_BOY_TITLE], "The ROM")
+    _refuse_game_boy(rom[GAME_BOY_TITLE], "The ROM")
     version = rom[VERSION.start]
     for revision in with_code(rom[CODE], "The ROM"):
         if revision.version == version:
@@ -191,71 +211,9 @@ def check_rom(rom: bytes) -> None:
         )
 
 
-# Undoes the compression of emulators' files. What is damaged or too large comes out empty.
-
-RZIP = b"#RZIPv"
-_HEADER = Struct("<6xB5xQ")  # the version, and the size when unpacked
-_CHUNK_LENGTH = Struct("<I")
-
-
-def inflated(packed: bytes, limit: int) -> bytes:
-    """The contents of a zlib stream of at most `limit` bytes."""
-    unpacker = zlib.decompressobj()
-    try:
-        data = unpacker.decompress(packed, limit)
-    except zlib.error:
-        return b""
-    return data if unpacker.eof else b""  # only a finished stream had its checksum tested
-
-
-def _from_zstandard(packed: bytes, limit: int) -> bytes:
-    """The contents of a Zstandard frame, up to `limit` bytes."""
-    import zstandard  # only the newest RetroArch needs it
-
-    try:
-        data: bytes = zstandard.ZstdDecompressor().stream_reader(packed).read(limit)
-    except zstandard.ZstdError:
-        return b""
-    return data
-
-
-RZIP_VERSIONS = {1: inflated, 2: _from_zstandard}
-
-
-def without_rzip(file: bytes) -> bytes:
-    """The contents of a state or save that RetroArch compressed. Any other file is as it was."""
-    if not file.startswith(RZIP) or len(file) < _HEADER.size:
-        return file
-    version, size = _HEADER.unpack_from(file)
-    if version not in RZIP_VERSIONS or size > limits.STATE_BYTES:
-        return b""
-    contents = bytearray()
-    start = _HEADER.size
-    while len(contents) < size and start + _CHUNK_LENGTH.size <= len(file):
-        (length,) = _CHUNK_LENGTH.unpack_from(file, start)
-        start += _CHUNK_LENGTH.size
-        chunk = RZIP_VERSIONS[version](file[start : start + length], limits.STATE_BYTES)
-        if not chunk:
-            break
-        contents += chunk
-        start += length
-    return bytes(contents) if len(contents) == size else b""
-
-
-# Checks a desktop emulator's `.sav` or `.srm` file as the game would on Continue.
-
-SECTOR_SIZE = 0x1000
-SIGNATURE = 0x08012025
-FOOTERS = {0, 7, *range(12, 49)}  # bytes that emulators append, mostly for a clock
-SECTION_SIZES = (0xF24, 0xF80, 0xF80, 0xF80, 0xEE8, *[0xF80] * 8, 0x7D0)  # by section id
-SLOT_SIZE = len(SECTION_SIZES) * SECTOR_SIZE
-GAME_MARK = 0xAC  # in section 0: 1 in FireRed and LeafGreen, other values in Ruby and Emerald
-_SECTOR = struct.Struct("<4084sHHI4x")  # data, section id, checksum, signature
-
-
 def check_save(save: bytes) -> bytes:
-    """The flash contents, without any footer. Raises BadInput unless the save is sound."""
-    save = without_rzip(save) or save
+    """The flash contents of a `.sav` or `.srm` file. Raises BadInput unless Continue takes it."""
+    save = _without_rzip(save) or save
     if len(save) - FLASH_SIZE // 2 in FOOTERS:
         raise BadInput(
             "The save is 64 KB, half of FireRed's flash. Set the emulator's save type to "
@@ -295,30 +253,15 @@ def _checksum(data: bytes, id: int) -> int | None:
     return (total + (total >> 16)) & 0xFFFF
 
 
-# Finds mGBA's save state inside the files that desktop mGBA and RetroArch write.
-
-PNG = b"\x89PNG\r\n\x1a\n"
-RASTATE = b"RASTATE"  # a version byte follows
-BLOCK_ALIGNMENT = 8
-
-STATE_SIZE = 0x61000
-# A state begins with one byte for its version and three for its console.
-CONSOLE = slice(1, 4)
-GBA = b"\0\0\1"
-GAME_BOY = b"\0\x40\0"
-NO_HEADER = bytes(4)  # begins a bare copy of RAM that is laid out as a state
-TITLE = slice(0x10, 0x20)
-
-
 def read_state(path: Path) -> bytes:
     """The mGBA state of a GBA game that a file holds. Raises BadInput."""
-    state = without_rzip(limits.read_limited(path, limits.STATE_BYTES, "save state"))
+    state = _without_rzip(limits.read_limited(path, limits.STATE_BYTES, "save state"))
     if state.startswith(RASTATE):
         state = _core_block(state)
     elif state.startswith(PNG):
         state = _png_chunk(state)
     if state[CONSOLE] == GAME_BOY:
-        refuse_game_boy(state[TITLE], f"The save state {path}")
+        _refuse_game_boy(state[TITLE], f"The save state {path}")
     is_gba = state[CONSOLE] == GBA or state.startswith(NO_HEADER)
     if not is_gba or len(state) < STATE_SIZE:
         raise BadInput(
@@ -348,6 +291,47 @@ def _png_chunk(png: bytes) -> bytes:
     while start + 8 <= len(png):
         size, kind = struct.unpack_from(">I4s", png, start)
         if kind == b"gbAs":
-            return inflated(png[start + 8 : start + 8 + size], limits.STATE_BYTES)
+            return _from_zlib(png[start + 8 : start + 8 + size])
         start += size + 12  # length, kind and CRC
     return b""
+
+
+def _without_rzip(file: bytes) -> bytes:
+    """The contents of a file that RetroArch compressed, or empty if damaged. Others are kept."""
+    if not file.startswith(RZIP) or len(file) < _RZIP_HEADER.size:
+        return file
+    version, size = _RZIP_HEADER.unpack_from(file)
+    unpack = {1: _from_zlib, 2: _from_zstandard}.get(version)
+    if unpack is None or size > limits.STATE_BYTES:
+        return b""
+    contents = bytearray()
+    start = _RZIP_HEADER.size
+    while len(contents) < size and start + _CHUNK_LENGTH.size <= len(file):
+        (length,) = _CHUNK_LENGTH.unpack_from(file, start)
+        start += _CHUNK_LENGTH.size
+        chunk = unpack(file[start : start + length])
+        if not chunk:
+            break
+        contents += chunk
+        start += length
+    return bytes(contents) if len(contents) == size else b""
+
+
+def _from_zlib(packed: bytes) -> bytes:
+    """The contents of a zlib stream; empty if it is damaged or over the limit."""
+    unpacker = zlib.decompressobj()
+    try:
+        data = unpacker.decompress(packed, limits.STATE_BYTES)
+    except zlib.error:
+        return b""
+    return data if unpacker.eof else b""  # only a finished stream had its checksum tested
+
+
+def _from_zstandard(packed: bytes) -> bytes:
+    """The contents of a Zstandard frame, up to the limit; empty if it is damaged."""
+    import zstandard  # only the newest RetroArch needs it
+
+    try:
+        return zstandard.ZstdDecompressor().stream_reader(packed).read(limits.STATE_BYTES)
+    except zstandard.ZstdError:
+        return b""

@@ -128,13 +128,6 @@ def peek(path: Path) -> dict[str, Any]:
     oracle = FireRedOracle(state)
     reading = oracle.read()
     trusted = state.trusted()
-
-    def holding(scenario: str) -> list[str]:
-        if not trusted:
-            return []
-        milestones = _scenarios()[scenario].milestones
-        return [m.id for m in milestones if m.when and oracle.bind(m.when)()]
-
     return {
         "revision": fitting[0].name if len(fitting) == 1 else None,
         "trusted": trusted,
@@ -142,9 +135,15 @@ def peek(path: Path) -> dict[str, Any]:
         **reading.model_dump(mode="json", include=READ_FIELDS),
         "money": state.blocks.money() if reading.map else None,
         "last_battle": oracle.last_outcome() if trusted else None,
-        "milestones": holding("parcel"),
-        "first_badge_milestones": holding("first-badge"),
+        "milestones": _holding(oracle, "parcel"),
+        "first_badge_milestones": _holding(oracle, "first-badge"),
     }
+
+
+def _holding(oracle: FireRedOracle, scenario: str) -> list[str]:
+    """The scenario's milestones that hold now, if the state is trusted."""
+    milestones = _scenarios()[scenario].milestones
+    return [m.id for m in milestones if m.when and oracle.state.trusted() and oracle.bind(m.when)()]
 
 
 def _fitting_revisions(ram: Ram, code: bytes, crc: int, path: Path) -> list[Revision]:

@@ -5,6 +5,7 @@ Addresses are equal in all four revisions. Names in comments are pret/pokefirere
 
 from itertools import permutations
 from struct import Struct
+from typing import Any
 
 from parcelrun.emulator import Ram
 from parcelrun.evidence.events import BattleResult, Facing, Reading, Screen
@@ -131,7 +132,7 @@ class EngineState:
         """The screen's main loop. None while one loads, and on screens that we do not know."""
         return self.function(CALLBACK2)
 
-    def task_addresses(self) -> dict[int, int]:
+    def _task_addresses(self) -> dict[int, int]:
         """Each running task's function, with the task's second data field."""
         tasks = _TASK.iter_unpack(self.ram.read(TASKS, TASK_COUNT * _TASK.size))
         return {address: data for address, active, data in tasks if active}
@@ -139,7 +140,7 @@ class EngineState:
     def tasks(self) -> dict[Function, int]:
         """The running tasks whose function is known, each with its second data field."""
         known = self.revision.functions
-        return {known[at]: data for at, data in self.task_addresses().items() if at in known}
+        return {known[at]: data for at, data in self._task_addresses().items() if at in known}
 
     def in_recap(self) -> bool:
         """Whether the recap after Continue is playing. It shows old flags and an emptied bag."""
@@ -206,6 +207,36 @@ class EngineState:
             return None
         return FACINGS.get(self.ram.u8(OBJECTS + player * OBJECT_SIZE + 0x18) & 0xF)
 
+    def diagnostic(self) -> dict[str, object]:
+        """The engine's numbers at this moment, which are safe to attach to a bug report."""
+        ram = self.ram
+        found: dict[str, object] = {
+            "revision": self.revision.name,
+            "callback1": f"{ram.u32(CALLBACK1):08X}",
+            "callback2": f"{ram.u32(CALLBACK2):08X}",
+            "script_native": f"{ram.u32(SCRIPT_NATIVE):08X}",
+            "battle_controller": f"{ram.u32(BATTLE_CONTROLLER):08X}",
+            "battle_type": f"{ram.u32(BATTLE_TYPE):08X}",
+            "block1": f"{ram.u32(BLOCK1_POINTER):08X}",
+            "block2": f"{ram.u32(BLOCK2_POINTER):08X}",
+            "script_status": ram.u8(SCRIPT_STATUS),
+            "script_mode": ram.u8(SCRIPT_MODE),
+            "field_lock": ram.u8(FIELD_LOCK),
+            "message_box": ram.u8(MESSAGE_BOX),
+            "quest_log": ram.u8(QUEST_LOG),
+            "in_help": ram.u8(IN_HELP),
+            "party_count": ram.u8(PARTY_COUNT),
+            "tasks": [f"{address:08X}" for address in self._task_addresses()],
+            "fading": self.fading(),
+            "in_battle": self.in_battle(),
+            "waiting_windows": [n for n in range(PRINTER_COUNT) if self.page_awaits(n)],
+            "avatar": list(ram.read(AVATAR, 7)),
+        }
+        if not self.trusted():
+            return found | {"place": None, "lab_scene": None}
+        place = [*self.blocks.map(), *self.blocks.position()]
+        return found | {"place": place, "lab_scene": self.blocks.var(LAB_SCENE)}
+
 
 class FireRedOracle(SaveBlockOracle):
     """Reads a running FireRed, and counts its battles as they end.
@@ -255,18 +286,18 @@ class FireRedOracle(SaveBlockOracle):
         placed = self._game_is_loaded()
         # The storage boxes count the party again only as they close.
         owned = placed and not self._in_lesson() and state.callback() is not Function.STORAGE_BOXES
-        x, y = state.blocks.position() if placed else (None, None)
+        known: dict[str, Any] = {}
+        if placed:
+            x, y = state.blocks.position()
+            known = {"map": state.blocks.map(), "x": x, "y": y, "facing": state.facing()}
+        if owned:
+            known |= {"bag": state.blocks.bag(), "party_species": party_species(state.ram)}
         return Reading(
             screen=screen,
             awaits_input=None if screen == "unknown" else awaits_input,
-            map=state.blocks.map() if placed else None,
-            x=x,
-            y=y,
-            facing=state.facing() if placed else None,
-            bag=state.blocks.bag() if owned else None,
-            party_species=party_species(state.ram) if owned else None,
             battles=self._battles,
             battle_result=self._result,
+            **known,
         )
 
     def _game_is_loaded(self) -> bool:

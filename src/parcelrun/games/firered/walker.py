@@ -1,99 +1,38 @@
-"""Plays FireRed by RAM: from power-on to the start, and through the parcel mission."""
+"""Plays FireRed by RAM: from power-on to the start, and through the parcel mission.
+
+Each press is chosen from the state at that moment, so one that the game misses is made again.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from parcelrun.emulator import Machine
-from parcelrun.errors import CheckFailed
 from parcelrun.games.console import Console
 from parcelrun.games.firered.files import Function
 from parcelrun.games.firered.oracle import (
     ACTION_MENUS,
-    AVATAR,
     BATTLE_CONTROLLER,
     BATTLE_TYPE,
-    CALLBACK1,
-    CALLBACK2,
-    FIELD_LOCK,
-    IN_HELP,
     LAB_SCENE,
-    MESSAGE_BOX,
     MOVE_MENUS,
     PARTY_COUNT,
-    PRINTER_COUNT,
-    QUEST_LOG,
-    SCRIPT_MODE,
-    SCRIPT_NATIVE,
-    SCRIPT_STATUS,
     TEXT_WINDOW,
     EngineState,
     FireRedOracle,
     party_species,
 )
-from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER
+from parcelrun.games.protocol import Stuck
+from parcelrun.games.ram import BLOCK2_POINTER
 from parcelrun.manifest.study import Button
 
-# How the boot and the walker fail.
+RECENT_PRESSES = 30  # in a diagnostic
 
-RECENT_PRESSES = 30
-WORDS = {
-    "callback1": CALLBACK1,
-    "callback2": CALLBACK2,
-    "script_native": SCRIPT_NATIVE,
-    "battle_controller": BATTLE_CONTROLLER,
-    "battle_type": BATTLE_TYPE,
-    "block1": BLOCK1_POINTER,
-    "block2": BLOCK2_POINTER,
-}
-BYTES = {
-    "script_status": SCRIPT_STATUS,
-    "script_mode": SCRIPT_MODE,
-    "field_lock": FIELD_LOCK,
-    "message_box": MESSAGE_BOX,
-    "quest_log": QUEST_LOG,
-    "in_help": IN_HELP,
-    "party_count": PARTY_COUNT,
-}
-
-
-class Stuck(CheckFailed):
-    """The boot or the walker could not go on."""
-
-    diagnostic: dict[str, object]  # engine numbers only: safe to attach to a bug report
-
-
-def stuck(message: str, step: str, state: EngineState, presses: Sequence[str]) -> Stuck:
-    """The error to raise, with a diagnostic of the engine's state at this moment."""
-    ram = state.ram
-    trusted = state.trusted()
-    error = Stuck(message)
-    error.diagnostic = {
-        "step": step,
-        "revision": state.revision.name,
-        **{name: f"{ram.u32(address):08X}" for name, address in WORDS.items()},
-        **{name: ram.u8(address) for name, address in BYTES.items()},
-        "tasks": [f"{address:08X}" for address in state.task_addresses()],
-        "fading": state.fading(),
-        "in_battle": state.in_battle(),
-        "waiting_windows": [n for n in range(PRINTER_COUNT) if state.page_awaits(n)],
-        "avatar": list(ram.read(AVATAR, 7)),
-        "place": [*state.blocks.map(), *state.blocks.position()] if trusted else None,
-        "lab_scene": state.blocks.var(LAB_SCENE) if trusted else None,
-        "recent_presses": list(presses[-RECENT_PRESSES:]),
-    }
-    return error
-
-
-# From power-on to the start, by watching RAM.
-#
-# Each tap is chosen from the state at that moment, so a tap that the game misses is made again.
-
+# The boot:
 TAP_FRAMES = 2
 REST_FRAMES = 8
 STEP_FRAMES = 18_000  # five minutes of play; the longest step, Oak's speech, takes about two
-CALM_LOOKS = 3  # free to move this often in a row: the field unlocks briefly before a scene
+CALM_SAMPLES = 3  # free to move this often in a row: the field unlocks briefly before a scene
 
 MENU_CURSOR = 0x0203_ADE6  # in sMenu
 START_CURSOR = 0x0203_70F4
@@ -129,23 +68,70 @@ QUESTIONS = {
 }
 FREE: Move = ("taking control", "WAIT")
 
+# The walker:
+Position = tuple[int, int]
 
-class Boot:
+# Maps, by group and number:
+BEDROOM = (4, 1)
+HOUSE = (4, 0)
+LAB = (4, 3)
+MART = (5, 3)
+PALLET = (3, 0)
+VIRIDIAN = (3, 1)
+ROUTE_1 = (3, 19)
+
+# Values of the lab's scene variable.
+NEW = 0
+MAY_CHOOSE = 2
+BATTLE_DUE = 3
+BATTLE_OVER = 4
+HAS_PARCEL = 5
+FINISHED = 6
+
+STEPS: dict[Position, Button] = {(0, -1): "UP", (0, 1): "DOWN", (-1, 0): "LEFT", (1, 0): "RIGHT"}
+
+LONGEST_HOLD = 16  # frames; a longer press can walk two tiles
+STEP_PRESSES = 400  # the longest step needs about 70
+WAIT_FRAMES = 7200  # two minutes without the game asking for input
+ACTION_CURSOR = 0x0202_3FF8
+MOVE_CURSOR = 0x0202_3FFC
+TRAINER_BATTLE = 0x08
+
+# Entries of a battle's menus:
+FIGHT = 0
+RUN = 3
+FIRST_MOVE = 0  # each starter's first move does damage
+
+
+class _Pilot:
+    """What the boot and the walker share: the step that they are at, and how they give up."""
+
+    def __init__(self, state: EngineState, step: str) -> None:
+        self.state = state
+        self.ram = state.ram
+        self.step = step
+        self.presses: list[Button] = []
+
+    def _give_up(self, message: str) -> Stuck:
+        error = Stuck(message)
+        recent = self.presses[-RECENT_PRESSES:]
+        error.diagnostic = {"step": self.step, **self.state.diagnostic(), "recent_presses": recent}
+        return error
+
+
+class Boot(_Pilot):
     """Plays a new game up to the bedroom, or a save up to the first free move."""
 
     def __init__(self, machine: Machine, state: EngineState, from_save: bool) -> None:
+        super().__init__(state, "powering on")
         self.machine = machine
-        self.state = state
-        self.ram = state.ram
         self.from_save = from_save
-        self.step = "powering on"
-        self.presses: list[Button] = []
 
     def run(self) -> None:
         """Tap until the player is free to move. Raises Stuck, naming the step."""
         spent: Counter[str] = Counter()
         calm = 0
-        while calm < CALM_LOOKS:
+        while calm < CALM_SAMPLES:
             move = self._move()
             calm = calm + 1 if move is FREE else 0
             button: Button = "WAIT"
@@ -154,7 +140,12 @@ class Boot:
             spent[self.step] += TAP_FRAMES + REST_FRAMES
             if spent[self.step] > STEP_FRAMES:
                 raise self._stuck(f"the game did not move on in {STEP_FRAMES:,} frames")
-            self._tap("WAIT" if self.state.fading() else button)
+            if self.state.fading():
+                button = "WAIT"
+            self.machine.hold(button, TAP_FRAMES)
+            self.machine.hold("WAIT", REST_FRAMES)
+            if button != "WAIT":
+                self.presses.append(button)
         if not self.from_save:
             self._check_bedroom()
 
@@ -258,18 +249,9 @@ class Boot:
     def _block2(self, offset: int, size: int) -> bytes:
         return self.ram.read(self.ram.u32(BLOCK2_POINTER) + offset, size)
 
-    def _tap(self, button: Button) -> None:
-        self.machine.hold(button, TAP_FRAMES)
-        self.machine.hold("WAIT", REST_FRAMES)
-        if button != "WAIT":
-            self.presses.append(button)
-
     def _stuck(self, why: str) -> Stuck:
-        message = (
-            f"The boot stuck while {self.step}: {why}. You can save a start by hand with "
-            "`parcelrun play`."
-        )
-        return stuck(message, self.step, self.state, self.presses)
+        advice = "You can save a start by hand with `parcelrun play`."
+        return self._give_up(f"The boot stuck while {self.step}: {why}. {advice}")
 
 
 def _towards(cursor: int, row: int, then: Button) -> Button:
@@ -281,113 +263,6 @@ def _towards(cursor: int, row: int, then: Button) -> Button:
     return then
 
 
-# The walker's way through the parcel mission, as the button to press on each tile.
-
-Position = tuple[int, int]
-
-# Maps, by group and number.
-BEDROOM = (4, 1)
-HOUSE = (4, 0)
-LAB = (4, 3)
-MART = (5, 3)
-PALLET = (3, 0)
-VIRIDIAN = (3, 1)
-ROUTE_1 = (3, 19)
-
-# Values of the lab's scene variable.
-NEW = 0
-MAY_CHOOSE = 2
-BATTLE_DUE = 3
-BATTLE_OVER = 4
-HAS_PARCEL = 5
-FINISHED = 6
-
-STEPS: dict[Position, Button] = {(0, -1): "UP", (0, 1): "DOWN", (-1, 0): "LEFT", (1, 0): "RIGHT"}
-
-
-class Leg(NamedTuple):
-    """The way across one map at one point of the story."""
-
-    step: str
-    buttons: dict[Position, Button]  # A means: face up, then press it
-
-
-def _leg(
-    step: str, corners: list[Position], then: Button, joining: list[Position] | None = None
-) -> Leg:
-    """Straight runs between corners. `joining` is a second way onto them, after a whiteout."""
-    buttons = {corners[-1]: then}
-    for (x, y), (end_x, end_y) in [*pairwise(corners), *pairwise(joining or [])]:
-        dx = _sign(end_x - x)
-        dy = _sign(end_y - y)
-        while (x, y) != (end_x, end_y):
-            buttons[x, y] = STEPS[dx, dy]
-            x += dx
-            y += dy
-    return Leg(step, buttons)
-
-
-def _sign(number: int) -> int:
-    return max(-1, min(1, number))
-
-
-def route(ball_x: int) -> dict[tuple[int, tuple[int, int]], Leg]:
-    """The leg for each lab scene and map."""
-    from_home = [(6, 8), (12, 8)]
-    house = _leg("leaving the house", [(10, 2), (4, 2), (4, 8)], "DOWN", [(8, 5), (8, 8), (4, 8)])
-    north = [(13, 39), (13, 34), (8, 34), (8, 27), (12, 27), (12, 24), (10, 24), (10, 19)]
-    return {
-        (NEW, BEDROOM): _leg("leaving the bedroom", [(6, 6), (10, 6), (10, 2)], "LEFT"),
-        (NEW, HOUSE): house,
-        (NEW, PALLET): _leg("meeting Oak", [*from_home, (12, 1)], "WAIT"),
-        (MAY_CHOOSE, LAB): _leg("taking the starter", [(6, 4), (6, 5), (ball_x, 5)], "A"),
-        # Down first: the rival now stands before his own ball, which can be in the way.
-        (BATTLE_DUE, LAB): _leg(
-            "meeting the rival", [(ball_x, 5), (ball_x, 6), (7, 6), (7, 8)], "WAIT"
-        ),
-        (BATTLE_OVER, LAB): _leg("leaving the lab", [(7, 8), (6, 8), (6, 12)], "DOWN"),
-        (BATTLE_OVER, HOUSE): house,
-        (BATTLE_OVER, PALLET): _leg(
-            "leaving Pallet Town", [(16, 14), (12, 14), (12, 3), (13, 3), (13, 0)], "UP", from_home
-        ),
-        (BATTLE_OVER, ROUTE_1): _leg(
-            "going north on Route 1", [*north, (16, 19), (16, 4), (13, 4), (13, 0)], "UP"
-        ),
-        (BATTLE_OVER, VIRIDIAN): _leg(
-            "fetching the parcel", [(25, 39), (22, 39), (22, 20), (36, 20)], "UP"
-        ),
-        (HAS_PARCEL, MART): _leg("leaving the Mart", [(4, 3), (4, 7)], "DOWN"),
-        (HAS_PARCEL, VIRIDIAN): _leg(
-            "leaving Viridian City", [(36, 20), (36, 29), (25, 29), (25, 39)], "DOWN"
-        ),
-        (HAS_PARCEL, ROUTE_1): _leg(
-            "going south on Route 1",
-            [(13, 0), (13, 14), (9, 14), (9, 19), (12, 19), (12, 39)],
-            "DOWN",
-        ),
-        (HAS_PARCEL, HOUSE): house,
-        (HAS_PARCEL, PALLET): _leg(
-            "returning to the lab", [(12, 0), (12, 14), (16, 14)], "UP", from_home
-        ),
-        (HAS_PARCEL, LAB): _leg("delivering the parcel", [(6, 12), (6, 4)], "A"),
-    }
-
-
-# Plays the parcel mission by RAM, to show each milestone firing before any money is spent.
-
-LONGEST_HOLD = 16  # frames; a longer press can walk two tiles
-STEP_PRESSES = 400  # the longest step needs about 70
-WAIT_FRAMES = 7200  # two minutes without the game asking for input
-ACTION_CURSOR = 0x0202_3FF8
-MOVE_CURSOR = 0x0202_3FFC
-TRAINER_BATTLE = 0x08
-
-# Entries of a battle's menus:
-FIGHT = 0
-RUN = 3
-FIRST_MOVE = 0  # each starter's first move does damage
-
-
 class Starter(NamedTuple):
     """One of the three Pokémon that Oak offers."""
 
@@ -396,20 +271,16 @@ class Starter(NamedTuple):
     ball_x: int  # the column of its ball on Oak's table
 
 
-class Walker:
+class Walker(_Pilot):
     """Follows the route through a console, and fights or flees each battle on the way."""
 
     def __init__(self, console: Console, oracle: FireRedOracle, starter: Starter) -> None:
+        super().__init__(oracle.state, "starting")
         self.console = console
         self.oracle = oracle
-        self.state = oracle.state
         self.starter = starter
-        self.route = route(starter.ball_x)
-        self.step = "starting"
-        self.presses: list[Button] = []
-        self.strayed: tuple[Position, Position] | None = (
-            None  # map and tile, if last seen off the route
-        )
+        self.route = _route(starter.ball_x)
+        self.strayed: tuple[Position, Position] | None = None  # map and tile, if off the route
 
     def run(self) -> None:
         """Press until every milestone is reached. Raises Stuck, naming the step."""
@@ -452,7 +323,7 @@ class Walker:
             milestones = self.console.scenario.milestones
             missed = [m.id for m in milestones if m.id not in self.console.reached]
             raise self._stuck(f"the mission is over, but {', '.join(missed)} never fired")
-        party = party_species(self.state.ram)
+        party = party_species(self.ram)
         if scene >= BATTLE_DUE and party != [self.starter.species]:
             raise self._stuck(f"the party is {party}, not [{self.starter.species}]")
         leg = self.route.get((scene, map))
@@ -470,7 +341,7 @@ class Walker:
         return button
 
     def _battle(self) -> Button:
-        ram = self.state.ram
+        ram = self.ram
         menu = self.state.function(BATTLE_CONTROLLER)
         fights = ram.u32(BATTLE_TYPE) & TRAINER_BATTLE
         self.step = "fighting the rival" if fights else "running from a wild battle"
@@ -481,8 +352,7 @@ class Walker:
         return "B" if self.oracle.awaits_input() else "WAIT"
 
     def _stuck(self, why: str) -> Stuck:
-        message = f"The reference walker stuck while {self.step}: {why}."
-        return stuck(message, self.step, self.state, self.presses)
+        return self._give_up(f"The reference walker stuck while {self.step}: {why}.")
 
 
 def _choose(cursor: int, wanted: int) -> Button:
@@ -492,3 +362,66 @@ def _choose(cursor: int, wanted: int) -> Button:
     if (cursor ^ wanted) & 2:
         return "DOWN" if wanted & 2 else "UP"
     return "A"
+
+
+class _Leg(NamedTuple):
+    """The way across one map at one point of the story."""
+
+    step: str
+    buttons: dict[Position, Button]  # A means: face up, then press it
+
+
+def _leg(
+    step: str, corners: list[Position], then: Button, joining: list[Position] | None = None
+) -> _Leg:
+    """Straight runs between corners. `joining` is a second way onto them, after a whiteout."""
+    buttons = {corners[-1]: then}
+    for (x, y), (end_x, end_y) in [*pairwise(corners), *pairwise(joining or [])]:
+        length = abs(end_x - x) + abs(end_y - y)
+        dx = (end_x - x) // length
+        dy = (end_y - y) // length
+        for tile in range(length):
+            buttons[x + tile * dx, y + tile * dy] = STEPS[dx, dy]
+    return _Leg(step, buttons)
+
+
+def _route(ball_x: int) -> dict[tuple[int, Position], _Leg]:
+    """The leg for each lab scene and map."""
+    from_home = [(6, 8), (12, 8)]
+    house = _leg("leaving the house", [(10, 2), (4, 2), (4, 8)], "DOWN", [(8, 5), (8, 8), (4, 8)])
+    north = [(13, 39), (13, 34), (8, 34), (8, 27), (12, 27), (12, 24), (10, 24), (10, 19)]
+    return {
+        (NEW, BEDROOM): _leg("leaving the bedroom", [(6, 6), (10, 6), (10, 2)], "LEFT"),
+        (NEW, HOUSE): house,
+        (NEW, PALLET): _leg("meeting Oak", [*from_home, (12, 1)], "WAIT"),
+        (MAY_CHOOSE, LAB): _leg("taking the starter", [(6, 4), (6, 5), (ball_x, 5)], "A"),
+        # Down first: the rival now stands before his own ball, which can be in the way.
+        (BATTLE_DUE, LAB): _leg(
+            "meeting the rival", [(ball_x, 5), (ball_x, 6), (7, 6), (7, 8)], "WAIT"
+        ),
+        (BATTLE_OVER, LAB): _leg("leaving the lab", [(7, 8), (6, 8), (6, 12)], "DOWN"),
+        (BATTLE_OVER, HOUSE): house,
+        (BATTLE_OVER, PALLET): _leg(
+            "leaving Pallet Town", [(16, 14), (12, 14), (12, 3), (13, 3), (13, 0)], "UP", from_home
+        ),
+        (BATTLE_OVER, ROUTE_1): _leg(
+            "going north on Route 1", [*north, (16, 19), (16, 4), (13, 4), (13, 0)], "UP"
+        ),
+        (BATTLE_OVER, VIRIDIAN): _leg(
+            "fetching the parcel", [(25, 39), (22, 39), (22, 20), (36, 20)], "UP"
+        ),
+        (HAS_PARCEL, MART): _leg("leaving the Mart", [(4, 3), (4, 7)], "DOWN"),
+        (HAS_PARCEL, VIRIDIAN): _leg(
+            "leaving Viridian City", [(36, 20), (36, 29), (25, 29), (25, 39)], "DOWN"
+        ),
+        (HAS_PARCEL, ROUTE_1): _leg(
+            "going south on Route 1",
+            [(13, 0), (13, 14), (9, 14), (9, 19), (12, 19), (12, 39)],
+            "DOWN",
+        ),
+        (HAS_PARCEL, HOUSE): house,
+        (HAS_PARCEL, PALLET): _leg(
+            "returning to the lab", [(12, 0), (12, 14), (16, 14)], "UP", from_home
+        ),
+        (HAS_PARCEL, LAB): _leg("delivering the parcel", [(6, 12), (6, 4)], "A"),
+    }
