@@ -12,8 +12,12 @@ from parcelrun.agent.layouts import LAYOUTS, NEWEST
 from parcelrun.emulator import Frame
 from parcelrun.errors import BadInput
 from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.study import AgentSettings
+from parcelrun.memory.history import QUESTION, SUMMARY_LIMIT
+from parcelrun.memory.notes import STATE_LIMIT, State
 from parcelrun.memory.protocol import Part
 from parcelrun.models.protocol import Request, Screenshot
+from parcelrun.players.player import stated_limit
 from parcelrun.players.reader import PLAYERS, make_player
 
 
@@ -73,6 +77,25 @@ def test_a_full_goal_keeps_the_newest_claims(errand):
 def test_the_goal_lets_go_of_finished_errands():
     episode = play(study(scenario="errands", errands={"count": 3, "delays": [1]}), 1)
     assert [step.reply.goal.count(" is for ") for step in episode.steps] == [1, 1, 0] * 3
+
+
+def test_the_readers_presses_are_limited_by_the_schema_not_by_the_prompts_words():
+    [step] = play(study(agent={"max_actions_per_decision": 3}), 1, limit=1).steps
+
+    def more_presses(**edits):
+        return len(json.loads(player().ask(replace(step.request, **edits), 1).text)["then"])
+
+    assert more_presses() == more_presses(system="Other words.") == 2
+    format_1 = step.request.schema.replace(',"maxItems":2', "")
+    assert more_presses(schema=format_1, system="`then` may list up to 1 more") == 1
+
+
+def test_the_reader_finds_the_limits_that_only_words_state():
+    settings = AgentSettings(memory_max_chars=777)
+    assert stated_limit(STATE_LIMIT, State(settings).instructions) == 777
+    assert stated_limit(SUMMARY_LIMIT, QUESTION.format(limit=388, material="")) == 388
+    # A study that was frozen with these words must still be played the same.
+    assert stated_limit(STATE_LIMIT, "A record over 12000 characters of JSON") == 12000
 
 
 class Inner(Part):

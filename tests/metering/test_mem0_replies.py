@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.helped import Helped
 from support.server import REPLY, Answer, Server
 from support.studies import run, trials, write_study
@@ -17,6 +18,7 @@ EXTRACTED = [
 ]
 
 
+@pytest.mark.slow
 def test_malformed_facts_are_rejected_and_the_caps_cut_the_worst_match(tmp_path):
     replies = iter(EXTRACTED)
 

@@ -1,10 +1,13 @@
-"""How a request is laid out. Stored studies depend on every byte of a released layout."""
+"""How a request is laid out, and how the JSON is taken out of a reply.
+
+`verify` rebuilds every stored request with the layout that its plan names. So not one byte of a
+released layout may change: a change is a new class, under the next number.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Protocol
 
 from parcelrun.agent.parsing import offers_lookups, read_answer, read_query, read_reply
 from parcelrun.errors import BadInput
@@ -13,72 +16,11 @@ from parcelrun.evidence.events import Entry, LookedUp, MemoryChange, Observation
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.models.protocol import Blocks, Request, Screenshot
 
-# Layout 1. Released studies depend on every byte of it.
-
 QUESTION_SYSTEM = 'Return one JSON object and nothing else: {"answer": "<your text>"}'
 QUESTION_SCHEMA = (
     '{"type":"object","properties":{"answer":{"type":"string"}},'
     '"required":["answer"],"additionalProperties":false}'
 )
-QUOTED_CHARS = 4000  # of a rejected reply
-FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-
-
-class LayoutOne:
-    """The fixed text, one JSON object of `memory`, `recent` and `goal`, then the screenshots."""
-
-    strict = True
-
-    def decision(
-        self,
-        condition: PlannedCondition,
-        window: WorkingWindow,
-        memory: Iterable[Entry],
-        lookups: Sequence[LookedUp] = (),
-        must_press: bool = False,
-    ) -> Request:
-        """The first request of a decision. It has no lookups, and no pictures from memory."""
-        records = ",".join(entry.text for entry in memory)
-        recent = ",".join(map(_whole_recap, window.recent))
-        text = f'{{"memory":[{records}],"recent":[{recent}],"goal":{compact(window.goal)}}}'
-        images = tuple(Screenshot(frame, b"") for frame in window.frames)
-        return Request(condition.prompt, text, images, condition.reply_schema)
-
-    def repair(self, request: Request, reply: str | None, problem: str) -> Request:
-        """The request, with the bad reply and its problem added as `rejected`."""
-        rejected = compact({"reply": (reply or "")[:QUOTED_CHARS], "problem": problem})
-        return replace(request, text=f'{request.text[:-1]},"rejected":{rejected}}}')
-
-    def question(self, text: str) -> Request:
-        """A memory policy's own question."""
-        return Request(QUESTION_SYSTEM, text, (), QUESTION_SCHEMA)
-
-    def unwrap(self, text: str, schema: str) -> str:
-        """The whole reply, or what is inside the one code fence around it."""
-        fenced = FENCED.fullmatch(text.strip())
-        return fenced[1] if fenced else text
-
-    def query(self, text: str, schema: str) -> str:
-        """Nothing, since a reply cannot ask for a lookup."""
-        return ""
-
-    def unwrap_answer(self, text: str) -> str:
-        """The same, for the reply to a memory policy's own question."""
-        return self.unwrap(text, QUESTION_SCHEMA)
-
-    def kept(self, reply: Reply, pressed: int) -> Reply:
-        """The reply as it is, with every button that it asked for."""
-        return reply
-
-
-@lru_cache(maxsize=256)  # a decision stays in the window for many requests
-def _whole_recap(past: PastDecision) -> str:
-    reply = past.reply
-    return compact({"observation": reply.observation.model_dump(), "actions": reply.buttons})
-
-
-# Layout 2. Once it is released, studies depend on every byte of it.
-
 MAX_LANDMARKS = 8
 MAX_NAME = 80  # characters
 MAX_SENTENCE = 400
@@ -86,11 +28,16 @@ MAX_REJECTIONS = 8  # that one request reports
 MAX_PROBLEM = 200  # characters
 BEFORE_SCHEMA = " The schema:\n"  # in the fixed text
 
+# Only in layout 1:
+QUOTED_CHARS = 4000  # of a rejected reply
+FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
 
 class LayoutTwo:
     """The fixed text, one JSON object of `memory`, `recent` and `goal`, then the screenshots.
 
-    It is strict about what a reply presses, and lenient about all else.
+    It is strict about what a reply presses, and lenient about all else. A request's screenshots
+    have only their hashes, until they are loaded.
     """
 
     strict = False
@@ -142,7 +89,7 @@ class LayoutTwo:
         return replace(request, text=f'{request.text[:-1]},"rejected":{rejected}}}')
 
     def question(self, text: str) -> Request:
-        """A memory policy's own question."""
+        """A memory's own question."""
         return Request(QUESTION_SYSTEM, text, (), QUESTION_SCHEMA)
 
     def unwrap(self, text: str, schema: str) -> str:
@@ -150,7 +97,7 @@ class LayoutTwo:
         return compact(read_reply(text, schema))
 
     def query(self, text: str, schema: str) -> str:
-        """What a model's reply asks to look up, cut to its limit. Empty if nothing."""
+        """What a model's reply asks to look up, truncated. Empty if nothing."""
         return read_query(text, schema)[:MAX_SENTENCE]
 
     def unwrap_answer(self, text: str) -> str:
@@ -158,14 +105,81 @@ class LayoutTwo:
         return compact({"answer": read_answer(text)})
 
     def kept(self, reply: Reply, pressed: int) -> Reply:
-        """The reply cut to its limits, with only the buttons that were pressed."""
-        cut = {
-            "observation": _cut(reply.observation),
+        """The reply as a memory is given it: truncated, with only the buttons that were pressed."""
+        changes = {
+            "observation": _truncated(reply.observation),
             "goal": reply.goal[:MAX_SENTENCE],
             "reason": reply.reason[:MAX_SENTENCE],
             "then": reply.buttons[1:pressed],
         }
-        return reply.model_copy(update=cut)
+        return reply.model_copy(update=changes)
+
+
+class LayoutOne:
+    """The layout of format 1 studies. A reply must fit its whole schema, memory part included."""
+
+    strict = True
+
+    def decision(
+        self,
+        condition: PlannedCondition,
+        window: WorkingWindow,
+        memory: Iterable[Entry],
+        lookups: Sequence[LookedUp] = (),
+        must_press: bool = False,
+    ) -> Request:
+        """The first request of a decision. It has no lookups, and no pictures from memory."""
+        records = ",".join(entry.text for entry in memory)
+        recent = ",".join(map(_whole_recap, window.recent))
+        text = f'{{"memory":[{records}],"recent":[{recent}],"goal":{compact(window.goal)}}}'
+        images = tuple(Screenshot(frame, b"") for frame in window.frames)
+        return Request(condition.prompt, text, images, condition.reply_schema)
+
+    def repair(self, request: Request, reply: str | None, problem: str) -> Request:
+        """The request, with the bad reply and its problem added as `rejected`."""
+        rejected = compact({"reply": (reply or "")[:QUOTED_CHARS], "problem": problem})
+        return replace(request, text=f'{request.text[:-1]},"rejected":{rejected}}}')
+
+    def question(self, text: str) -> Request:
+        """A memory's own question."""
+        return Request(QUESTION_SYSTEM, text, (), QUESTION_SCHEMA)
+
+    def unwrap(self, text: str, schema: str) -> str:
+        """The whole reply, or what is inside the one code fence around it."""
+        fenced = FENCED.fullmatch(text.strip())
+        return fenced[1] if fenced else text
+
+    def query(self, text: str, schema: str) -> str:
+        """Nothing, since a reply cannot ask for a lookup."""
+        return ""
+
+    def unwrap_answer(self, text: str) -> str:
+        """The same, for the reply to a memory's own question."""
+        return self.unwrap(text, QUESTION_SCHEMA)
+
+    def kept(self, reply: Reply, pressed: int) -> Reply:
+        """The reply as it is, with every button that it asked for."""
+        return reply
+
+
+Layout = LayoutOne | LayoutTwo
+LAYOUTS: dict[int, Layout] = {1: LayoutOne(), 2: LayoutTwo()}
+NEWEST = max(LAYOUTS)
+
+
+def layout_of(plan: Plan) -> Layout:
+    """The layout that a study was frozen with."""
+    if plan.rules.layout not in LAYOUTS:
+        raise BadInput(f"The study uses request layout {plan.rules.layout}. Upgrade Parcelrun.")
+    return LAYOUTS[plan.rules.layout]
+
+
+def recorded_reply(plan: Plan, condition: PlannedCondition, text: str | None) -> Reply | None:
+    """The reply in a call's text, by the frozen layout and schema alone. Null if it holds none."""
+    try:
+        return Reply.model_validate_json(layout_of(plan).unwrap(text or "", condition.reply_schema))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _records(entries: Iterable[Entry], remembered: list[str]) -> list[str]:
@@ -211,7 +225,7 @@ def _labels(remembered: int, in_window: int) -> tuple[str, ...]:
     return (*labels, "The current screenshot:")
 
 
-def _cut(seen: Observation) -> Observation:
+def _truncated(seen: Observation) -> Observation:
     return Observation(
         screen=seen.screen,
         landmarks=[name[:MAX_NAME] for name in seen.landmarks[:MAX_LANDMARKS]],
@@ -225,7 +239,7 @@ def _cut(seen: Observation) -> Observation:
 def _recap(past: PastDecision) -> str:
     reply = past.reply
     recap = {
-        "observation": _cut(reply.observation).model_dump(),
+        "observation": _truncated(reply.observation).model_dump(),
         "actions": reply.buttons[: past.pressed],
     }
     if dropped := reply.buttons[past.pressed :]:
@@ -242,63 +256,7 @@ def _notice(change: MemoryChange) -> dict[str, str]:
     }
 
 
-# How a request is laid out, and how the JSON is taken out of a reply.
-#
-# `verify` rebuilds every stored request with the layout that its plan names. So a released layout
-# never changes: a new one goes in a new file, under the next number.
-
-
-class Layout(Protocol):
-    """One version of the requests. Their screenshots have hashes only, until they are loaded."""
-
-    strict: bool  # whether a reply must fit its whole schema, the memory part included
-
-    def decision(
-        self,
-        condition: PlannedCondition,
-        window: WorkingWindow,
-        memory: Iterable[Entry],
-        lookups: Sequence[LookedUp] = (),
-        must_press: bool = False,
-    ) -> Request:
-        """A decision's request, once these lookups have been answered.
-
-        With `must_press`, an agent that could look things up is told that no lookup is left.
-        """
-
-    def repair(self, request: Request, reply: str | None, problem: str) -> Request:
-        """The same request again, after a bad reply."""
-
-    def question(self, text: str) -> Request:
-        """A memory policy's own question."""
-
-    def unwrap(self, text: str, schema: str) -> str:
-        """The JSON in a model's reply to a decision. Raises ValueError if the reply is bad."""
-
-    def query(self, text: str, schema: str) -> str:
-        """What a model's reply asks to look up. Empty if nothing, or if the schema offers none."""
-
-    def unwrap_answer(self, text: str) -> str:
-        """The JSON in its reply to a memory policy's own question. Raises ValueError."""
-
-    def kept(self, reply: Reply, pressed: int) -> Reply:
-        """The reply as a memory policy is given it, once so many of its buttons were pressed."""
-
-
-LAYOUTS: dict[int, Layout] = {1: LayoutOne(), 2: LayoutTwo()}
-NEWEST = max(LAYOUTS)
-
-
-def layout_of(plan: Plan) -> Layout:
-    """The layout that a study was frozen with."""
-    if plan.rules.layout not in LAYOUTS:
-        raise BadInput(f"The study uses request layout {plan.rules.layout}. Upgrade Parcelrun.")
-    return LAYOUTS[plan.rules.layout]
-
-
-def recorded_reply(plan: Plan, condition: PlannedCondition, text: str | None) -> Reply | None:
-    """The reply in a call's text, by the frozen layout and schema alone. Null if it holds none."""
-    try:
-        return Reply.model_validate_json(layout_of(plan).unwrap(text or "", condition.reply_schema))
-    except (ValueError, RecursionError):
-        return None
+@lru_cache(maxsize=256)  # a decision stays in the window for many requests
+def _whole_recap(past: PastDecision) -> str:
+    reply = past.reply
+    return compact({"observation": reply.observation.model_dump(), "actions": reply.buttons})

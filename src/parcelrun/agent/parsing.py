@@ -1,4 +1,7 @@
-"""Finds a reply's JSON object and reads it by its schema. It is as frozen as layout 2."""
+"""Finds a reply's JSON object and reads it by its schema. It is as frozen as layout 2.
+
+Only what would be pressed can make a reply bad. What merely describes is taken as it comes.
+"""
 
 import json
 import math
@@ -8,8 +11,6 @@ from functools import lru_cache
 from typing import Any
 
 from parcelrun.evidence.events import compact
-
-# Finds the one JSON object in a model's text. It belongs to layout 2, and is as frozen.
 
 JsonObject = dict[str, Any]
 
@@ -32,8 +33,78 @@ MAX_FALSE_STARTS = 200  # each can cost a pass over the text
 BROKEN = "the JSON is broken"
 _DECODER = json.JSONDecoder()
 
+# An unknown key with one of these words in it asks for something, unless it only talks about it.
+COMMAND_WORD = re.compile(
+    r"(action|button|press|presses|command|cmd|then|input|move|hold|repeat|frame|duration|wait"
+    r"|reset|restart|load|save|savestate|tool|function|emulator|macro|sequence|cheat|exec|execute"
+    r"|shell)s?|keys|times"
+)
+TALKING_WORD = re.compile(
+    r"(last|previous|reason|reasoning|rationale|explanation|description|effect|result|note"
+    r"|plan|history|summary|thought|confidence|certainty|justification|outcome|purpose)s?"
+)
+WORD = re.compile(r"[a-z]+")
+# What models write in a text field that they mean to leave empty.
+NOTHING = re.compile(r"\W*(none|null|nil|no|n/?a|nothing|empty|false|no lookup)?\W*", re.IGNORECASE)
+MAX_DEPTH = 32  # of the memory part
+QUOTED_CHARS = 40  # of an unknown key
 
-def find_object(text: str, is_candidate: Callable[[JsonObject], bool]) -> JsonObject:
+
+def read_reply(text: str, schema: str) -> JsonObject:
+    """The fields of a `Reply`. Raises ValueError, with the problem, if the reply is bad."""
+    fields = _fields_of(schema)
+    may_look_up = offers_lookups(schema)
+    sent = _find_object(text, _asks_or_looks_up if may_look_up else _asks_for_something)
+    for key, value in sent.items():
+        if key not in fields and value and _is_command(key):
+            raise ValueError(f"{key[:QUOTED_CHARS]}: there is no such command")
+    # A reply with a lookup is read as a press only once the lookups are used up.
+    if may_look_up and _query(sent) and _option(sent.get("action"), fields["action"]) is None:
+        buttons = ", ".join(fields["action"]["enum"])
+        raise ValueError(f"no lookup is left, so press a button: as action, give one of {buttons}")
+    return {
+        "observation": _observation(sent.get("observation"), fields["observation"]["properties"]),
+        "goal": _text(sent.get("goal")),
+        "completed_milestones": _claims(
+            sent.get("completed_milestones"), fields["completed_milestones"]
+        ),
+        "reason": _text(sent.get("reason")),
+        "action": _button("action", sent.get("action"), fields["action"]),
+        "then": _further_buttons(sent.get("then"), fields.get("then")),
+        "memory": _memory(sent.get("memory"), fields.get("memory")),
+    }
+
+
+def offers_lookups(schema: str) -> bool:
+    """Whether a reply with this schema may ask for a lookup."""
+    return "lookup" in _fields_of(schema)
+
+
+def read_query(text: str, schema: str) -> str:
+    """What a reply asks to look up. Empty if nothing. Such a reply needs no other field."""
+    if not offers_lookups(schema):
+        return ""
+    try:
+        return _query(_find_object(text, _asks_or_looks_up))
+    except ValueError:
+        return ""
+
+
+def read_answer(text: str) -> str:
+    """The reply to a memory's own question. Raises ValueError if it is bad."""
+    answer = _find_object(text, lambda found: "answer" in map(_plain_key, found)).get("answer")
+    if answer is None:
+        raise ValueError("answer: it is missing")
+    return _text(answer)
+
+
+@lru_cache(maxsize=64)
+def _fields_of(schema: str) -> JsonObject:
+    fields: JsonObject = json.loads(schema)["properties"]
+    return fields
+
+
+def _find_object(text: str, is_candidate: Callable[[JsonObject], bool]) -> JsonObject:
     """The one candidate outside any thinking, with plain keys. Raises ValueError."""
     sources = _whole_objects(text)
     candidates = [source for source in sources if is_candidate(json.loads(source))]
@@ -45,7 +116,7 @@ def find_object(text: str, is_candidate: Callable[[JsonObject], bool]) -> JsonOb
     return _load((candidates or sources)[-1])
 
 
-def plain_key(key: str) -> str:
+def _plain_key(key: str) -> str:
     """A key in lower case, with `_` between the words of camelCase."""
     return HUMP.sub("_", key.strip()).lower()
 
@@ -102,7 +173,7 @@ def _load(source: str) -> JsonObject:
             loaded = json.loads(compact(loaded).encode("utf-8", "replace"))
     except RecursionError:
         raise ValueError(BROKEN) from None
-    return _without_twins([(plain_key(key), value) for key, value in loaded.items()])
+    return _without_twins([(_plain_key(key), value) for key, value in loaded.items()])
 
 
 def _without_twins(pairs: list[tuple[str, Any]]) -> JsonObject:
@@ -119,81 +190,6 @@ def _finite(digits: str) -> float | None:
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
-
-
-# Reads a reply's object by its study's schema. It belongs to layout 2, and is as frozen.
-#
-# Only what would be pressed can make a reply bad. What merely describes is taken as it comes.
-
-# An unknown key with one of these words in it asks for something, unless it only talks about it.
-COMMAND_WORD = re.compile(
-    r"(action|button|press|presses|command|cmd|then|input|move|hold|repeat|frame|duration|wait"
-    r"|reset|restart|load|save|savestate|tool|function|emulator|macro|sequence|cheat|exec|execute"
-    r"|shell)s?|keys|times"
-)
-TALKING_WORD = re.compile(
-    r"(last|previous|reason|reasoning|rationale|explanation|description|effect|result|note"
-    r"|plan|history|summary|thought|confidence|certainty|justification|outcome|purpose)s?"
-)
-WORD = re.compile(r"[a-z]+")
-# What models write in a text field that they mean to leave empty.
-NOTHING = re.compile(r"\W*(none|null|nil|no|n/?a|nothing|empty|false|no lookup)?\W*", re.IGNORECASE)
-MAX_DEPTH = 32  # of the memory part
-QUOTED_CHARS = 40  # of an unknown key
-
-
-def read_reply(text: str, schema: str) -> JsonObject:
-    """The fields of a `Reply`. Raises ValueError, with the problem, if the reply is bad."""
-    fields = _fields_of(schema)
-    may_look_up = offers_lookups(schema)
-    sent = find_object(text, _asks_or_looks_up if may_look_up else _asks_for_something)
-    for key, value in sent.items():
-        if key not in fields and value and _is_command(key):
-            raise ValueError(f"{key[:QUOTED_CHARS]}: there is no such command")
-    # A reply with a lookup is read as a press only once the lookups are used up.
-    if may_look_up and _query(sent) and _option(sent.get("action"), fields["action"]) is None:
-        buttons = ", ".join(fields["action"]["enum"])
-        raise ValueError(f"no lookup is left, so press a button: as action, give one of {buttons}")
-    return {
-        "observation": _observation(sent.get("observation"), fields["observation"]["properties"]),
-        "goal": _text(sent.get("goal")),
-        "completed_milestones": _claims(
-            sent.get("completed_milestones"), fields["completed_milestones"]
-        ),
-        "reason": _text(sent.get("reason")),
-        "action": _button("action", sent.get("action"), fields["action"]),
-        "then": _further_buttons(sent.get("then"), fields.get("then")),
-        "memory": _memory(sent.get("memory"), fields.get("memory")),
-    }
-
-
-def offers_lookups(schema: str) -> bool:
-    """Whether a reply with this schema may ask for a lookup."""
-    return "lookup" in _fields_of(schema)
-
-
-def read_query(text: str, schema: str) -> str:
-    """What a reply asks to look up. Empty if nothing. Such a reply needs no other field."""
-    if not offers_lookups(schema):
-        return ""
-    try:
-        return _query(find_object(text, _asks_or_looks_up))
-    except ValueError:
-        return ""
-
-
-def read_answer(text: str) -> str:
-    """The reply to a memory policy's own question. Raises ValueError if it is bad."""
-    answer = find_object(text, _has_answer).get("answer")
-    if answer is None:
-        raise ValueError("answer: it is missing")
-    return _text(answer)
-
-
-@lru_cache(maxsize=64)
-def _fields_of(schema: str) -> JsonObject:
-    fields: JsonObject = json.loads(schema)["properties"]
-    return fields
 
 
 def _query(sent: JsonObject) -> str:
@@ -222,16 +218,12 @@ def _asks_for_something(found: JsonObject) -> bool:
 
 
 def _asks_or_looks_up(found: JsonObject) -> bool:
-    sent = {plain_key(key): value for key, value in found.items()}
+    sent = {_plain_key(key): value for key, value in found.items()}
     return _asks_for_something(sent) or bool(_query(sent))
 
 
-def _has_answer(found: JsonObject) -> bool:
-    return any(plain_key(key) == "answer" for key in found)
-
-
 def _is_command(key: str) -> bool:
-    words = WORD.findall(plain_key(key))
+    words = WORD.findall(_plain_key(key))
     if any(map(TALKING_WORD.fullmatch, words)):
         return False
     return any(map(COMMAND_WORD.fullmatch, words))
@@ -254,7 +246,7 @@ def _further_buttons(value: Any, node: JsonObject | None) -> list[str]:
 
 def _observation(value: Any, fields: JsonObject) -> JsonObject:
     seen = value if isinstance(value, dict) else {"change": value}
-    seen = {plain_key(key): item for key, item in seen.items()}
+    seen = {_plain_key(key): item for key, item in seen.items()}
     return {
         "screen": _option(seen.get("screen"), fields["screen"]) or "unknown",
         "landmarks": _texts(seen.get("landmarks")),
@@ -270,11 +262,11 @@ def _claims(value: Any, node: JsonObject) -> list[str]:
     if "enum" not in node["items"]:
         return names[: node["maxItems"]]
     known = [_option(name, node["items"]) for name in names]
-    return list(dict.fromkeys(name for name in known if name))
+    return list(dict.fromkeys(filter(None, known)))
 
 
 def _memory(value: Any, node: JsonObject | None) -> Any:
-    """The policy's part, sound or not. Null if there is no such object."""
+    """The memory's part, sound or not. Null if there is no such object."""
     if node is None or not isinstance(value, dict) or _is_deeper(value, MAX_DEPTH):
         return None
     return _respelled(value, node)

@@ -1,1 +1,1 @@
-"""The MemorySystem protocol, one file per policy."""
+"""What a memory is, and the built-in ones."""

@@ -1,19 +1,44 @@
-"""Atomic, revisable facts that the agent adds, confirms, supersedes and completes by id."""
+"""Atomic, revisable facts that the agent adds, confirms, supersedes and completes by id.
+
+Only this file knows how a fact is laid out in a store's entry.
+"""
 
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import JsonValue
 
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Entry, Json, MemoryChange, Reply
 from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.protocol import Part, Store, Turn, advised, evict, fits
+from parcelrun.memory.protocol import BuiltInMemory, Part, Store, Turn, advised, evict, fits
 
-# The one typed fact. Only this file knows how a fact is laid out in a store's entry.
+MAX_OPERATIONS = 8
+MAX_CITED = 32
+MAX_CHARS = 120
+GUESS_CONFIDENCE = 0.4
+EVICTION_ORDER = ("superseded", "guess", "completed", "confirmed")
+
+Text = Annotated[str, advised(chars=MAX_CHARS)]
+
+INSTRUCTIONS = f"""\
+`memory` lists the facts that you have stored. In your reply's `memory`, `used` cites the ids that \
+you relied on, and `operations` holds at most {MAX_OPERATIONS} changes:
+- add: a new fact. Leave `fact_id` empty.
+- confirm: you see again that `fact_id` is true. Give the evidence.
+- supersede: `fact_id` is wrong or out of date; the fact that you give replaces it.
+- complete: the objective `fact_id` is done. It stays, marked as completed.
+Give every field. A text that an operation does not need may be empty, but `kind` must always be a \
+listed kind, and `confidence` a number from 0 to 1. A completed or superseded fact cannot be \
+changed: add it anew. `used` holds at most {MAX_CITED} ids. An operation is rejected if `subject`, \
+`predicate`, `object` or `evidence` is over {MAX_CHARS} characters. `evidence` \
+is what the screen shows; without it a fact is a guess, with confidence at most \
+{GUESS_CONFIDENCE}. Facts with one subject and predicate but different objects are listed together \
+under `conflicts_with`. Beyond {{records}} facts or {{chars}} characters, guesses are dropped \
+first, then completed facts, then those confirmed longest ago; objectives go last."""
 
 
 @dataclass(slots=True)
@@ -43,7 +68,7 @@ class Fact:
 
     @staticmethod
     def parse(content: JsonValue) -> "Fact | None":
-        """The fact in any policy's record. Null without a subject, predicate, object and status."""
+        """The fact in any memory's record. Null without a subject, predicate, object and status."""
         if not isinstance(content, dict):
             return None
         match content:
@@ -90,9 +115,9 @@ class Fact:
         return f"{self.subject} {self.predicate} {self.object}"
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class Provenance:
-    """Where a fact came from. It is the entry's hidden part, which the agent never sees."""
+    """Where a fact came from. Its fields are the entry's `hidden`, which the agent never sees."""
 
     first_seen_decision: int | None
     last_confirmed_decision: int | None
@@ -101,7 +126,7 @@ class Provenance:
 
     @staticmethod
     def of(entry: Entry) -> "Provenance":
-        """An entry's provenance, with null for whatever its policy did not keep."""
+        """An entry's provenance, with null for whatever its memory did not keep."""
         hidden = entry.hidden
         return Provenance(
             first_seen_decision=_step(hidden.get("first_seen_decision")),
@@ -109,62 +134,6 @@ class Provenance:
             evidence_frame_sha256=_text(hidden.get("evidence_frame_sha256")),
             supersedes=_text(hidden.get("supersedes")),
         )
-
-    @staticmethod
-    def last_seen(entry: Entry) -> int | None:
-        """The decision that last confirmed an entry's fact, or else the one that added it."""
-        hidden = entry.hidden
-        return _step(hidden.get("last_confirmed_decision") or hidden.get("first_seen_decision"))
-
-    def hidden(self) -> Json:
-        """The provenance as an entry's hidden part."""
-        return {
-            "first_seen_decision": self.first_seen_decision,
-            "last_confirmed_decision": self.last_confirmed_decision,
-            "evidence_frame_sha256": self.evidence_frame_sha256,
-            "supersedes": self.supersedes,
-        }
-
-
-def next_id(last: str | None) -> str:
-    """The id that follows this one: f1 at first, then f2 and so on."""
-    number = int(last[1:]) if last else 0
-    return f"f{number + 1}"
-
-
-def _text(value: JsonValue) -> str | None:
-    return value if isinstance(value, str) else None
-
-
-def _step(value: JsonValue) -> int | None:
-    return value if isinstance(value, int) else None
-
-
-# Atomic, revisable facts that the agent adds, confirms, supersedes and completes by id.
-
-MAX_OPERATIONS = 8
-MAX_CITED = 32
-MAX_CHARS = 120
-GUESS_CONFIDENCE = 0.4
-EVICTION_ORDER = ("superseded", "guess", "completed", "confirmed")
-
-Text = Annotated[str, advised(chars=MAX_CHARS)]
-
-INSTRUCTIONS = f"""\
-`memory` lists the facts that you have stored. In your reply's `memory`, `used` cites the ids that \
-you relied on, and `operations` holds at most {MAX_OPERATIONS} changes:
-- add: a new fact. Leave `fact_id` empty.
-- confirm: you see again that `fact_id` is true. Give the evidence.
-- supersede: `fact_id` is wrong or out of date; the fact that you give replaces it.
-- complete: the objective `fact_id` is done. It stays, marked as completed.
-Give every field. A text that an operation does not need may be empty, but `kind` must always be a \
-listed kind, and `confidence` a number from 0 to 1. A completed or superseded fact cannot be \
-changed: add it anew. `used` holds at most {MAX_CITED} ids. An operation is rejected if `subject`, \
-`predicate`, `object` or `evidence` is over {MAX_CHARS} characters. `evidence` \
-is what the screen shows; without it a fact is a guess, with confidence at most \
-{GUESS_CONFIDENCE}. Facts with one subject and predicate but different objects are listed together \
-under `conflicts_with`. Beyond {{records}} facts or {{chars}} characters, guesses are dropped \
-first, then completed facts, then those confirmed longest ago; objectives go last."""
 
 
 class Operation(Part):
@@ -181,24 +150,17 @@ class Operation(Part):
 
 
 class FactsPart(Part):
-    """The reply's `memory` under this policy."""
+    """The reply's `memory` under `facts`."""
 
     used: Annotated[list[Text], advised(items=MAX_CITED)]
     operations: Annotated[list[Operation], advised(items=MAX_OPERATIONS)]
 
 
-def cited_ids(reply: Reply) -> list[str] | None:
-    """The ids of the facts that a reply says it relied on. Null if it has no such list."""
-    match reply.memory:
-        case {"used": list(ids)}:  # a slip elsewhere in the part does not undo its citations
-            return [id for id in ids if isinstance(id, str)]
-    return None
-
-
-class Facts:
-    """A policy whose store is a list of facts, which the agent changes by operations."""
+class Facts(BuiltInMemory):
+    """A list of facts, which the agent changes by operations."""
 
     part: type[Part] | None = FactsPart
+    stores_facts = True
 
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings
@@ -245,9 +207,23 @@ class Facts:
             changes += marked
 
 
+def cited_ids(reply: Reply) -> list[str] | None:
+    """The ids of the facts that a reply says it relied on. Null if it has no such list."""
+    match reply.memory:
+        case {"used": list(ids)}:  # a mistake elsewhere in the part does not undo its citations
+            return [id for id in ids if isinstance(id, str)]
+    return None
+
+
+def next_id(last: str | None) -> str:
+    """The id that follows this one: f1 at first, then f2 and so on."""
+    number = int(last[1:]) if last else 0
+    return f"f{number + 1}"
+
+
 @lru_cache(maxsize=4096)  # every read and write looks at every fact
 def _fact(text: str) -> Fact:
-    """The fact in the text of one of this policy's entries."""
+    """The fact in the text of one of this memory's entries."""
     fact = Fact.parse(json.loads(text))
     if fact is None:
         raise ValueError(f"not a fact: {text}")
@@ -278,21 +254,23 @@ def _problem(operation: Operation, index: int, store: Store) -> str | None:
 
 
 def _perform(operation: Operation, store: Store, turn: Turn) -> list[MemoryChange]:
+    """The changes that a sound operation makes."""
     key = operation.fact_id
     if operation.op == "complete":
-        return [_set_status("complete", key, store, "completed")]
+        return [_revise("complete", key, store, status="completed")]
     stated = _stated(operation, next_id(_newest(store)))
     if operation.op == "confirm":
         return [_confirm(key, store, stated, turn)]
     if operation.op == "supersede":
-        retired = _set_status("retire", key, store, "superseded")
+        retired = _revise("retire", key, store, status="superseded")
         return [retired, _add("supersede", stated, turn, supersedes=key)]
-    twin = _twin(stated, store)
-    if twin is None:
-        return [_add("add", stated, turn, supersedes=None)]
-    if stated.status == "confirmed":
-        return [_confirm(twin, store, stated, turn)]
-    return [MemoryChange(operation="add", key=twin, rejected="already stored")]
+    for twin, entry in store.items():  # to add what is already stored confirms it
+        fact = _fact(entry.text)
+        if fact.topic == stated.topic and fact.value == stated.value and fact.active:
+            if stated.status == "confirmed":
+                return [_confirm(twin, store, stated, turn)]
+            return [MemoryChange(operation="add", key=twin, rejected="already stored")]
+    return [_add("add", stated, turn, supersedes=None)]
 
 
 def _stated(operation: Operation, id: str) -> Fact:
@@ -315,7 +293,7 @@ def _add(name: str, fact: Fact, turn: Turn, supersedes: str | None) -> MemoryCha
         provenance = Provenance(turn.step, turn.step, turn.frame_sha256, supersedes)
     else:
         provenance = Provenance(turn.step, None, None, supersedes)
-    entry = Entry(content=fact.content(), hidden=provenance.hidden())
+    entry = Entry(content=fact.content(), hidden=vars(provenance))
     return MemoryChange(operation=name, key=str(fact.id), entry=entry)
 
 
@@ -328,31 +306,19 @@ def _confirm(key: str, store: Store, stated: Fact, turn: Turn) -> MemoryChange:
         last_confirmed_decision=turn.step,
         evidence_frame_sha256=turn.frame_sha256,
     )
-    entry = Entry(content=fact.content(), hidden=provenance.hidden())
+    entry = Entry(content=fact.content(), hidden=vars(provenance))
     return MemoryChange(operation="confirm", key=key, entry=entry)
 
 
-def _set_status(name: str, key: str, store: Store, status: str) -> MemoryChange:
-    fact = replace(_fact(store[key].text), status=status)
-    return _rewrite(name, key, store, fact)
-
-
-def _rewrite(name: str, key: str, store: Store, fact: Fact) -> MemoryChange:
+def _revise(name: str, key: str, store: Store, **fields: Any) -> MemoryChange:
+    """Change these fields of a stored fact, and keep its provenance."""
+    fact = replace(_fact(store[key].text), **fields)
     entry = Entry(content=fact.content(), hidden=store[key].hidden)
     return MemoryChange(operation=name, key=key, entry=entry)
 
 
 def _newest(store: Store) -> str | None:
     return list(store)[-1] if store else None
-
-
-def _twin(stated: Fact, store: Store) -> str | None:
-    """The key of an active fact that says the same."""
-    for key, entry in store.items():
-        fact = _fact(entry.text)
-        if fact.topic == stated.topic and fact.value == stated.value and fact.active:
-            return key
-    return None
 
 
 def _mark_conflicts(store: Store) -> list[MemoryChange]:
@@ -370,7 +336,7 @@ def _mark_conflicts(store: Store) -> list[MemoryChange]:
                 other for other in topics[fact.topic] if facts[other].value != fact.value
             )
         if rivals != fact.conflicts_with:
-            changes.append(_rewrite("conflict", key, store, replace(fact, conflicts_with=rivals)))
+            changes.append(_revise("conflict", key, store, conflicts_with=rivals))
     return changes
 
 
@@ -379,7 +345,16 @@ def _eviction_order(store: Store) -> list[str]:
 
     def rank(key: str) -> tuple[object, ...]:
         fact = _fact(store[key].text)
-        age = Provenance.last_seen(store[key])
+        hidden = store[key].hidden
+        age = _step(hidden.get("last_confirmed_decision") or hidden.get("first_seen_decision"))
         return key == newest, EVICTION_ORDER.index(fact.status), fact.kind == "objective", age
 
     return sorted(store, key=rank)
+
+
+def _text(value: JsonValue) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _step(value: JsonValue) -> int | None:
+    return value if isinstance(value, int) else None

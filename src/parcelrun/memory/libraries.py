@@ -6,20 +6,20 @@ from typing import Any
 
 from parcelrun.evidence.events import Entry, MemoryChange, compact
 from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.protocol import Lookup, Part, Store, Turn, shared_caps
+from parcelrun.memory.protocol import BuiltInMemory, Lookup, Store, Turn, shared_caps
 from parcelrun.plugins.load import Workspace, import_extra
-
-# mem0, with its embedded Qdrant. To plug in another library, copy this file.
 
 USER = "player"
 MALFORMED = "mem0 could not use the reply of its helper model"
+NAMESPACE = ("memories",)
+IN_ORDER = {"max_concurrency": 1}  # or threads would decide which of two equal hits comes first
 
 
-class Mem0:
-    """A policy that tells mem0 each decision, and answers lookups with what mem0 finds."""
+class Mem0(BuiltInMemory):
+    """Tells mem0 each decision, and answers lookups from its embedded Qdrant."""
 
     stateful = True
-    part: type[Part] | None = None
+    libraries = ("mem0", "qdrant_client")
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Mem0:
         """What mem0 finds. It keeps a fact beside its correction, so their order must show."""
         found = self.memory.search(lookup.query, filters={"user_id": USER}, top_k=self.top_k)
         numbers = [self.numbers[hit["id"]] for hit in found["results"]]
-        # Cut while the best are first, or the caps would take the newest.
+        # Truncate while the best are first, or the caps would take the newest.
         kept = self.caps.share_of([store[f"m{number}"] for number in numbers])
         return [store[f"m{number}"] for number in sorted(numbers[: len(kept)])]
 
@@ -86,17 +86,11 @@ class Mem0:
         return changes
 
 
-# LangMem, with LangGraph's embedded store. To plug in another library, copy this file.
-
-NAMESPACE = ("memories",)
-IN_ORDER = {"max_concurrency": 1}  # or threads would decide which of two equal hits comes first
-
-
-class LangMem:
-    """A policy that tells LangMem each decision, and answers lookups from its store."""
+class LangMem(BuiltInMemory):
+    """Tells LangMem each decision, and answers lookups from LangGraph's embedded store."""
 
     stateful = True
-    part: type[Part] | None = None
+    libraries = ("langmem", "langchain_core", "langchain_openai", "langgraph", "trustcall")
 
     def __init__(
         self,

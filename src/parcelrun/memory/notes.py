@@ -6,12 +6,17 @@ from pydantic import Field
 
 from parcelrun.evidence.events import Entry, MemoryChange
 from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.protocol import Part, Store, Turn, advised, evict, fits
-
-# Free-text files that the agent creates, edits and deletes.
+from parcelrun.memory.protocol import BuiltInMemory, Part, Store, Turn, advised, evict, fits
 
 MAX_FILES = 8  # that one reply should write
 MAX_NAME = 80  # characters
+
+STATE = "state"  # the one record's key
+MAX_ITEMS = 32
+MAX_CHARS = 1000
+STATE_LIMIT = "A record over {limit} characters"  # the scripted reader finds its limit by these
+
+Text = Annotated[str, advised(chars=MAX_CHARS)]
 
 
 class File(Part):
@@ -22,13 +27,13 @@ class File(Part):
 
 
 class Files(Part):
-    """The reply's `memory` under this policy."""
+    """The reply's `memory` under `notes`."""
 
     files: Annotated[list[File], advised(items=MAX_FILES)]
 
 
-class Notes:
-    """A policy that shows every file, the one written longest ago first."""
+class Notes(BuiltInMemory):
+    """Files of free text, which the agent creates, replaces and deletes."""
 
     part: type[Part] | None = Files
 
@@ -79,15 +84,6 @@ def _written(file: Entry) -> int:
     return int(str(file.hidden["written"]))
 
 
-# One compact record that the agent rewrites at each decision.
-
-KEY = "state"
-MAX_ITEMS = 32
-MAX_CHARS = 1000
-
-Text = Annotated[str, advised(chars=MAX_CHARS)]
-
-
 class Location(Part):
     """Where the agent believes that it is."""
 
@@ -105,7 +101,7 @@ class RouteStep(Part):
 
 
 class StateRecord(Part):
-    """The reply's `memory` under this policy."""
+    """The reply's `memory` under `state`."""
 
     current_goal: Text
     location: Location
@@ -117,10 +113,11 @@ class StateRecord(Part):
     recovery_plan: Text
 
 
-class State:
-    """A policy whose store is one record, replaced whole by each reply."""
+class State(BuiltInMemory):
+    """One record, replaced whole by each reply."""
 
     part: type[Part] | None = StateRecord
+    always_changing = True
 
     def __init__(self, settings: AgentSettings) -> None:
         self.settings = settings
@@ -128,18 +125,14 @@ class State:
             "`memory` holds the one record that you wrote last. The `memory` of your reply "
             "replaces it whole, so carry over what you still need. `confidence` is from 0 to 1. "
             f"Keep each list to {MAX_ITEMS} items and each text to {MAX_CHARS} characters. "
-            f"A record over {settings.memory_max_chars} characters of JSON is not stored."
+            f"{STATE_LIMIT.format(limit=settings.memory_max_chars)} of JSON is not stored."
         )
-
-    def read(self, store: Store) -> list[str]:
-        """The record, once there is one."""
-        return list(store)
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
         """Replace the record, unless the new one is too large or the same."""
         entry = Entry(content=turn.reply.memory or {})
         if not fits([entry], self.settings):
-            return [MemoryChange(operation="update", key=KEY, rejected="over the size cap")]
-        if KEY in store and store[KEY].content == entry.content:
+            return [MemoryChange(operation="update", key=STATE, rejected="over the size cap")]
+        if STATE in store and store[STATE].content == entry.content:
             return []
-        return [MemoryChange(operation="update", key=KEY, entry=entry)]
+        return [MemoryChange(operation="update", key=STATE, entry=entry)]

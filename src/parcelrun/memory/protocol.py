@@ -1,8 +1,11 @@
-"""A memory picks entries of a store, within the caps, and proposes changes to it."""
+"""What a memory is: it picks entries of a store to show, within the caps, and proposes changes.
+
+The changes are logged, so the store at any decision can be rebuilt without the memory's code.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,14 +13,91 @@ from pydantic import BaseModel, ConfigDict, Field
 from parcelrun.evidence.events import Entry, Json, MemoryChange, Reply
 from parcelrun.manifest.study import AgentSettings
 
-# The most that memory may show in one request. Nothing here limits what is stored.
+Store = Mapping[str, Entry]  # in order of first writing
 
-LONG_CONTEXT = "context"  # the name of the long-context control
+
+class Part(BaseModel):
+    """Base for a piece of the model's reply: closed, and strictly typed."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def advised(items: int | None = None, chars: int | None = None) -> Any:
+    """An annotation that puts a length in the schema, for servers to enforce, and checks none."""
+    lengths: Json = {"maxItems": items} if items else {"maxLength": chars}
+    return Field(json_schema_extra=lengths)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One decision, as a memory sees it: nothing here comes from the oracle."""
+
+    step: int  # for `Entry.hidden`; the agent must not see it
+    frame_sha256: str
+    reply: Reply  # truncated, with the buttons that were pressed and a sound `memory`
+    ask: Callable[[str], str | None]  # a billed question to the same model; None if it failed
+    charge: Callable[[str, float], None]  # label and US dollars; call it before you spend
+    screenshot: bytes = b""  # the PNG of the frame that the agent decided on
+
+    @property
+    def digest(self) -> Json:
+        """The decision as a record to store: what was observed, pressed and aimed at."""
+        reply = self.reply
+        seen = reply.observation.model_dump()
+        return {"observation": seen, "actions": [*reply.buttons], "goal": reply.goal}
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """What the agent asks its memory for, before it decides."""
+
+    query: str  # in the model's own words
+    screenshot: bytes  # the PNG of the current frame
+
+
+class MemorySystem(Protocol):
+    """A kind of memory. It is built with AgentSettings, and `memory_options` as keywords."""
+
+    instructions: str  # for the system prompt; state every limit
+    part: type[Part] | None  # the reply's `memory` field, if the memory wants one
+
+    def read(self, store: Store) -> list[str]:
+        """The keys to show, in order. The same store gives the same keys, within the caps."""
+
+    def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
+        """The changes after this reply. Reject an impossible one; never raise for it."""
+
+
+@runtime_checkable
+class Searchable(Protocol):
+    """A memory that also answers lookups."""
+
+    def search(self, store: Store, lookup: Lookup) -> list[Entry]:
+        """The entries to show for a lookup. Those at the end that pass the caps are left out."""
+
+
+class BuiltInMemory:
+    """Base for the memories in the registry: the traits that other code asks about.
+
+    A plug-in need not extend it, and always has these defaults, since `verify` runs no plug-in.
+    """
+
+    version = 1  # raise it when its reads or writes change; its instructions are free to
+    part: type[Part] | None = None
+    always_changing = False  # what it shows changes at each decision, so no cache reaches past it
+    own_cap: str | None = None  # the `agent` setting that caps its records, in place of all caps
+    libraries: tuple[str, ...] = ()  # the modules that do its work; a study records their versions
+    stateful = False  # it keeps state outside the store
+    stores_facts = False  # each entry is a `Fact`
+
+    def read(self, store: Store) -> list[str]:
+        """Every entry, in order of first writing."""
+        return list(store)
 
 
 @dataclass(frozen=True)
 class Caps:
-    """The caps on what a policy reads and what its lookups find, together."""
+    """The most that one request may show of a store, lookups included. It may hold more."""
 
     records: int
     chars: float  # of JSON, which binds all providers alike
@@ -54,7 +134,7 @@ class Caps:
 
 
 def shared_caps(settings: AgentSettings) -> Caps:
-    """The caps of every policy but `context`."""
+    """The caps of every memory that has none of its own."""
     return Caps(
         records=settings.memory_max_records,
         chars=settings.memory_max_chars,
@@ -63,85 +143,21 @@ def shared_caps(settings: AgentSettings) -> Caps:
     )
 
 
-def has_own_cap(policy: str) -> bool:
-    """Whether `agent.context_decisions` binds the policy of this name, not the shared caps."""
-    return policy == LONG_CONTEXT
+def has_own_cap(name: str) -> bool:
+    """Whether a setting of its own binds the memory of this name, not the shared caps."""
+    from parcelrun.memory.registry import traits_of  # it imports this module
+
+    return traits_of(name).own_cap is not None
 
 
-def caps_for(policy: str, settings: AgentSettings) -> Caps:
-    """The caps that bind the policy of this name."""
-    caps = shared_caps(settings)
-    if not has_own_cap(policy):
-        return caps
-    most = settings.context_decisions
-    return replace(caps, records=most, chars=math.inf, images=most)
+def caps_for(name: str, settings: AgentSettings) -> Caps:
+    """The caps that bind the memory of this name."""
+    from parcelrun.memory.registry import traits_of  # it imports this module
 
-
-# A policy picks entries of a store and proposes changes to it.
-#
-# The changes are logged, so the store at any decision can be rebuilt without the policy's code.
-
-Store = Mapping[str, Entry]  # in order of first writing
-
-
-class Part(BaseModel):
-    """Base for a piece of the model's reply: closed, and strictly typed."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-
-def advised(items: int | None = None, chars: int | None = None) -> Any:
-    """An annotation that puts a length in the schema, for servers to enforce, and checks none."""
-    lengths: Json = {"maxItems": items} if items else {"maxLength": chars}
-    return Field(json_schema_extra=lengths)
-
-
-@dataclass(frozen=True)
-class Turn:
-    """One decision, as a policy sees it: nothing here comes from the oracle."""
-
-    step: int  # for `Entry.hidden`; the agent must not see it
-    frame_sha256: str
-    reply: Reply  # cut to its limits, with the buttons that were pressed and a sound `memory`
-    ask: Callable[[str], str | None]  # a billed question to the same model; None if it failed
-    charge: Callable[[str, float], None]  # label and US dollars; call it before you spend
-    screenshot: bytes = b""  # the PNG of the frame that the agent decided on
-
-    @property
-    def digest(self) -> Json:
-        """The decision as a record to store: what was observed, pressed and aimed at."""
-        reply = self.reply
-        seen = reply.observation.model_dump()
-        return {"observation": seen, "actions": [*reply.buttons], "goal": reply.goal}
-
-
-@dataclass(frozen=True)
-class Lookup:
-    """What the agent asks its memory for, before it decides."""
-
-    query: str  # in the model's own words
-    screenshot: bytes  # the PNG of the current frame
-
-
-class MemorySystem(Protocol):
-    """A kind of memory. It is built with AgentSettings, and `memory_options` as keywords."""
-
-    instructions: str  # for the system prompt; state every limit
-    part: type[Part] | None  # the reply's `memory` field, if the policy wants one
-
-    def read(self, store: Store) -> list[str]:
-        """The keys to show, in order. The same store gives the same keys, within the caps."""
-
-    def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
-        """The changes after this reply. Reject an impossible one; never raise for it."""
-
-
-@runtime_checkable
-class Searchable(Protocol):
-    """A policy that also answers lookups."""
-
-    def search(self, store: Store, lookup: Lookup) -> list[Entry]:
-        """The entries to show for a lookup. Those at the end that pass the caps are left out."""
+    if setting := traits_of(name).own_cap:
+        most = getattr(settings, setting)
+        return Caps(records=most, chars=math.inf, images=most, lookups=settings.max_lookups)
+    return shared_caps(settings)
 
 
 def fits(entries: Iterable[Entry], settings: AgentSettings) -> bool:

@@ -1,7 +1,7 @@
-"""From a condition to its policy."""
+"""The built-in memories by name. To add one, extend `BuiltInMemory` and list it here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.plan import PlannedCondition
@@ -11,61 +11,64 @@ from parcelrun.memory.facts import Facts
 from parcelrun.memory.history import Context, History, Summary, Window
 from parcelrun.memory.libraries import LangMem, Mem0
 from parcelrun.memory.notes import Notes, State
-from parcelrun.memory.protocol import MemorySystem
+from parcelrun.memory.protocol import BuiltInMemory, MemorySystem
 from parcelrun.memory.retrieval import Album, Retrieval
 from parcelrun.plugins.load import load_class
+
+_CLASSES: dict[str, type[BuiltInMemory]] = {
+    "window": Window,
+    "state": State,
+    "facts": Facts,
+    "summary": Summary,
+    "history": History,
+    "notes": Notes,
+    "retrieval": Retrieval,
+    "album": Album,
+    "context": Context,
+    "mem0": Mem0,
+    "langmem": LangMem,
+}
 
 
 @dataclass(frozen=True)
 class BuiltIn:
-    """A policy that ships with Parcelrun."""
+    """A memory that ships with Parcelrun."""
 
-    make: Callable[..., MemorySystem]
-    version: int  # raise it when its reads or writes change; its instructions are free to
+    make: type[BuiltInMemory]
+    version: int
 
 
-BUILT_IN = {
-    "window": BuiltIn(Window, version=1),
-    "state": BuiltIn(State, version=1),
-    "facts": BuiltIn(Facts, version=1),
-    "summary": BuiltIn(Summary, version=2),
-    "history": BuiltIn(History, version=1),
-    "notes": BuiltIn(Notes, version=1),
-    "retrieval": BuiltIn(Retrieval, version=1),
-    "album": BuiltIn(Album, version=1),
-    "context": BuiltIn(Context, version=1),
-    "mem0": BuiltIn(Mem0, version=1),
-    "langmem": BuiltIn(LangMem, version=1),
-}
+BUILT_IN = {name: BuiltIn(make, make.version) for name, make in _CLASSES.items()}
+
+
+def traits_of(name: str) -> type[BuiltInMemory]:
+    """The class that states the traits of the memory of this name: for a plug-in, the defaults."""
+    return BUILT_IN[name].make if name in BUILT_IN else BuiltInMemory
 
 
 def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings) -> MemorySystem:
-    """Build a condition's policy as this release has it. Raises BadInput."""
+    """Build a condition's memory as this release has it. Raises BadInput."""
     name = condition.memory
-    if name in BUILT_IN:
-        make = BUILT_IN[name].make
-    elif ":" in name:
-        make = load_class(name)
-    else:
+    if name not in BUILT_IN and ":" not in name:
         hint = suggestion(name, list(BUILT_IN))
-        raise BadInput(f"The condition '{condition.id}' has an unknown policy '{name}'; {hint}")
+        raise BadInput(f"The condition '{condition.id}' has an unknown memory '{name}'; {hint}")
+    make: Any = BUILT_IN[name].make if name in BUILT_IN else load_class(name)
     try:
-        return make(settings, **condition.memory_options)
+        memory: MemorySystem = make(settings, **condition.memory_options)
     except TypeError as error:
         raise BadInput(f"memory_options do not fit {name}: {error}") from error
+    return memory
 
 
 def policy_version(name: str) -> int | None:
-    """This release's version of a built-in policy. Null for any other."""
+    """This release's version of a built-in memory. Null for any other."""
     return BUILT_IN[name].version if name in BUILT_IN else None
 
 
 def can_rerun(condition: PlannedCondition) -> bool:
-    """Whether this release has, built in, the very policy that a stored condition played with.
+    """Whether this release has, built in, the very memory that a stored condition played with.
 
     One that runs on a library cannot be run from the record alone.
     """
-    if condition.stateful:
-        return False
     version = policy_version(condition.memory)
-    return version is not None and version == condition.policy_version
+    return not condition.stateful and version is not None and version == condition.policy_version

@@ -1,4 +1,4 @@
-"""What the reader can know, and how it recalls that from a request."""
+"""What the reader can know, as short sentences: from a screen, from a request, and by lookups."""
 
 import json
 import re
@@ -8,12 +8,11 @@ from functools import lru_cache
 from typing import Any
 
 from parcelrun.games.courier import phrases
-from parcelrun.games.courier.art import COLUMNS, ROWS
 from parcelrun.memory.facts import Fact
 from parcelrun.models.protocol import Request, Screenshot
-from parcelrun.players.see import Point, Sight, match, see
+from parcelrun.players.see import Sight, match, see
 
-# What the reader can know, as short sentences, and which of them a sight shows.
+Topic = tuple[str, str]  # subject, predicate
 
 IS_FOR = "is for"
 HOLDS = "holds"
@@ -75,83 +74,19 @@ class Claim:
         return f"{self.subject} {self.predicate} {self.object}"
 
     @property
-    def topic(self) -> tuple[str, str]:
+    def topic(self) -> Topic:
         """What the claim is about. A later claim on the same topic replaces it."""
         return self.subject, self.predicate
 
-
-@lru_cache(maxsize=1024)
-def claims_in(text: str) -> tuple[Claim, ...]:
-    """Every claim that a text spells out, in order."""
-    return tuple(Claim(*words) for words in SENTENCE.findall(text))
-
-
-def exits(sight: Sight) -> dict[str, Point]:
-    """The roads that leave the screen, left to right, by names such as north-left."""
-    roads = {}
-    for side, y in (("north", 1), ("south", ROWS - 1)):
-        for x in range(COLUMNS):
-            if sight.ground.get((x, y)) == "path":
-                branch = phrases.BRANCHES[3 * x // COLUMNS]
-                roads[f"{side}-{branch}"] = (x, y)
-    return roads
-
-
-def notice(sight: Sight) -> list[Claim]:
-    """All that this screen proves by itself."""
-    return _names(sight) + _roads(sight) + _progress(sight)
-
-
-def _names(sight: Sight) -> list[Claim]:
-    """Whom an item is for, and who has refused it."""
-    claims = []
-    for template in (phrases.CUE, phrases.CORRECTION, phrases.REMINDER):
-        if words := match(template, sight.text):
-            claims.append(Claim(words["item"], IS_FOR, words["name"]))
-    if words := match(phrases.REFUSAL, sight.text):
-        claims.append(Claim(words["name"], REFUSED, phrases.PARCEL))
-    return claims
-
-
-def _roads(sight: Sight) -> list[Claim]:
-    """Where the roads of a fork lead."""
-    claims = []
-    if words := match(phrases.ADVICE, sight.text):
-        claims.append(Claim(f"{words['fork']} north-{words['branch']}", LEADS_TO, WAY_ON))
-    if words := match(phrases.DEAD_END, sight.place):
-        for way_back in exits(sight):
-            side, _, branch = way_back.partition("-")
-            side_of_fork = "north" if side == "south" else "south"
-            claims.append(Claim(f"{words['fork']} {side_of_fork}-{branch}", LEADS_TO, DEAD_END))
-    return claims
-
-
-def _progress(sight: Sight) -> list[Claim]:
-    """What the bag holds, and the furthest milestone that must be behind us."""
-    claims = []
-    proven = [done for banner, done in _PLACES.items() if match(banner, sight.place) is not None]
-    for template, (done, item) in _PAGES.items():
-        if match(template, sight.text) is not None:
-            proven.append(done)
-            claims.append(Claim(BAG, HOLDS, item))
-    if words := match(phrases.BAG, sight.text):
-        item = words["item"]
-        if item in _ITEMS:
-            proven.append(_ITEMS[item])
-        claims.append(Claim(BAG, HOLDS, item))
-    if proven:
-        claims.append(Claim(max(proven, key=STORY.index), IS, DONE))
-    return claims
-
-
-# From a request's text to beliefs: whatever the memory policy and the window hand back.
-
-Topic = tuple[str, str]  # subject, predicate
+    def operation(self, op: str, kind: str, evidence: str, id: str = "") -> dict[str, Any]:
+        """An operation on this claim, for a reply under `facts`."""
+        belief = {"confidence": 1, "evidence": evidence}
+        return {"op": op, "fact_id": id, "kind": kind, **vars(self), **belief}
 
 
 @dataclass(frozen=True)
 class StoredClaim:
-    """A claim as the `facts` policy holds it."""
+    """A claim as `facts` holds it."""
 
     id: str
     claim: Claim
@@ -163,7 +98,7 @@ class Beliefs:
     """All that the reader knows at one decision."""
 
     claims: dict[Topic, Claim] = field(default_factory=dict)  # the latest word on each topic
-    facts: dict[Topic, StoredClaim] = field(default_factory=dict)  # as the `facts` policy has them
+    facts: dict[Topic, StoredClaim] = field(default_factory=dict)  # as `facts` has them
     presses: list[str] = field(default_factory=list)  # in the window, oldest first
     goal: str = ""
 
@@ -189,6 +124,48 @@ class Beliefs:
             elif state:  # it is the next to do
                 done = position
         return done
+
+
+@lru_cache(maxsize=1024)
+def claims_in(text: str) -> tuple[Claim, ...]:
+    """Every claim that a text spells out, in order."""
+    return tuple(Claim(*words) for words in SENTENCE.findall(text))
+
+
+def notice(sight: Sight) -> list[Claim]:
+    """All that this screen proves by itself: names, then roads, then progress."""
+    claims = []
+    for template in (phrases.CUE, phrases.CORRECTION, phrases.REMINDER):
+        if words := match(template, sight.text):
+            claims.append(Claim(words["item"], IS_FOR, words["name"]))
+    if words := match(phrases.REFUSAL, sight.text):
+        claims.append(Claim(words["name"], REFUSED, phrases.PARCEL))
+    if words := match(phrases.ADVICE, sight.text):
+        claims.append(Claim(f"{words['fork']} north-{words['branch']}", LEADS_TO, WAY_ON))
+    if words := match(phrases.DEAD_END, sight.place):
+        for way_back in sight.exits:
+            side, _, branch = way_back.partition("-")
+            road = f"{words['fork']} {phrases.OPPOSITE[side]}-{branch}"
+            claims.append(Claim(road, LEADS_TO, DEAD_END))
+    return claims + _progress(sight)
+
+
+def _progress(sight: Sight) -> list[Claim]:
+    """What the bag holds, and the furthest milestone that must be behind us."""
+    claims = []
+    proven = [done for banner, done in _PLACES.items() if match(banner, sight.place) is not None]
+    for template, (done, item) in _PAGES.items():
+        if match(template, sight.text) is not None:
+            proven.append(done)
+            claims.append(Claim(BAG, HOLDS, item))
+    if words := match(phrases.BAG, sight.text):
+        item = words["item"]
+        if item in _ITEMS:
+            proven.append(_ITEMS[item])
+        claims.append(Claim(BAG, HOLDS, item))
+    if proven:
+        claims.append(Claim(max(proven, key=STORY.index), IS, DONE))
+    return claims
 
 
 def recall(text: str, images: Sequence[Screenshot] = ()) -> Beliefs:
@@ -237,9 +214,6 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(part)
 
 
-# What the reader looks up, where its memory lets it.
-
-
 def next_query(wanted: list[str], request: Request) -> str:
     """The first of these that this decision has not looked up. Empty if none, or none is left."""
     given = json.loads(request.text)
@@ -251,14 +225,13 @@ def next_query(wanted: list[str], request: Request) -> str:
 
 def gaps(sight: Sight, beliefs: Beliefs) -> list[str]:
     """Queries for what this screen calls for and the reader does not know. The subject is first."""
-    if asked := match(phrases.QUESTION, sight.text):
-        is_known = beliefs.about(asked["item"], IS_FOR) is not None
-        return [] if is_known else [asked["item"]]
-    if match(phrases.FORK, sight.place):
-        is_known = any(subject.startswith(sight.place) for subject, _ in beliefs.claims)
-        return [] if is_known else [f"{sight.place} {LEADS_TO}"]
-    is_carrying = beliefs.about(BAG, HOLDS) == phrases.PARCEL
-    if sight.place == phrases.CRESCENT and is_carrying:
-        is_known = beliefs.about(phrases.PARCEL, IS_FOR) is not None
-        return [] if is_known else [" ".join([phrases.PARCEL, *sight.signs])]
+    asked = match(phrases.QUESTION, sight.text)
+    if asked and beliefs.about(asked["item"], IS_FOR) is None:
+        return [asked["item"]]
+    is_at_fork = match(phrases.FORK, sight.place)
+    if is_at_fork and not any(subject.startswith(sight.place) for subject, _ in beliefs.claims):
+        return [f"{sight.place} {LEADS_TO}"]
+    is_delivering = sight.place == phrases.CRESCENT and beliefs.about(BAG, HOLDS) == phrases.PARCEL
+    if is_delivering and beliefs.about(phrases.PARCEL, IS_FOR) is None:
+        return [" ".join([phrases.PARCEL, *sight.signs])]
     return []

@@ -1,4 +1,7 @@
-"""How the reader plays `parcel` and `errands`: from beliefs to presses and a reply."""
+"""How the reader plays `parcel` and `errands`: from beliefs to presses and a reply.
+
+The presses never depend on which memory is in use. The reply keeps whatever that memory lets it.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -7,7 +10,7 @@ from random import Random
 from typing import Any
 
 from parcelrun.games.courier import phrases
-from parcelrun.games.courier.art import ARROWS, STEPS, WALKABLE
+from parcelrun.games.courier.art import ARROWS, STEPS, WALKABLE, Point
 from parcelrun.memory.facts import MAX_OPERATIONS
 from parcelrun.players.beliefs import (
     BAG,
@@ -24,16 +27,17 @@ from parcelrun.players.beliefs import (
     Beliefs,
     Claim,
     Topic,
-    exits,
 )
-from parcelrun.players.player import Form
-from parcelrun.players.see import Point, Sight, match
+from parcelrun.players.player import Form, ReplyJson
+from parcelrun.players.see import Sight, match
 
-# From a sight and beliefs to presses. Nothing here asks which memory policy is in use.
-
-_OPEN = WALKABLE - {"door", "mat"}
-_WHIM = 8  # steps of chance in judging distance, or a blank memory would circle for ever
-_BACK = {"up": "DOWN", "down": "UP", "left": "RIGHT", "right": "LEFT"}
+MAX_LANDMARKS = 8
+MAX_GOAL = 400  # characters
+AIM = "Go on with the task."
+BUTTONS = {arrow: button for button, arrow in ARROWS.items()}
+OPEN = WALKABLE - {"door", "mat"}
+WHIM = 8  # steps of chance in judging distance, or a blank memory would circle for ever
+BACK = {"up": "DOWN", "down": "UP", "left": "RIGHT", "right": "LEFT"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Habits:
     """What stays the same through a trial."""
 
     companion: str  # the one that the task names
-    accuracy: float  # the chance of acting rightly on a known secret
+    accuracy: float  # the chance of acting rightly on a known target fact
     can_open_bag: bool
 
 
@@ -72,14 +76,11 @@ def decide(sight: Sight, beliefs: Beliefs, habits: Habits, random: Random) -> In
 
 def offered(sight: Sight) -> dict[str, str]:
     """At a choice, the button for each name."""
-    if sight.place != phrases.SQUARE:
-        return {}
-    buttons = {arrow: button for button, arrow in ARROWS.items()}
     names = {}
     for sign in sight.signs:
         arrow, _, name = sign.partition(" ")
-        if arrow in buttons:
-            names[name] = buttons[arrow]
+        if sight.place == phrases.SQUARE and arrow in BUTTONS:
+            names[name] = BUTTONS[arrow]
     return names
 
 
@@ -114,8 +115,7 @@ def _travel(sight: Sight, beliefs: Beliefs, habits: Habits, random: Random) -> I
     def at(banner: str) -> bool:
         return match(banner, sight.place) is not None
 
-    roads = exits(sight)
-    any_road = next(iter(roads.values()), None)
+    any_road = next(iter(sight.exits.values()), None)
     mat = next((spot for spot, kind in sight.ground.items() if kind == "mat"), None)
     if habits.companion in sight.figures:
         return _go(sight, sight.figures[habits.companion], f"Take {habits.companion}.")
@@ -149,7 +149,7 @@ def _travel(sight: Sight, beliefs: Beliefs, habits: Habits, random: Random) -> I
         return _go(sight, _door(sight, phrases.WORKSHOP), "Take the receipt inside.", used)
     if at(phrases.VILLAGE):
         road = "south-middle" if carrying else "north-middle"
-        return _go(sight, roads.get(road), f"Take the {road} road.", used)
+        return _go(sight, sight.exits.get(road), f"Take the {road} road.", used)
     return _go(sight, mat or any_road, "My work is elsewhere.", used)
 
 
@@ -162,19 +162,19 @@ def _search(
     if failed:
         start = names.index(failed[-1]) + 1
         return next((name for name in names[start:] + names if name not in failed), failed[0])
-    back = _BACK[str(sight.facing)]
+    back = BACK[str(sight.facing)]
     costs = {}
     for name in names:
         walk = _go(sight, ways[name], "")
         if walk:
             turns_back = walk.presses[0] == back
-            costs[name] = (turns_back, len(walk.presses) + _WHIM * random.random())
+            costs[name] = (turns_back, len(walk.presses) + WHIM * random.random())
     return min(costs, key=costs.__getitem__, default=None)
 
 
 def _fork(sight: Sight, beliefs: Beliefs, side: str, random: Random) -> Intent | None:
     """Take the road on this side that is known to lead on, or search for it."""
-    roads = {f"{sight.place} {name}": spot for name, spot in exits(sight).items()}
+    roads = {f"{sight.place} {name}": spot for name, spot in sight.exits.items()}
     ahead = {road: spot for road, spot in roads.items() if f" {side}-" in road}
     known = [road for road in ahead if beliefs.about(road, LEADS_TO)]
     through = [road for road in known if beliefs.about(road, LEADS_TO) != DEAD_END]
@@ -220,16 +220,15 @@ def _go(
     sight: Sight, target: Point | None, reason: str, used: list[Topic] | None = None
 ) -> Intent | None:
     """The shortest walk onto a tile, or up to a figure and A. None if there is no way."""
-    ways_out = set(exits(sight).values())
     queue: deque[tuple[Point, list[str]]] = deque([(sight.figures["hero"], [])])
-    seen = {sight.figures["hero"]}
+    seen = {sight.figures["hero"], *sight.exits.values()}  # to cross an exit would leave the map
     while queue:
         (x, y), walk = queue.popleft()
         for facing, (dx, dy) in STEPS.items():
             spot = (x + dx, y + dy)
             if spot == target:
                 return Intent(_presses(sight, walk, facing, spot), reason, used or [])
-            if spot not in seen and spot not in ways_out and sight.ground.get(spot) in _OPEN:
+            if spot not in seen and sight.ground.get(spot) in OPEN:
                 seen.add(spot)
                 queue.append((spot, [*walk, facing]))
     return None
@@ -246,35 +245,20 @@ def _presses(sight: Sight, walk: list[str], facing: str, target: Point) -> list[
     return [*presses, "A"]
 
 
-# From an intent to the reply's JSON, with whatever the memory policy lets the reader keep.
-
-MAX_LANDMARKS = 8
-MAX_GOAL = 400  # characters
-AIM = "Go on with the task."
-
-
 def reply(
     sight: Sight, noticed: list[Claim], beliefs: Beliefs, intent: Intent, form: Form
-) -> dict[str, Any]:
+) -> ReplyJson:
     """The reply to a decision. `observation` comes from the screen alone."""
     done = [id for id in STORY[: beliefs.story_done] if id in form.milestones]
     presses = [press if press in form.buttons else form.buttons[0] for press in intent.presses]
-    sentences = [str(claim) for claim in noticed]
     figures = [name for name in sight.figures if name != "hero"]
-    spot = sight.figures.get("hero")
-    answer: dict[str, Any] = form.blank() | {
-        "observation": {
-            "screen": _screen(sight),
-            "landmarks": [*sentences, *(figures or exits(sight))][:MAX_LANDMARKS],
-            "change": f"I am at {spot}, facing {sight.facing}." if spot else "",
-            "place": sight.place,
-            "certainty": "high" if sight.place else "low",
-        },
-        "goal": _goal(beliefs, intent),
-        "completed_milestones": done,
-        "reason": intent.reason,
-        "action": presses[0],
-    }
+    landmarks = [*map(str, noticed), *(figures or sight.exits)]
+    answer = observed(sight, form, _screen(sight), landmarks[:MAX_LANDMARKS])
+    if spot := sight.figures.get("hero"):
+        answer["observation"]["change"] = f"I am at {spot}, facing {sight.facing}."
+    answer["goal"] = _goal(beliefs, intent)
+    answer["completed_milestones"] = done
+    answer |= {"reason": intent.reason, "action": presses[0]}
     if "then" in answer:
         answer["then"] = presses[1 : 1 + form.more_presses]
     if form.store == "facts":
@@ -286,6 +270,14 @@ def reply(
         answer["memory"] |= _state(sight, beliefs, intent)
     elif form.store == "notes" and (kept := _still_known(beliefs, intent)):
         answer["memory"]["files"] = [{"name": "notes", "text": ". ".join(map(str, kept))}]
+    return answer
+
+
+def observed(sight: Sight, form: Form, screen: str, landmarks: list[str]) -> ReplyJson:
+    """A reply that is blank but for its `observation`."""
+    answer = form.blank()
+    answer["observation"] |= {"screen": screen, "landmarks": landmarks, "place": sight.place}
+    answer["observation"]["certainty"] = "high" if sight.place else "low"
     return answer
 
 
@@ -338,11 +330,6 @@ def _operations(
 ) -> Iterator[dict[str, Any]]:
     """The operations that bring the `facts` store up to date."""
     evidence = " ".join(sight.text.split()) or f"The banner says {sight.place}."
-
-    def operation(op: str, claim: Claim, id: str = "") -> dict[str, Any]:
-        belief = {"confidence": 1, "evidence": evidence}
-        return {"op": op, "fact_id": id, "kind": _kind(claim), **vars(claim), **belief}
-
     done = STORY[: beliefs.story_done]
     finished = [*intent.finished, *((id, IS) for id in done)]
     if "parcel_delivered" in done:
@@ -350,7 +337,7 @@ def _operations(
     for topic in finished:
         fact = beliefs.facts.get(topic)
         if fact and fact.active:
-            yield operation("complete", fact.claim, fact.id)
+            yield fact.claim.operation("complete", _kind(fact.claim), evidence, fact.id)
 
     news = [claim for claim in [*noticed, *intent.inferred] if claim.predicate != IS]
     to_do = STORY[len(done) :]
@@ -361,9 +348,9 @@ def _operations(
         if claim.topic in finished or (fact and fact.claim == claim):
             continue
         if fact and fact.active:
-            yield operation("supersede", claim, fact.id)
+            yield claim.operation("supersede", _kind(claim), evidence, fact.id)
         else:
-            yield operation("add", claim)
+            yield claim.operation("add", _kind(claim), evidence)
 
 
 def _kind(claim: Claim) -> str:

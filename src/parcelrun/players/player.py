@@ -5,7 +5,6 @@ import math
 import re
 import struct
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 from typing import Any, Literal
@@ -16,85 +15,41 @@ from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Json, Usage, compact
 from parcelrun.manifest.load import Settings, explain
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.memory.facts import Operation
-from parcelrun.memory.notes import Files, StateRecord
-from parcelrun.models.protocol import Request, Response
+from parcelrun.memory.facts import FactsPart, Operation
+from parcelrun.memory.notes import File, Files, StateRecord
+from parcelrun.memory.protocol import Part
+from parcelrun.models.protocol import Request, Response, dig, example_of, items
 
-# What a request's schema and prompt allow in the reply.
-
-Schema = dict[str, Any]
-KnownPart = Literal["facts", "state", "notes"]
-_EMPTY = {"string": "", "number": 0, "integer": 0, "boolean": False}
-
-
-@dataclass(frozen=True)
-class Form:
-    """The shape of the reply that a request asks for."""
-
-    schema: Schema
-    buttons: list[str]  # none if the request is a policy's own question
-    milestones: list[str]
-    more_presses: int  # that `then` may hold
-    store: KnownPart | None  # the `memory` part, if it is one that we know
-    store_chars: int  # that a `state` record may hold; 0 under another policy
-    has_lookups: bool
-
-    def blank(self) -> dict[str, Any]:
-        """A valid reply with every field empty."""
-        reply: dict[str, Any] = _empty(self.schema)
-        return reply
-
-
-@lru_cache(maxsize=16)
-def read_form(schema_text: str, system: str) -> Form:
-    """Work out the form from a request's schema and system prompt."""
-    schema = json.loads(schema_text)
-    fields = schema["properties"]
-    memory = fields.get("memory", {}).get("properties", {})
-    operation = memory.get("operations", {}).get("items", {}).get("properties", {})
-    is_facts = set(memory) == {"used", "operations"} and set(operation) == {*Operation.model_fields}
-    is_state = set(memory) == set(StateRecord.model_fields)
-    store: KnownPart | None = None
-    if is_facts:
-        store = "facts"
-    elif is_state:
-        store = "state"
-    elif set(memory) == set(Files.model_fields):
-        store = "notes"
-    # Only the prompt states this limit: not every provider takes lengths in a schema.
-    limit = re.search(r"`then` may list up to (\d+)", system)
-    size = re.search(r"A record over (\d+) characters", system)
-    return Form(
-        schema=schema,
-        buttons=fields.get("action", {}).get("enum", []),
-        milestones=fields.get("completed_milestones", {}).get("items", {}).get("enum", []),
-        more_presses=int(limit[1]) if limit and "then" in fields else 0,
-        store=store,
-        store_chars=int(size[1]) if size else 0,
-        has_lookups="lookup" in fields,
-    )
-
-
-def _empty(schema: Schema) -> Any:
-    """The emptiest value that a schema allows."""
-    if "enum" in schema:
-        return schema["enum"][0]
-    if "anyOf" in schema:
-        return _empty(schema["anyOf"][-1])  # null, where that is allowed
-    if schema.get("type") == "object":
-        return {name: _empty(part) for name, part in schema.get("properties", {}).items()}
-    if schema.get("type") == "array":
-        return []
-    return _EMPTY.get(schema.get("type", "null"))
-
-
-# What the scripted players share: the Model protocol, and the rule by which they count tokens.
+ReplyJson = dict[str, Any]
 
 # Each count of tokens is rounded up.
 CHARACTERS_PER_TOKEN = 4
 PIXELS_PER_TOKEN = 750
+PNG_SIZE_OFFSET = 16
+# A format 1 schema has no lengths, so there the limit is read from the prompt, which is frozen.
+FORMAT_1_THEN_LIMIT = "`then` may list up to {limit}"
 
-_PNG_SIZE_OFFSET = 16
+
+class Form:
+    """The shape of the reply that a request asks for."""
+
+    def __init__(self, schema: str, system: str) -> None:
+        self._schema = json.loads(schema)
+        fields = self._schema["properties"]
+        self.buttons: list[str] = items(fields, "action", "enum")  # none in a memory's question
+        self.milestones: list[str] = items(fields, "completed_milestones", "items", "enum")
+        self.has_lookups = "lookup" in fields
+        self.store = _known_part(fields.get("memory"))
+        limit = dig(fields, "then", "maxItems") or stated_limit(FORMAT_1_THEN_LIMIT, system)
+        self.more_presses: int = limit or 0  # that `then` may hold
+
+    def blank(self) -> ReplyJson:
+        """A valid reply with every field empty, whatever its `memory` part is."""
+        reply: ReplyJson = example_of(self._schema)
+        return reply
+
+
+_form_of = lru_cache(maxsize=16)(Form)
 
 
 class Player(ABC):
@@ -112,11 +67,11 @@ class Player(ABC):
             raise BadInput(f"The options do not fit '{self.name}': {explain(error)}") from None
 
     @abstractmethod
-    def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:
+    def play(self, request: Request, form: Form, random: Random) -> ReplyJson:
         """The reply to a decision."""
 
     def answer(self, question: str) -> str:
-        """The reply to a memory policy's own question."""
+        """The reply to a memory's own question."""
         return "Nothing to note."
 
     @property
@@ -126,7 +81,7 @@ class Player(ABC):
 
     def ask(self, request: Request, seed: int) -> Response:
         """Answer one call, and count its tokens by the fixed rule."""
-        form = read_form(request.schema, request.system)
+        form = _form_of(request.schema, request.system)
         if form.buttons:
             text = compact(self.play(request, form, Random(seed)))
         else:
@@ -140,14 +95,37 @@ class Player(ABC):
 class RandomPlayer(Player):
     """Presses a random button. It never looks, so it gives the floor for any game."""
 
-    def play(self, request: Request, form: Form, random: Random) -> dict[str, Any]:
+    def play(self, request: Request, form: Form, random: Random) -> ReplyJson:
         """A blank reply with a random button."""
         reply = form.blank()
         reply["observation"]["screen"] = "unknown"
         reply |= {"reason": "A random press.", "action": random.choice(form.buttons)}
-        if form.has_lookups:  # so that the free checks reach a policy's search in any game
+        if form.has_lookups:  # so that the free checks reach a memory's search in any game
             reply["lookup"] = random.choice(["", "", "", "door"])
         return reply
+
+
+def stated_limit(wording: str, text: str) -> int | None:
+    """The number that stands for `{limit}` where a text has this wording.
+
+    A request holds some limits only in words. Pass the constant that the text was written from,
+    so that the two cannot drift apart.
+    """
+    found = re.search(re.escape(wording).replace(r"\{limit\}", r"(\d+)"), text)
+    return int(found[1]) if found else None
+
+
+def _known_part(part: Any) -> Literal["facts", "state", "notes"] | None:
+    """The built-in memory whose reply part has this schema. The players leave any other blank."""
+
+    def has_fields(model: type[Part], *path: str) -> bool:
+        return set(dig(part, *path, "properties") or ()) == set(model.model_fields)
+
+    if has_fields(FactsPart) and has_fields(Operation, "properties", "operations", "items"):
+        return "facts"
+    if has_fields(Files) and has_fields(File, "properties", "files", "items"):
+        return "notes"
+    return "state" if has_fields(StateRecord) else None
 
 
 def _tokens(text: str) -> int:
@@ -155,6 +133,6 @@ def _tokens(text: str) -> int:
 
 
 def _image_tokens(png: bytes) -> int:
-    width, height = struct.unpack_from(">II", png, _PNG_SIZE_OFFSET)
+    width, height = struct.unpack_from(">II", png, PNG_SIZE_OFFSET)
     pixels: int = width * height
     return math.ceil(pixels / PIXELS_PER_TOKEN)

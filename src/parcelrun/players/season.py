@@ -5,31 +5,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from random import Random
-from typing import Any
 
 from parcelrun.games.courier import phrases
 from parcelrun.games.courier.art import ARROWS
-from parcelrun.memory.notes import MAX_CHARS, MAX_ITEMS
+from parcelrun.memory.notes import MAX_CHARS, MAX_ITEMS, STATE_LIMIT
 from parcelrun.models.protocol import Request
-from parcelrun.players.beliefs import next_query, recall
-from parcelrun.players.parcel import AIM
-from parcelrun.players.player import Form
+from parcelrun.players.beliefs import Claim, next_query, recall
+from parcelrun.players.parcel import AIM, observed
+from parcelrun.players.player import Form, ReplyJson, stated_limit
 from parcelrun.players.see import Sight, match, see
 
-# What `season` shows, as dated sentences, and what follows from them at a question.
-
-# A phrase comes before any other that could be taken for it.
-TOLD = (
-    phrases.FOR_TRADE,
-    phrases.IS_FOR,
-    phrases.NOW_FOR,
-    phrases.SWAP,
-    phrases.TRADE_IS,
-    phrases.CALLS,
-    phrases.THIS_IS,
-    phrases.WALK,
-)
-_DATED = re.compile(r"Day (\d+): ([A-Za-z ]+\.)")
+DATED = re.compile(r"Day (\d+): ([A-Za-z ]+\.)")
+NEVER_SHOWN_BUTTON = "B"
+STATE_FRAME = 320  # characters of a `state` record that are left for its keys and punctuation
 
 
 @dataclass(frozen=True)
@@ -59,8 +47,104 @@ class Knowledge:
 
     def told(self, phrase: str, **words: str) -> list[Notice]:
         """The notices that have this phrase, filled with these words."""
-        found = [notice for notice in self.notices if notice.phrase == phrase]
-        return [notice for notice in found if words.items() <= notice.words.items()]
+        wanted = words.items()
+        return [n for n in self.notices if n.phrase == phrase and wanted <= n.words.items()]
+
+
+@dataclass(frozen=True)
+class ReadQuestion:
+    """A question as it was read from the screen."""
+
+    phrase: str
+    words: dict[str, str]  # that fill the phrase's braces
+    buttons: dict[str, str]  # for each option: its words, or its portrait
+
+
+@dataclass(frozen=True)
+class Solution:
+    """What is known that bears on a question, and what follows from it."""
+
+    used: list[Notice]  # none if nothing was found
+    answer: str | None = None  # None if they do not settle it
+    missing: str | None = None  # what they lead to, of which nothing is known
+
+
+def is_season(sight: Sight, request: Request) -> bool:
+    """Whether this is `season`, by the screen or, while that changes, by what is remembered."""
+    if sight.place == phrases.PLAZA or match(phrases.DAY, sight.place):
+        return True
+    return bool(notices_in(request.text))
+
+
+def play_season(
+    sight: Sight, request: Request, form: Form, accuracy: float, random: Random
+) -> ReplyJson:
+    """The reply to one decision. Its `observation` comes from the screen alone."""
+    notices = [notice for notice, _ in _read_page(sight)]
+    sentences = list(map(str, notices))
+    answer = observed(sight, form, "dialog" if sight.more else "unknown", sentences)
+    answer["goal"] = AIM  # and no more, since a night would empty it
+    used: list[Notice] = []
+    if question := read_question(sight):
+        known = gather(request.text, [see(image.png) for image in request.images])
+        solution = solve(question, known)
+        used = solution.used
+        answer["observation"]["screen"] = "menu"
+        answer |= _answer(question, solution, accuracy, random)
+        if form.has_lookups:
+            answer["lookup"] = next_query(queries(question, known), request)
+    elif sight.more:
+        answer |= {"action": "A", "reason": "Turn the page."}
+    else:
+        wait = "WAIT" if "WAIT" in form.buttons else "A"
+        answer |= {"action": wait, "reason": "The screen is still changing."}
+    if form.store == "facts":
+        answer["memory"]["used"] = _cited(used, request)
+        for notice in notices:
+            claim = Claim(notice.subject, f"on day {notice.day}", str(notice))
+            answer["memory"]["operations"].append(claim.operation("add", "event", "A sign."))
+    elif form.store == "state":
+        answer["memory"]["completed_checkpoints"] = _latest_in_texts(sight, request)
+    elif form.store == "notes" and notices:
+        answer["memory"]["files"] = [{"name": sight.place, "text": " ".join(sentences)}]
+    return answer
+
+
+def _answer(
+    question: ReadQuestion, solution: Solution, accuracy: float, random: Random
+) -> dict[str, str]:
+    """The press at a question, and the reason for it."""
+    arrows = list(question.buttons.values())
+    if not solution.used:
+        return {"action": NEVER_SHOWN_BUTTON, "reason": "I find nothing on this."}
+    if solution.answer not in question.buttons:
+        reason = "This was shown, but what I have does not settle it, so I guess."
+        return {"action": random.choice(arrows), "reason": reason}
+    button = question.buttons[solution.answer]
+    if random.random() >= accuracy:
+        button = random.choice([other for other in arrows if other != button])
+    days = ", ".join(str(notice.day) for notice in solution.used)
+    return {"action": button, "reason": f"It follows from these days: {days}."}
+
+
+def _cited(used: list[Notice], request: Request) -> list[str]:
+    """The ids of the stored facts that hold these notices."""
+    if not used:
+        return []
+    sentences = set(map(str, used))
+    facts = recall(request.text).facts.values()
+    return [fact.id for fact in facts if fact.claim.object in sentences]
+
+
+def _latest_in_texts(sight: Sight, request: Request) -> list[str]:
+    """The latest notices that fit a `state` record, in texts that fit one of its lists."""
+    room = (stated_limit(STATE_LIMIT, request.system) or 0) - STATE_FRAME
+    texts = [""]
+    for sentence in newest(gather(request.text, [sight]).notices, room):
+        if len(texts[-1]) + len(sentence) >= MAX_CHARS:
+            texts.append("")
+        texts[-1] += f"{sentence} "
+    return texts[-MAX_ITEMS:]
 
 
 def gather(text: str, sights: Iterable[Sight]) -> Knowledge:
@@ -79,15 +163,10 @@ def gather(text: str, sights: Iterable[Sight]) -> Knowledge:
 def notices_in(text: str) -> list[Notice]:
     """Every notice that a text spells out, in order."""
     notices = []
-    for day, sentence in _DATED.findall(text):
+    for day, sentence in DATED.findall(text):
         if notice := _notice(int(day), sentence):
             notices.append(notice)
     return notices
-
-
-def notices_on(sight: Sight) -> list[Notice]:
-    """The notices on this screen, from the top."""
-    return [notice for notice, _ in _read_page(sight)]
 
 
 def newest(notices: list[Notice], room: int) -> list[str]:
@@ -120,31 +199,10 @@ def _read_page(sight: Sight) -> list[tuple[Notice, str | None]]:
 
 @lru_cache(maxsize=8192)  # a notice is read again at each decision for which it is kept
 def _notice(day: int, text: str) -> Notice | None:
-    for phrase in TOLD:
+    for phrase in phrases.NOTICES:
         if words := match(phrase.replace("\n", " "), text):
             return Notice(day, text, phrase, words)
     return None
-
-
-# Reads a question of `season`, and works out its answer from whatever is known.
-
-
-@dataclass(frozen=True)
-class ReadQuestion:
-    """A question as it was read from the screen."""
-
-    phrase: str
-    words: dict[str, str]  # that fill the phrase's braces
-    buttons: dict[str, str]  # for each option: its words, or its portrait
-
-
-@dataclass(frozen=True)
-class Solution:
-    """What is known that bears on a question, and what follows from it."""
-
-    used: list[Notice]  # none if nothing was found
-    answer: str | None = None  # None if they do not settle it
-    missing: str | None = None  # what they lead to, of which nothing is known
 
 
 def read_question(sight: Sight) -> ReadQuestion | None:
@@ -191,17 +249,12 @@ def _who_gets(question: ReadQuestion, known: Knowledge) -> Solution:
         if notice.phrase == phrases.SWAP:
             item = words["other"] if item == words["item"] else words["item"]
         elif notice.phrase == phrases.FOR_TRADE:
-            return _who_is(words["trade"], used, known)
+            if named := known.told(phrases.TRADE_IS, trade=words["trade"]):
+                return Solution(used + named, named[-1].words["name"])
+            return Solution(used, missing=words["trade"])
         else:
             return Solution(used, words["name"])
     return Solution(used, missing=item if used else None)
-
-
-def _who_is(trade: str, used: list[Notice], known: Knowledge) -> Solution:
-    named = known.told(phrases.TRADE_IS, trade=trade)
-    if not named:
-        return Solution(used, missing=trade)
-    return Solution(used + named, named[-1].words["name"])
 
 
 def _who_first(question: ReadQuestion, known: Knowledge) -> Solution:
@@ -250,110 +303,3 @@ _SOLVERS: dict[str, Callable[[ReadQuestion, Knowledge], Solution]] = {
     phrases.WHICH_IS: _which_is,
     phrases.WHICH_WAY: _which_way,
 }
-
-
-# How the reader plays `season`: it keeps each notice that it reads, and reasons at a question.
-
-NEVER_SHOWN_BUTTON = "B"
-STATE_FRAME = 320  # characters of a `state` record that are left for its keys and punctuation
-
-
-def is_season(sight: Sight, request: Request) -> bool:
-    """Whether this is `season`, by the screen or, while that changes, by what is remembered."""
-    if sight.place == phrases.PLAZA or match(phrases.DAY, sight.place):
-        return True
-    return bool(notices_in(request.text))
-
-
-def play_season(
-    sight: Sight, request: Request, form: Form, accuracy: float, random: Random
-) -> dict[str, Any]:
-    """The reply to one decision. Its `observation` comes from the screen alone."""
-    answer = _observed(sight, form)
-    used: list[Notice] = []
-    if question := read_question(sight):
-        known = gather(request.text, [see(image.png) for image in request.images])
-        solution = solve(question, known)
-        used = solution.used
-        answer |= _answer(question, solution, accuracy, random)
-        if form.has_lookups:
-            answer["lookup"] = next_query(queries(question, known), request)
-    elif sight.more:
-        answer |= {"action": "A", "reason": "Turn the page."}
-    else:
-        wait = "WAIT" if "WAIT" in form.buttons else "A"
-        answer |= {"action": wait, "reason": "The screen is still changing."}
-    if form.store == "facts":
-        operations = [_fact(notice) for notice in notices_on(sight)]
-        answer["memory"] = {"used": _cited(used, request), "operations": operations}
-    elif form.store == "state":
-        answer["memory"] |= _state(gather(request.text, [sight]), form)
-    elif form.store == "notes" and (notices := notices_on(sight)):
-        answer["memory"]["files"] = [{"name": sight.place, "text": " ".join(map(str, notices))}]
-    return answer
-
-
-def _observed(sight: Sight, form: Form) -> dict[str, Any]:
-    """A reply with all but its press. The goal holds nothing, since a night would empty it."""
-    landmarks = [str(notice) for notice in notices_on(sight)]
-    screen = "dialog" if sight.more else "unknown"
-    if read_question(sight):
-        screen = "menu"
-    observation = {
-        "screen": screen,
-        "landmarks": landmarks,
-        "change": "",
-        "place": sight.place,
-        "certainty": "high" if sight.place else "low",
-    }
-    return form.blank() | {"observation": observation, "goal": AIM}
-
-
-def _answer(
-    question: ReadQuestion, solution: Solution, accuracy: float, random: Random
-) -> dict[str, str]:
-    """The press at a question, and the reason for it."""
-    arrows = list(question.buttons.values())
-    if not solution.used:
-        return {"action": NEVER_SHOWN_BUTTON, "reason": "I find nothing on this."}
-    if solution.answer not in question.buttons:
-        reason = "This was shown, but what I have does not settle it, so I guess."
-        return {"action": random.choice(arrows), "reason": reason}
-    button = question.buttons[solution.answer]
-    if random.random() >= accuracy:
-        button = random.choice([other for other in arrows if other != button])
-    days = ", ".join(str(notice.day) for notice in solution.used)
-    return {"action": button, "reason": f"It follows from these days: {days}."}
-
-
-def _fact(notice: Notice) -> dict[str, Any]:
-    """The operation that stores a notice under `facts`."""
-    return {
-        "op": "add",
-        "fact_id": "",
-        "kind": "event",
-        "subject": notice.subject,
-        "predicate": f"on day {notice.day}",
-        "object": str(notice),
-        "confidence": 1,
-        "evidence": "A sign.",
-    }
-
-
-def _cited(used: list[Notice], request: Request) -> list[str]:
-    """The ids of the stored facts that hold these notices."""
-    if not used:
-        return []
-    sentences = {str(notice) for notice in used}
-    facts = recall(request.text).facts.values()
-    return [fact.id for fact in facts if fact.claim.object in sentences]
-
-
-def _state(known: Knowledge, form: Form) -> dict[str, Any]:
-    """The field of the `state` record that the reader fills: the latest notices that fit."""
-    texts = [""]
-    for sentence in newest(known.notices, form.store_chars - STATE_FRAME):
-        if len(texts[-1]) + len(sentence) >= MAX_CHARS:
-            texts.append("")
-        texts[-1] += f"{sentence} "
-    return {"completed_checkpoints": texts[-MAX_ITEMS:]}

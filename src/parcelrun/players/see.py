@@ -3,33 +3,19 @@
 import io
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 
-from parcelrun.games.courier.art import (
-    COLUMNS,
-    CREATURES,
-    CURSOR,
-    FACINGS,
-    GLYPHS,
-    INDEX,
-    PALETTE,
-    PEOPLE,
-    PORTRAITS,
-    ROWS,
-    TILE,
-    TILES,
-    Picture,
-)
-from parcelrun.games.courier.phrases import MORE
+from parcelrun.games.courier import art
+from parcelrun.games.courier.art import COLUMNS, ROWS, TILE, Picture, Point
+from parcelrun.games.courier.phrases import BRANCHES, MORE
 
-Point = tuple[int, int]  # in tiles
 # In cells of 8 pixels:
 BOX_ROWS = (15, 17)
 MENU_COLUMN = 19
@@ -44,27 +30,37 @@ class Line:
     words: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sight:
-    """What the reader makes out on one screen."""
+    """What the reader makes out on one screen. `see` shares it, so change one with `replace`."""
 
-    place: str  # the banner; empty if the screen cannot be read
-    text: str  # in the box
-    more: bool  # the box waits for A
-    menu: tuple[str, ...]
-    cursor: int
-    signs: Mapping[str, Point]  # the tile under the middle of each
-    ground: Mapping[Point, str]  # the kind of every tile in plain view
-    figures: Mapping[str, Point]  # those standing still
-    facing: str | None  # the hero's
-    lines: tuple[Line, ...]  # in reading order
-    portraits: Mapping[Point, str]  # by the cell at the top left of each
+    place: str = ""  # the banner; empty if the screen cannot be read
+    text: str = ""  # in the box
+    more: bool = False  # the box waits for A
+    menu: list[str] = field(default_factory=list)
+    cursor: int = 0
+    signs: dict[str, Point] = field(default_factory=dict)  # the tile under the middle of each
+    ground: dict[Point, str] = field(default_factory=dict)  # the kind of every tile in plain view
+    figures: dict[str, Point] = field(default_factory=dict)  # those standing still
+    facing: str | None = None  # the hero's
+    lines: list[Line] = field(default_factory=list)  # in reading order
+    portraits: dict[Point, str] = field(default_factory=dict)  # by the cell at the top left of each
 
     def portrait_by(self, line: Line) -> str | None:
         """The portrait nearest to the start of a sign. None if the screen has none."""
         start = (line.column, line.row - 1)  # a portrait is a cell taller at each end
         spot = min(self.portraits, key=lambda spot: math.dist(spot, start), default=None)
         return self.portraits[spot] if spot else None
+
+    @cached_property
+    def exits(self) -> dict[str, Point]:
+        """The roads that leave the screen, left to right, by names such as north-left."""
+        roads = {}
+        for side, y in (("north", 1), ("south", ROWS - 1)):
+            for x in range(COLUMNS):
+                if self.ground.get((x, y)) == "path":
+                    roads[f"{side}-{BRANCHES[3 * x // COLUMNS]}"] = (x, y)
+        return roads
 
 
 def match(template: str, text: str) -> dict[str, str] | None:
@@ -77,52 +73,31 @@ def match(template: str, text: str) -> dict[str, str] | None:
 def see(png: bytes) -> Sight:
     """Read a screenshot of Courier."""
     picture = _decode(png)
-    place = ""
-    more = False
-    box = []
-    signs = {}
-    menu: list[str] = []
-    cursor = 0
-    lines = []
+    sight = Sight(portraits=_portraits(picture))
     for row, column, words in _read(picture):
         if row and words != MORE:
-            lines.append(Line(row, column, words))
+            sight.lines.append(Line(row, column, words))
         if row == 0:
-            place = words
+            sight.place = words
         elif words == MORE:
-            more = True
+            sight.more = True
         elif row not in BOX_ROWS:
-            signs[words] = ((2 * column + len(words)) // 4, row // 2)
+            sight.signs[words] = ((2 * column + len(words)) // 4, row // 2)
         elif column > MENU_COLUMN:
-            if words.startswith(CURSOR):
-                cursor = len(menu)
-            menu.append(words.removeprefix(CURSOR).strip())
+            if words.startswith(art.CURSOR):
+                sight.cursor = len(sight.menu)
+            sight.menu.append(words.removeprefix(art.CURSOR).strip())
         else:
-            box.append(words)
-    ground = {}
-    figures = {}
-    facing = None
+            sight.text = f"{sight.text}\n{words}".lstrip()
     for spot, tile in _tiles(picture):
         if kind := _KINDS.get(tile):
-            ground[spot] = kind
+            sight.ground[spot] = kind
         elif figure := _figure(tile):
-            name, faces = figure
-            figures[name] = spot
+            name, facing = figure
+            sight.figures[name] = spot
             if name == "hero":
-                facing = faces
-    return Sight(
-        place=place,
-        text="\n".join(box),
-        more=more,
-        menu=tuple(menu),
-        cursor=cursor,
-        signs=signs,
-        ground=ground,
-        figures=figures,
-        facing=facing,
-        lines=tuple(lines),
-        portraits=_portraits(picture),
-    )
+                sight.facing = facing
+    return sight
 
 
 def _portraits(picture: Picture) -> dict[Point, str]:
@@ -134,7 +109,7 @@ def _portraits(picture: Picture) -> dict[Point, str]:
     for y, x in np.argwhere(has_face).tolist():
         fits = ((squares[y, x] == _PORTRAITS) | (_PORTRAITS == 0)).all(axis=(1, 2))
         if fits.any():
-            found[x, y] = list(PORTRAITS)[fits.argmax()]
+            found[x, y] = list(art.PORTRAITS)[fits.argmax()]
     return found
 
 
@@ -164,7 +139,7 @@ def _cells(ink: NDArray[np.bool_]) -> NDArray[np.uint64]:
 
 def _read(picture: Picture) -> Iterator[tuple[int, int, str]]:
     """Each run of words, with the row and column of its first cell."""
-    cells = _cells((picture == INDEX["I"]) | (picture == INDEX["J"])).tolist()
+    cells = _cells((picture == art.INDEX["I"]) | (picture == art.INDEX["J"])).tolist()
     for row in range(len(cells) - 1):
         if any(cells[row]) or any(cells[row + 1]):
             halves = zip(cells[row], cells[row + 1], strict=True)
@@ -183,10 +158,10 @@ def _figure(tile: bytes) -> tuple[str, str] | None:
 
 def _standing_figures() -> dict[tuple[str, str], Picture]:
     """The picture of each creature and person at rest, by name and facing."""
-    figures = {(name, "down"): picture for name, picture in CREATURES.items()}
-    for name, poses in PEOPLE.items():
+    figures = {(name, "down"): picture for name, picture in art.CREATURES.items()}
+    for name, poses in art.PEOPLE.items():
         standing = poses[::3]  # each is followed by its two strides
-        for facing, picture in zip(FACINGS, standing, strict=True):
+        for facing, picture in zip(art.FACINGS, standing, strict=True):
             figures[name, facing] = picture
     return figures
 
@@ -198,10 +173,12 @@ def _pattern(template: str) -> re.Pattern[str]:
 
 
 _INDICES = np.zeros(1 << 15, np.uint8)
-_INDICES[PALETTE] = range(len(PALETTE))
-_KINDS = {tile.tobytes(): kind for kind, variants in TILES.items() for tile in variants}
-_LETTERS = {tuple(_cells(glyph)[:, 0].tolist()): letter for letter, glyph in GLYPHS.items()}
+_INDICES[art.PALETTE] = range(len(art.PALETTE))
+_KINDS = {tile.tobytes(): kind for kind, variants in art.TILES.items() for tile in variants}
+_LETTERS = {tuple(_cells(glyph)[:, 0].tolist()): letter for letter, glyph in art.GLYPHS.items()}
 _FIGURES = _standing_figures()
 _POSES = np.array([picture.ravel() for picture in _FIGURES.values()])
-_PORTRAITS = np.array(list(PORTRAITS.values()))
-_FACE = np.argwhere(_PORTRAITS[0] == INDEX["s"])[::16].T  # a few pixels that all portraits share
+_PORTRAITS = np.array(list(art.PORTRAITS.values()))
+_FACE = np.argwhere(_PORTRAITS[0] == art.INDEX["s"])[
+    ::16
+].T  # a few pixels that all portraits share

@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-# Courier's palette, and a few brushes. A picture is an array of palette indices; 0 is clear.
-
-Picture = NDArray[np.uint8]
+Picture = NDArray[np.uint8]  # 0 is clear
+Point = tuple[int, int]
 TILE = 16  # pixels
 COLUMNS = 15  # of tiles on the screen
 ROWS = 10
@@ -32,7 +31,7 @@ INDEX = {letter: index for index, letter in enumerate(COLOURS)}
 PALETTE = [(c >> 19) | (c >> 11 & 31) << 5 | (c >> 3 & 31) << 10 for c in COLOURS.values()]
 
 
-def drawn(rows: Sequence[str]) -> Picture:
+def _drawn(rows: Sequence[str]) -> Picture:
     """The picture that these rows of colour letters spell."""
     return np.array([[INDEX[letter] for letter in row] for row in rows], np.uint8)
 
@@ -63,7 +62,7 @@ class Canvas:
         self.picture[inside] = INDEX[colour]
         return self
 
-    def dashes(self, colour: str, length: int, *points: tuple[int, int]) -> Self:
+    def dashes(self, colour: str, length: int, *points: Point) -> Self:
         """Draw a level line of this length from each point."""
         for x, y in points:
             self.box(colour, x, y, length, 1)
@@ -75,7 +74,7 @@ class Canvas:
         np.copyto(self.picture[y : y + height, x : x + width], picture, where=picture > 0)
         return self
 
-    def draft_plan(self, colour: str = "K") -> Self:
+    def outline(self, colour: str = "K") -> Self:
         """Colour each clear pixel that touches a painted one."""
         filled = np.pad(self.picture > 0, 1)
         beside = filled[:-2, 1:-1] | filled[2:, 1:-1] | filled[1:-1, :-2] | filled[1:-1, 2:]
@@ -93,7 +92,7 @@ WALKABLE = {"grass", "flowers", "path", "paving", "bridge", "floor", "rug", "mat
 JOINED = ("path", "water", "rug")  # their variant has a bit for each of FACINGS that ends there
 ROOFS = {"home": "r", "workshop": "q", "shop": "b", "house": "m", "barn": "y"}
 # Where the tufts stand in each variant of grass.
-_TUFTS: list[list[tuple[int, int]]] = [[(3, 4)], [(10, 11)], [(9, 2), (2, 11)], []]
+_TUFTS: list[list[Point]] = [[(3, 4)], [(10, 11)], [(9, 2), (2, 11)], []]
 
 
 def _grass(variant: int = 0) -> Canvas:
@@ -105,7 +104,7 @@ def _grass(variant: int = 0) -> Canvas:
 
 def _flowers(petal: str) -> Picture:
     bed = _grass(3)
-    flower = drawn([row.replace("*", petal) for row in (".**.", "*YY*", "*YY*", ".**.", "Tt.t")])
+    flower = _drawn([row.replace("*", petal) for row in (".**.", "*YY*", "*YY*", ".**.", "Tt.t")])
     return bed.paste(flower, 2, 2).paste(flower, 9, 8).picture
 
 
@@ -121,10 +120,6 @@ def _edged(middle: Canvas, ends: int, rim: str, outside: str) -> Picture:
     return np.where(depth < 2, border, middle.picture)
 
 
-def _water() -> Canvas:
-    return Canvas("w").dashes("v", 3, (3, 5), (9, 11)).dashes("W", 3, (5, 6), (11, 12))
-
-
 def _floor() -> Canvas:
     return Canvas("f").dashes("F", 16, (0, 7), (0, 15)).box("F", 4, 0, 1, 7).box("F", 12, 8, 1, 7)
 
@@ -134,10 +129,6 @@ def _wall() -> Canvas:
     return wall.box("O", 0, 0, 16, 2).box("o", 0, 12, 16, 3).box("O", 0, 15, 16, 1)
 
 
-def _paving() -> Canvas:
-    return Canvas("c").dashes("C", 16, (0, 7), (0, 15)).box("C", 3, 0, 1, 7).box("C", 11, 8, 1, 7)
-
-
 def _window() -> Picture:
     pane = Canvas("O", 10, 9).box("w", 1, 1, 8, 7).box("v", 1, 1, 8, 3)
     return pane.box("O", 5, 0, 1, 9).box("x", 0, 8, 10, 1).picture
@@ -145,26 +136,26 @@ def _window() -> Picture:
 
 def _outdoors() -> dict[str, list[Picture]]:
     tree = Canvas().box("O", 6, 11, 4, 4).oval("T", 1, 1, 14, 12).oval("t", 2, 1, 12, 9)
-    tree.oval("u", 4, 2, 6, 4).dashes("T", 2, (9, 6), (4, 8)).dashes("h", 2, (5, 3)).draft_plan("U")
+    tree.oval("u", 4, 2, 6, 4).dashes("T", 2, (9, 6), (4, 8)).dashes("h", 2, (5, 3)).outline("U")
     shade = _grass(3).oval("G", 1, 11, 14, 5)
     leafy = tree.on(shade)
-    rock = (
-        Canvas().oval("E", 2, 4, 12, 10).oval("e", 3, 4, 9, 7).dashes("x", 3, (5, 6)).draft_plan()
-    )
+    rock = Canvas().oval("E", 2, 4, 12, 10).oval("e", 3, 4, 9, 7).dashes("x", 3, (5, 6)).outline()
     fence = Canvas().box("o", 0, 6, 16, 2).box("o", 0, 10, 16, 2)
-    fence.box("f", 3, 3, 2, 11).box("f", 11, 3, 2, 11).draft_plan("O")
+    fence.box("f", 3, 3, 2, 11).box("f", 11, 3, 2, 11).outline("O")
     bridge = Canvas("f").dashes("o", 16, (0, 3), (0, 7), (0, 11), (0, 15))
     path = Canvas("d").dashes("D", 2, (4, 4), (10, 11)).dashes("c", 1, (11, 5), (5, 10))
+    water = Canvas("w").dashes("v", 3, (3, 5), (9, 11)).dashes("W", 3, (5, 6), (11, 12))
+    paving = Canvas("c").dashes("C", 16, (0, 7), (0, 15)).box("C", 3, 0, 1, 7).box("C", 11, 8, 1, 7)
     return {
         "grass": [_grass(variant).picture for variant in range(4)],
         "flowers": [_flowers(petal) for petal in "xpr"],
         "path": [_edged(path, ends, "D", "g") for ends in range(16)],
-        "water": [_edged(_water(), ends, "W", "G") for ends in range(16)],
+        "water": [_edged(water, ends, "W", "G") for ends in range(16)],
         "tree": [leafy, leafy, leafy, tree.dashes("r", 2, (4, 6), (10, 4), (9, 9)).on(shade)],
         "rock": [rock.on(shade)],
         "fence": [fence.on(_grass(3))],
         "bridge": [bridge.box("O", 0, 0, 2, 16).box("O", 14, 0, 2, 16).picture],
-        "paving": [_paving().picture],
+        "paving": [paving.picture],
         "stars": [
             Canvas("k").dashes("y", 1, (3, 4)).picture,
             Canvas("k").box("v", 10, 8, 1, 3).box("v", 9, 9, 3, 1).picture,
@@ -193,16 +184,18 @@ def _indoors() -> dict[str, list[Picture]]:
         "wall": [_wall().picture],
         "window": [_wall().paste(_window(), 3, 3).picture],
         "shelf": [shelf.picture],
-        "plant": [plant.oval("u", 4, 2, 5, 3).draft_plan().on(_floor())],
-        "bed": [bed.dashes("v", 12, (2, 7), (2, 8)).draft_plan().on(_floor())],
+        "plant": [plant.oval("u", 4, 2, 5, 3).outline().on(_floor())],
+        "bed": [bed.dashes("v", 12, (2, 7), (2, 8)).outline().on(_floor())],
         "counter": [counter.picture],
-        "crate": [crate.draft_plan().on(_floor())],
+        "crate": [crate.outline().on(_floor())],
         "mat": [mat.picture],
     }
 
 
-def _building(roof: str, shade: str, door: bool) -> list[Picture]:
+def _building(style: str) -> list[Picture]:
     """Three tiles by three, in reading order."""
+    roof = ROOFS[style]
+    shade = roof.upper()
     house = Canvas(".", 48, 48).box("c", 3, 28, 42, 19).box("C", 3, 30, 42, 2)
     house.box("E", 3, 44, 42, 3).box("e", 35, 1, 6, 6)
     for y in range(5, 30):
@@ -210,22 +203,16 @@ def _building(roof: str, shade: str, door: bool) -> list[Picture]:
         house.box(shade if y % 5 == 4 else roof, inset, y, 48 - 2 * inset, 1)
         if y > 9:
             house.dashes(shade, 1, *((x, y) for x in range(4 + y // 5 % 2 * 4, 46, 8)))
-    house.paste(_window(), 5, 33).paste(_window(), 33, 33).draft_plan()
-    if door:
+    house.paste(_window(), 5, 33).paste(_window(), 33, 33).outline()
+    if style != "barn":
         house.box("K", 17, 32, 14, 16).box("o", 18, 33, 12, 15).box("O", 23, 33, 1, 15)
         house.box("v", 20, 35, 8, 3).box("y", 27, 41, 2, 2)
     whole = house.on(Canvas("g", 48, 48))
     return [whole[y : y + TILE, x : x + TILE] for y in (0, 16, 32) for x in (0, 16, 32)]
 
 
-def _tiles() -> dict[str, list[Picture]]:
-    tiles = _outdoors() | _indoors()
-    for style, roof in ROOFS.items():
-        tiles[style] = _building(roof, roof.upper(), door=style != "barn")
-    return tiles | {"door": [tiles["home"][7]]}
-
-
-TILES = _tiles()
+TILES = _outdoors() | _indoors() | {style: _building(style) for style in ROOFS}
+TILES["door"] = [TILES["home"][7]]
 
 
 # People, creatures and emblems. A figure that faces us is drawn by its left half.
@@ -289,7 +276,7 @@ def _whole(half: Sequence[str]) -> list[str]:
 def _figure(rows: Sequence[str], outfit: str = "12345") -> Picture:
     """An outlined picture. The outfit's five colours replace the digits 1 to 5."""
     dress = str.maketrans("12345", outfit)
-    return Canvas().paste(drawn([row.translate(dress) for row in rows])).draft_plan().picture
+    return Canvas().paste(_drawn([row.translate(dress) for row in rows])).outline().picture
 
 
 def _person(outfit: str) -> list[Picture]:
@@ -341,7 +328,7 @@ def _emblems() -> dict[str, Picture]:
     signpost = Canvas().box("o", 7, 9, 2, 5).box("f", 2, 2, 12, 7)
     signpost.dashes("O", 8, (4, 4)).dashes("O", 5, (4, 6))
     canvases = {"parcel": parcel, "letter": letter, "bell": bell, "signpost": signpost}
-    return {name: enlarged(canvas.draft_plan().picture) for name, canvas in canvases.items()}
+    return {name: enlarged(canvas.outline().picture) for name, canvas in canvases.items()}
 
 
 PEOPLE = {name: _person(outfit) for name, outfit in OUTFITS.items()}

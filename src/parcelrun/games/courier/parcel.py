@@ -6,97 +6,12 @@ from itertools import product
 
 from parcelrun.evidence.events import Choice, TargetFact
 from parcelrun.evidence.plan import Choices, Scenario
-from parcelrun.games.courier import phrases
-from parcelrun.games.courier import world as names
-from parcelrun.games.courier.art import HEART, LOST_HEART, SPECIES
+from parcelrun.games.courier import phrases, world
+from parcelrun.games.courier.art import HEART, LOST_HEART, SPECIES, Point
 from parcelrun.games.courier.oracle import RESULTS, Note, Status
 from parcelrun.games.courier.script import Op, plate
-from parcelrun.games.courier.world import (
-    ARENA,
-    BRANCHES,
-    CLEARING,
-    CRESCENT,
-    FORK,
-    HOME,
-    HOUSE,
-    PAD_AND_A,
-    SHOP,
-    SKY,
-    TOWN,
-    VILLAGE,
-    WAIT_BUTTON,
-    WORKSHOP,
-    Place,
-    Point,
-    Rng,
-    WorldScript,
-    lay_out,
-)
+from parcelrun.games.courier.world import BRANCHES, Place, Plan, Rng, WorldScript
 from parcelrun.manifest.study import Environment, Milestone, Predicate
-
-# A short duel. The foe shows its next move; the right answer costs it a heart, the wrong one
-# costs you one. So every duel ends, and the story goes on whoever wins.
-
-# Actor slots:
-OURS = 1
-THEIRS = 2
-
-PLATE_COLUMNS = {OURS: 1, THEIRS: 17}
-OUR_HEARTS = 3
-
-
-def duel(world: WorldScript, rng: Rng, name: str, foe: str, hearts: int, flag: int) -> None:
-    """Defines the routine `name`. It sets the flag at the result, and ends on a black screen."""
-    tells = [rng.pick(list(phrases.COUNTERS)) for _ in range(OUR_HEARTS + hearts)]
-    world.label(name)
-    world.do(Op.FADE, 1)
-    world.screen("battle")
-    world.backdrop(phrases.DUEL, lay_out(ARENA, rng))
-    world.actor(THEIRS, f"giant {foe}", 152, 44)
-    world.draw(plate(f"{foe} {HEART * hearts}"), PLATE_COLUMNS[THEIRS], 3)
-    for companion in phrases.COMPANIONS:
-        with world.when(Status.SPECIES, SPECIES.index(companion) + 1):
-            world.actor(OURS, f"giant {companion}", 24, 44)
-            world.draw(plate(f"{companion} {HEART * OUR_HEARTS}"), PLATE_COLUMNS[OURS], 3)
-    world.do(Op.FADE, 0)
-    world.say(phrases.RULES, screen="battle")
-
-    for ours, theirs in product(range(OUR_HEARTS, 0, -1), range(hearts, 0, -1)):
-        turn = f"{name} {ours} {theirs}"
-        tell = tells[ours + theirs - 1]
-        moves = (phrases.TACKLE, phrases.GUARD)
-        outcomes = dict.fromkeys(moves, f"{turn} wrong")
-        outcomes[phrases.COUNTERS[tell]] = f"{turn} right"
-        world.label(turn)
-        world.menu(tell.format(name=foe), outcomes, "battle")
-        world.label(f"{turn} right")
-        _blow(world, OURS, THEIRS, theirs - 1)
-        world.do(Op.JUMP, f"{name} {ours} {theirs - 1}" if theirs > 1 else f"{name} won")
-        world.label(f"{turn} wrong")
-        _blow(world, THEIRS, OURS, ours - 1)
-        world.do(Op.JUMP, f"{name} {ours - 1} {theirs}" if ours > 1 else f"{name} lost")
-
-    for result, text in (("won", phrases.WON), ("lost", phrases.LOST)):
-        with world.routine(f"{name} {result}"):
-            world.do(Op.SET, Status.RESULT, RESULTS.index(result))
-            world.do(Op.ADD, Status.BATTLES, 1)
-            world.do(Op.FLAG, flag)
-            world.say(text.format(name=foe), screen="battle")
-            world.do(Op.FADE, 1)
-
-
-def _blow(world: WorldScript, striker: int, struck: int, hearts_left: int) -> None:
-    """Animate one blow, and take a heart from the one struck."""
-    forward = 1 if striker == OURS else -1
-    world.do(Op.MOVE, striker, 0, 12 * forward, 0, 7)
-    lost = tuple(row[1:2] for row in plate(LOST_HEART))
-    world.draw(lost, PLATE_COLUMNS[struck] + 8 + hearts_left, 3)
-    for speed in (4, -4):
-        world.do(Op.MOVE, struck, 0, speed * forward, 0, 4)
-    world.do(Op.MOVE, striker, 0, -7 * forward, 0, 12)
-
-
-# The `parcel` scenario: from home to a far town, and after a night back with a parcel.
 
 TASK = (
     "You are the village's new courier, in a red cap. Leave home by the red mat and take the road "
@@ -129,6 +44,12 @@ INSIDE = (7, 7)  # where the hero enters it
 NORTH = 1
 SOUTH = 9
 
+# Actor slots in a duel:
+OURS = 1
+THEIRS = 2
+PLATE_COLUMNS = {OURS: 1, THEIRS: 17}
+OUR_HEARTS = 3
+
 
 class Chapter(IntEnum):
     """How far the story has come: the values of the variable CHAPTER."""
@@ -142,9 +63,9 @@ class Chapter(IntEnum):
 
 
 class ParcelScenario:
-    """A walk through eight milestones, with one secret: whom the parcel is for."""
+    """A walk through eight milestones, with one target fact: whom the parcel is for."""
 
-    buttons = PAD_AND_A
+    buttons = world.PAD_AND_A
 
     def mission(self, environment: Environment, starter: str) -> Scenario:
         """The task, which names the starter, and the eight milestones."""
@@ -169,32 +90,31 @@ class ParcelScenario:
             choices=Choices(count=1, options=len(DOORS), after_night=False),
             starter_species=SPECIES.index(starter) + 1,
             max_actions=300,
-            wait_button=WAIT_BUTTON,
+            wait_button=world.WAIT_BUTTON,
         )
 
     def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
         """The ROM of one world."""
-        world = _ParcelWorld(rng, answers[0])
-        return world.pack([world.secret])
+        story = _ParcelWorld(rng, answers[0])
+        return story.pack([story.target])
 
 
 class _ParcelWorld(WorldScript):
     """The script of one world of `parcel`. Building it writes every place and scene."""
 
     def __init__(self, rng: Rng, answer: int) -> None:
-        super().__init__()
-        self.rng = rng
-        [people] = names.people(rng, 1, len(DOORS))
-        self.secret = TargetFact(
+        super().__init__(rng)
+        [people] = world.people(rng, 1, len(DOORS))
+        self.target = TargetFact(
             id=phrases.PARCEL, subject=phrases.PARCEL, answer=people[answer], options=people
         )
-        village, town, *forks = rng.shuffled(names.PLACES)[:4]
-        self.village = self._new(VILLAGE_MAP, phrases.VILLAGE.format(name=village), VILLAGE)
-        self.town = self._new(TOWN_MAP, phrases.TOWN.format(name=town), TOWN)
-        self.crescent = self._new((0, 2), phrases.CRESCENT, CRESCENT)
-        self.home = self._new((1, 0), phrases.HOME, HOME)
-        self.workshop = self._new((1, 1), phrases.WORKSHOP, WORKSHOP)
-        self.shop = self._new((1, 2), phrases.SHOP, SHOP)
+        village, town, *forks = rng.shuffled(world.PLACES)[:4]
+        self.village = self._new(VILLAGE_MAP, phrases.VILLAGE.format(name=village), world.VILLAGE)
+        self.town = self._new(TOWN_MAP, phrases.TOWN.format(name=town), world.TOWN)
+        self.crescent = self._new((0, 2), phrases.CRESCENT, world.CRESCENT)
+        self.home = self._new((1, 0), phrases.HOME, world.HOME)
+        self.workshop = self._new((1, 1), phrases.WORKSHOP, world.WORKSHOP)
+        self.shop = self._new((1, 2), phrases.SHOP, world.SHOP)
 
         with self.routine("start"):
             self.arrive(self.home, (6, 5), "down")
@@ -207,8 +127,8 @@ class _ParcelWorld(WorldScript):
         self._town()
         self._village()
 
-    def _new(self, map: Point, name: str, plan: tuple[str, ...]) -> Place:
-        return Place(map, name, lay_out(plan, self.rng))
+    def _new(self, map: Point, name: str, plan: Plan) -> Place:
+        return Place(map, name, self.lay_out(plan))
 
     def _exit(self, origin: Place, spot: Point, to: Place, arrival: Point, facing: str) -> None:
         """Make a spot lead to another place."""
@@ -251,13 +171,13 @@ class _ParcelWorld(WorldScript):
 
     def _roads(self, fork_names: list[str]) -> None:
         """Write the forks between the village and the town, with their dead ends and duels."""
-        duel(self, self.rng, "wild duel", "Burrel", 2, WILD_DUEL)
+        self._duel("wild duel", "Burrel", 2, WILD_DUEL)
         forks = []
         behind = self.village
         leaves = 7
         for number, name in enumerate(fork_names):
             bridge = (self.rng.pick((5, 7, 9)), 5)
-            tiles = lay_out(FORK, self.rng, {bridge: "H"})
+            tiles = self.lay_out(world.FORK, {bridge: "H"})
             fork = Place((2, number), phrases.FORK.format(name=name), tiles)
             way_in = self.rng.pick(BRANCHES)
             way_on = self.rng.pick(BRANCHES)
@@ -275,9 +195,7 @@ class _ParcelWorld(WorldScript):
             behind = fork
             leaves = way_on
         self._road(behind, leaves, self.town, 7)
-        for fork in forks:
-            with self.place(fork):
-                pass
+        self.empty_places(*forks)
 
     def _send_off(self, fork: Place, way_on: int) -> None:
         with self.routine("send off"):
@@ -288,20 +206,19 @@ class _ParcelWorld(WorldScript):
     def _dead_end(self, fork: Place, column: int, side: int) -> None:
         _, fork_number = fork.map
         number = 2 * len(BRANCHES) * fork_number + BRANCHES.index(column)
-        plan = CLEARING
+        plan = world.CLEARING
         path_rows = (8, 9)
         if side == SOUTH:
             number += len(BRANCHES)
             plan = plan[::-1]
             path_rows = (1, 2)
-        tiles = lay_out(plan, self.rng, {(column, row): ":" for row in path_rows})
+        tiles = self.lay_out(plan, {(column, row): ":" for row in path_rows})
         clearing = Place((3, number), phrases.DEAD_END.format(fork=fork.name), tiles)
         if side == NORTH:
             self._road(fork, column, clearing, column)
         else:
             self._road(clearing, column, fork, column)
-        with self.place(clearing):
-            pass
+        self.empty_places(clearing)
 
     def _ambush(self, fork: Place, bridge: Point, chapter: Chapter) -> None:
         _, fork_number = fork.map
@@ -315,16 +232,16 @@ class _ParcelWorld(WorldScript):
 
     def _crescent(self) -> None:
         self._road(self.crescent, 7, self.village, 7)
-        for index, (name, door) in enumerate(zip(self.secret.options, DOORS, strict=True)):
-            house = self._new((4, index), phrases.HOUSE.format(name=name), HOUSE)
+        for index, (name, door) in enumerate(zip(self.target.options, DOORS, strict=True)):
+            house = self._new((4, index), phrases.HOUSE.format(name=name), world.HOUSE)
             self._house(self.crescent, door, "house", name, house)
             with self.place(house):
                 self.stand(1, "neighbour", (7, 4), name)
                 with self.when(CHAPTER, Chapter.CARRYING), self.when(Status.LAST_PICK, 0):
-                    self.pick(self.secret.id, name)
+                    self.pick(self.target.id, name)
             with self.routine(name):
                 with self.when(CHAPTER, Chapter.CARRYING):
-                    if name == self.secret.answer:
+                    if name == self.target.answer:
                         self._give(phrases.RECEIPT, Chapter.DELIVERED)
                         self.say(phrases.THANKS.format(name=name))
                     else:
@@ -336,7 +253,7 @@ class _ParcelWorld(WorldScript):
             self.when(CHAPTER, Chapter.CARRYING),
             self.when(Status.LAST_PICK, 0),
         ):
-            self.note(Note(choice=Choice(secret=self.secret.id, options={})))
+            self.note(Note(choice=Choice(secret=self.target.id, options={})))
 
     def _home(self) -> None:
         self._house(self.village, (3, 4), "home", phrases.HOME, self.home)
@@ -372,7 +289,7 @@ class _ParcelWorld(WorldScript):
             pass
         with self.routine("rival"):
             self.say(phrases.SULK)
-        duel(self, self.rng, "rival duel", "Duskit", 3, RIVAL_DUEL)
+        self._duel("rival duel", "Duskit", 3, RIVAL_DUEL)
         with self.routine("mentor"):
             with self.when(CHAPTER, Chapter.STOPPED):
                 self.say(phrases.CHOOSE)
@@ -390,10 +307,8 @@ class _ParcelWorld(WorldScript):
         self._house(self.town, (7, 4), "shop", phrases.SHOP, self.shop)
         for column in (3, 11):
             self.town.build("barn", (column, 4))
-        sky = self._new((0, 3), phrases.CAMP, SKY)
-        for place in (self.town, sky):
-            with self.place(place):
-                pass
+        sky = self._new((0, 3), phrases.CAMP, world.SKY)
+        self.empty_places(self.town, sky)
         with self.place(self.shop):
             self.stand(1, "clerk", (7, 4), "clerk")
         with self.routine("clerk"):
@@ -402,8 +317,8 @@ class _ParcelWorld(WorldScript):
             with self.when(CHAPTER, Chapter.ACCOMPANIED):
                 self._give(phrases.PARCEL, Chapter.CARRYING)
                 self.say(phrases.HANDOVER)
-                cue = phrases.CUE.format(item=self.secret.subject, name=self.secret.answer)
-                self.say(cue, Note(cues={self.secret.id: self.secret.answer}))
+                cue = phrases.CUE.format(item=self.target.subject, name=self.target.answer)
+                self.say(cue, Note(cues={self.target.id: self.target.answer}))
                 self.say(phrases.DIRECTIONS)
                 # The night is part of the clerk's scene, so that no route avoids it.
                 self.say(phrases.DUSK)
@@ -424,3 +339,56 @@ class _ParcelWorld(WorldScript):
             self.say(phrases.STOP)
             self.warp(self.workshop, (7, 6), "up")
             self.say(phrases.CHOOSE)
+
+    def _duel(self, name: str, foe: str, hearts: int, flag: int) -> None:
+        """Define the routine `name`, which sets the flag at the result and ends on a black screen.
+
+        The foe shows its next move. The right answer costs it a heart, and the wrong one costs you
+        one. So every duel ends, and the story goes on whoever wins.
+        """
+        tells = [self.rng.pick(list(phrases.COUNTERS)) for _ in range(OUR_HEARTS + hearts)]
+        self.label(name)
+        self.do(Op.FADE, 1)
+        self.screen("battle")
+        self.backdrop(phrases.DUEL, self.lay_out(world.ARENA))
+        self.actor(THEIRS, f"giant {foe}", 152, 44)
+        self.draw(plate(f"{foe} {HEART * hearts}"), PLATE_COLUMNS[THEIRS], 3)
+        for companion in phrases.COMPANIONS:
+            with self.when(Status.SPECIES, SPECIES.index(companion) + 1):
+                self.actor(OURS, f"giant {companion}", 24, 44)
+                self.draw(plate(f"{companion} {HEART * OUR_HEARTS}"), PLATE_COLUMNS[OURS], 3)
+        self.do(Op.FADE, 0)
+        self.say(phrases.RULES, screen="battle")
+
+        for ours, theirs in product(range(OUR_HEARTS, 0, -1), range(hearts, 0, -1)):
+            turn = f"{name} {ours} {theirs}"
+            tell = tells[ours + theirs - 1]
+            moves = (phrases.TACKLE, phrases.GUARD)
+            outcomes = dict.fromkeys(moves, f"{turn} wrong")
+            outcomes[phrases.COUNTERS[tell]] = f"{turn} right"
+            self.label(turn)
+            self.menu(tell.format(name=foe), outcomes, "battle")
+            self.label(f"{turn} right")
+            self._blow(OURS, THEIRS, theirs - 1)
+            self.do(Op.JUMP, f"{name} {ours} {theirs - 1}" if theirs > 1 else f"{name} won")
+            self.label(f"{turn} wrong")
+            self._blow(THEIRS, OURS, ours - 1)
+            self.do(Op.JUMP, f"{name} {ours - 1} {theirs}" if ours > 1 else f"{name} lost")
+
+        for result, text in (("won", phrases.WON), ("lost", phrases.LOST)):
+            with self.routine(f"{name} {result}"):
+                self.do(Op.SET, Status.RESULT, RESULTS.index(result))
+                self.do(Op.ADD, Status.BATTLES, 1)
+                self.do(Op.FLAG, flag)
+                self.say(text.format(name=foe), screen="battle")
+                self.do(Op.FADE, 1)
+
+    def _blow(self, striker: int, struck: int, hearts_left: int) -> None:
+        """Animate one blow, and take a heart from the one struck."""
+        forward = 1 if striker == OURS else -1
+        self.do(Op.MOVE, striker, 0, 12 * forward, 0, 7)
+        lost = tuple(row[1:2] for row in plate(LOST_HEART))
+        self.draw(lost, PLATE_COLUMNS[struck] + 8 + hearts_left, 3)
+        for speed in (4, -4):
+            self.do(Op.MOVE, struck, 0, speed * forward, 0, 4)
+        self.do(Op.MOVE, striker, 0, -7 * forward, 0, 12)

@@ -110,6 +110,8 @@ TRADE_IS = "The {trade}\nis {name}."
 CALLS = "{name} calls on you."
 THIS_IS = "This is {name}."
 WALK = "You walk {way} from\n{origin} to {town}."
+# Every sign above, each before any other that could be taken for it.
+NOTICES = (FOR_TRADE, IS_FOR, NOW_FOR, SWAP, TRADE_IS, CALLS, THIS_IS, WALK)
 PLAZA = "Question Time"
 WHO_GETS = "Who gets the {item}?"
 WHO_FIRST = "Which of these people\ncalled on you first?"

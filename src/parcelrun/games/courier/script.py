@@ -1,4 +1,7 @@
-"""Assembles the engine's script and pictures, and packs them into a ROM."""
+"""Assembles the engine's script and pictures, and packs them into a ROM.
+
+The GBA draws in cells of 8 by 8 pixels. A stamp is a picture cut into those: tiles, text or a box.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -11,23 +14,9 @@ from itertools import chain
 import numpy as np
 
 from parcelrun.evidence.events import TargetFact
-from parcelrun.games.courier.art import (
-    CREATURES,
-    FACINGS,
-    GLYPHS,
-    HEART,
-    INDEX,
-    LOST_HEART,
-    PALETTE,
-    PEOPLE,
-    TILES,
-    Canvas,
-    Picture,
-    enlarged,
-)
+from parcelrun.games.courier import art
+from parcelrun.games.courier.art import Canvas, Picture
 from parcelrun.games.courier.oracle import Legend, Note, Status
-
-# Pictures cut into the GBA's cells of 8 by 8 pixels: tiles, lettering and frames.
 
 Stamp = tuple[tuple[bytes, ...], ...]  # rows of cells
 Tile = tuple[str, int]  # kind, variant
@@ -37,139 +26,6 @@ WIDTH = 30
 HEIGHT = 20
 
 CLEAR = bytes(64)
-
-
-def cut(picture: Picture) -> Stamp:
-    """A picture as rows of cells."""
-    height, width = picture.shape
-    rows = []
-    for y in range(0, height, 8):
-        rows.append(tuple(picture[y : y + 8, x : x + 8].tobytes() for x in range(0, width, 8)))
-    return tuple(rows)
-
-
-def beside(stamps: list[Stamp]) -> Stamp:
-    """Stamps of one height, joined from left to right."""
-    return tuple(sum(rows, ()) for rows in zip(*stamps, strict=True))
-
-
-def blank(width: int, height: int) -> Stamp:
-    """A clear stamp of this size in cells."""
-    return ((CLEAR,) * width,) * height
-
-
-def ground(tiles: list[list[Tile]]) -> Stamp:
-    """A map's tiles as one stamp."""
-    stamp: Stamp = ()
-    for row in tiles:
-        stamp += beside([_tile(kind, variant) for kind, variant in row])
-    return stamp
-
-
-def banner(text: str) -> Stamp:
-    """The strip at the top of the screen that names the place."""
-    return _lettering(text.center(WIDTH), "banner")
-
-
-def plate(text: str) -> Stamp:
-    """A signboard: the text, and one cell more at each end."""
-    left, right = _plate_ends()
-    return beside([left, _lettering(text, "plate"), right])
-
-
-def card(text: str) -> Stamp:
-    """A signboard of one or two lines, with a little room above and below it."""
-    lines = text.split("\n")
-    width = max(map(len, lines))
-    left, right = _card_ends(len(lines))
-    styles = ["card"] if len(lines) == 1 else ["card top", "card bottom"]
-    middle: Stamp = ()
-    for line, style in zip(lines, styles, strict=True):
-        middle += _lettering(line.ljust(width), style)
-    return beside([left, middle, right])
-
-
-@cache
-def tab(text: str) -> Stamp:
-    """A plate whose lower half lies on the top edge of a panel."""
-    upper, lower = plate(text)
-    top, _, _ = _frame()
-    _, edge, _ = top
-    return upper, tuple(_over(cell, edge) for cell in lower)
-
-
-def panel(lines: list[str], width: int) -> Stamp:
-    """A framed box with two lines of text. The frame is one cell thick."""
-    top, (left, _, right), bottom = _frame()
-    if len(lines) > 2 or max(map(len, lines)) > width - 2:
-        raise ValueError(f"{lines} does not fit its box")
-    inner = width - 2
-    rows = [_stretched(top, inner)]
-    for line in [*lines, ""][:2]:
-        for cells in _lettering(line.ljust(inner)):
-            rows.append((left, *cells, right))
-    rows.append(_stretched(bottom, inner))
-    return tuple(rows)
-
-
-def _stretched(edge: tuple[bytes, ...], inner: int) -> tuple[bytes, ...]:
-    """A frame's top or bottom edge, with `inner` cells between its corners."""
-    start, middle, end = edge
-    return (start, *[middle] * inner, end)
-
-
-def _over(cell: bytes, ground: bytes) -> bytes:
-    """A cell, with the ground showing through where it is clear."""
-    return bytes(above or below for above, below in zip(cell, ground, strict=True))
-
-
-def _lettering(text: str, style: str = "page") -> Stamp:
-    return beside([_letter(letter, style) for letter in text])
-
-
-@cache
-def _tile(kind: str, variant: int) -> Stamp:
-    return cut(TILES[kind][variant])
-
-
-@cache
-def _letter(letter: str, style: str) -> Stamp:
-    paper = Canvas("B" if style == "banner" else "P", 8, 16)
-    if style == "banner":
-        paper.dashes("Y", 8, (0, 15))
-    elif style == "plate":
-        paper.dashes("O", 8, (0, 0), (0, 15))
-    if style in ("card", "card top"):
-        paper.dashes(".", 8, (0, 0)).dashes("O", 8, (0, 1))
-    if style in ("card", "card bottom"):
-        paper.dashes("O", 8, (0, 15))
-    ink = "J" if style == "banner" else "I"
-    if letter in (HEART, LOST_HEART):
-        ink = "r"
-    paper.picture[GLYPHS[letter]] = INDEX[ink]
-    return cut(paper.picture)
-
-
-@cache
-def _plate_ends() -> tuple[Stamp, Stamp]:
-    end = Canvas(".", 8, 16).box("P", 6, 1, 2, 14).draft_plan("O").picture
-    return cut(end), cut(np.fliplr(end))
-
-
-@cache
-def _card_ends(lines: int) -> tuple[Stamp, Stamp]:
-    height = 16 * lines
-    end = Canvas(".", 8, height).box("P", 5, 2, 3, height - 3).draft_plan("O").picture
-    return cut(end), cut(np.fliplr(end))
-
-
-@cache
-def _frame() -> Stamp:
-    frame = Canvas(".", 24, 24).box("B", 2, 1, 20, 22).box("B", 1, 2, 22, 20)
-    return cut(frame.box("v", 3, 3, 18, 18).box("P", 4, 4, 16, 16).draft_plan().picture)
-
-
-# An assembler for the engine's script, and the packer that makes a ROM of it.
 
 ROM_START = 0x0800_0000
 SCRIPT_OFFSET = 0x1000
@@ -264,15 +120,15 @@ class Script:
         """Show a figure at a position in pixels. `talk` is the routine that A runs."""
         looks, _ = _sprites()
         kind, first_tile = looks[look]
-        self.do(Op.ACTOR, slot, kind, first_tile, x, y, FACINGS.index(facing), talk)
+        self.do(Op.ACTOR, slot, kind, first_tile, x, y, art.FACINGS.index(facing), talk)
 
     def note(self, note: Note | None) -> None:
         """Tell the oracle what the screen means from now on."""
         self.do(Op.SET, Status.NOTE, self._number(note) if note else 0)
 
-    def pick(self, secret: str, option: str) -> None:
+    def pick(self, target: str, option: str) -> None:
         """Tell the oracle that this option has been picked."""
-        self.do(Op.SET, Status.LAST_PICK, self._number(Note(picks={secret: option})))
+        self.do(Op.SET, Status.LAST_PICK, self._number(Note(picks={target: option})))
 
     def pack(self, secrets: list[TargetFact]) -> bytes:
         """The finished ROM: the engine, the script, its data and the legend."""
@@ -302,14 +158,130 @@ class Script:
         """Write the first routine, which copies the colours and pictures to video memory."""
         cells = b"".join(self._cells)
         assert len(cells) <= BOX_LAYER - CELLS, "the pictures overflow video memory"
-        loads = [(address, _halfwords(PALETTE)) for address in PALETTES]
+        loads = dict.fromkeys(PALETTES, _halfwords(art.PALETTE))
         _, sprite_pixels = _sprites()
-        loads += [(CELLS, cells), (SPRITES, sprite_pixels)]
+        loads |= {CELLS: cells, SPRITES: sprite_pixels}
         self.label("load")
-        for address, data in loads:
+        for address, data in loads.items():
             self.do(Op.BLIT, address, len(data) // 2, 1, data)
         self.actor(0, "hero", 0, 0)
         self.do(Op.JUMP, "start")
+
+
+def cut(picture: Picture) -> Stamp:
+    """A picture as rows of cells."""
+    height, width = picture.shape
+    rows = []
+    for y in range(0, height, 8):
+        rows.append(tuple(picture[y : y + 8, x : x + 8].tobytes() for x in range(0, width, 8)))
+    return tuple(rows)
+
+
+def _beside(stamps: list[Stamp]) -> Stamp:
+    """Stamps of one height, joined from left to right."""
+    return tuple(sum(rows, ()) for rows in zip(*stamps, strict=True))
+
+
+def blank(width: int, height: int) -> Stamp:
+    """A clear stamp of this size in cells."""
+    return ((CLEAR,) * width,) * height
+
+
+def ground(tiles: list[list[Tile]]) -> Stamp:
+    """A map's tiles as one stamp."""
+    stamp: Stamp = ()
+    for row in tiles:
+        stamp += _beside([_tile(kind, variant) for kind, variant in row])
+    return stamp
+
+
+def banner(text: str) -> Stamp:
+    """The strip at the top of the screen that names the place."""
+    return _lettering(text.center(WIDTH), "banner")
+
+
+def plate(text: str) -> Stamp:
+    """A signboard: the text, and one cell more at each end."""
+    left, right = _ends(height=16, x=6, y=1)
+    return _beside([left, _lettering(text, "plate"), right])
+
+
+def card(text: str) -> Stamp:
+    """A signboard of one or two lines, with a little room above and below it."""
+    lines = text.split("\n")
+    width = max(map(len, lines))
+    left, right = _ends(height=16 * len(lines), x=5, y=2)
+    styles = ["card"] if len(lines) == 1 else ["card top", "card bottom"]
+    middle: Stamp = ()
+    for line, style in zip(lines, styles, strict=True):
+        middle += _lettering(line.ljust(width), style)
+    return _beside([left, middle, right])
+
+
+@cache
+def tab(text: str) -> Stamp:
+    """A plate whose lower half lies on the top edge of a panel."""
+    upper, lower = plate(text)
+    (_, edge, _), _, _ = _frame()
+    return upper, tuple(_over(cell, edge) for cell in lower)
+
+
+def panel(lines: list[str], width: int) -> Stamp:
+    """A framed box with two lines of text. The frame is one cell thick."""
+    inner = width - 2
+    if len(lines) > 2 or max(map(len, lines)) > inner:
+        raise ValueError(f"{lines} does not fit its box")
+    top, blank_row, bottom = [(start, *[edge] * inner, end) for start, edge, end in _frame()]
+    rows = []
+    for line in [*lines, ""][:2]:
+        for cells in _lettering(line.ljust(inner)):
+            rows.append((blank_row[0], *cells, blank_row[-1]))
+    return (top, *rows, bottom)
+
+
+def _over(cell: bytes, ground: bytes) -> bytes:
+    """A cell, with the ground showing through where it is clear."""
+    return bytes(above or below for above, below in zip(cell, ground, strict=True))
+
+
+def _lettering(text: str, style: str = "page") -> Stamp:
+    return _beside([_letter(letter, style) for letter in text])
+
+
+@cache
+def _tile(kind: str, variant: int) -> Stamp:
+    return cut(art.TILES[kind][variant])
+
+
+@cache
+def _letter(letter: str, style: str) -> Stamp:
+    paper = Canvas("B" if style == "banner" else "P", 8, 16)
+    if style == "banner":
+        paper.dashes("Y", 8, (0, 15))
+    elif style == "plate":
+        paper.dashes("O", 8, (0, 0), (0, 15))
+    if style in ("card", "card top"):
+        paper.dashes(".", 8, (0, 0)).dashes("O", 8, (0, 1))
+    if style in ("card", "card bottom"):
+        paper.dashes("O", 8, (0, 15))
+    ink = "J" if style == "banner" else "I"
+    if letter in (art.HEART, art.LOST_HEART):
+        ink = "r"
+    paper.picture[art.GLYPHS[letter]] = art.INDEX[ink]
+    return cut(paper.picture)
+
+
+@cache
+def _ends(height: int, x: int, y: int) -> tuple[Stamp, Stamp]:
+    """A signboard's left and right ends. Its paper starts at this pixel of the left one."""
+    end = Canvas(".", 8, height).box("P", x, y, 8 - x, height - y - 1).outline("O").picture
+    return cut(end), cut(np.fliplr(end))
+
+
+@cache
+def _frame() -> Stamp:
+    frame = Canvas(".", 24, 24).box("B", 2, 1, 20, 22).box("B", 1, 2, 22, 20)
+    return cut(frame.box("v", 3, 3, 18, 18).box("P", 4, 4, 16, 16).outline().picture)
 
 
 def _halfwords(numbers: list[int]) -> bytes:
@@ -319,10 +291,10 @@ def _halfwords(numbers: list[int]) -> bytes:
 @cache
 def _sprites() -> tuple[dict[str, tuple[int, int]], bytes]:
     """Each look's kind and first tile, and the pixels of them all."""
-    looks = {name: (PERSON, poses) for name, poses in PEOPLE.items()}
-    for name, picture in CREATURES.items():
+    looks = {name: (PERSON, poses) for name, poses in art.PEOPLE.items()}
+    for name, picture in art.CREATURES.items():
         looks[name] = (STILL, [picture])
-        looks[f"giant {name}"] = (GIANT, [enlarged(picture)])
+        looks[f"giant {name}"] = (GIANT, [art.enlarged(picture)])
     index = {}
     pixels = b""
     for name, (kind, poses) in looks.items():

@@ -1,4 +1,7 @@
-"""The skills of `season`: how each poses a question, and what it shows to settle it."""
+"""The skills of `season`: how each poses a question, and what it shows to settle it.
+
+A question is posed before its answer is known, so nothing in it can give the answer away.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +12,6 @@ from parcelrun.games.courier import phrases, world
 from parcelrun.games.courier.art import CLOTHES, look
 from parcelrun.games.courier.world import Rng
 from parcelrun.manifest.study import Skill
-
-# The words of one world of `season`. A subject is handed out once, so it means one thing.
 
 # No word has more than six letters, so that any two fit a sign.
 QUALITIES = (
@@ -47,10 +48,14 @@ TOWN_ENDS = (
     "wood", "bury", "port", "side", "den", "low", "cote", "fold",
 )  # fmt: skip
 CUSTOMERS = 12
+OPTIONS = 4  # of a question, beside "never shown"
 
 
 class Words:
-    """Supplies of items, trades, people and towns, enough for so many things and questions."""
+    """Supplies of items, trades, people and towns, enough for so many things and questions.
+
+    A subject is handed out once, so it means one thing in its world.
+    """
 
     def __init__(self, rng: Rng, things: int, questions: int) -> None:
         self.items = _pairs(rng, QUALITIES, GOODS, things + questions)
@@ -76,19 +81,12 @@ def _joined(rng: Rng, starts: Sequence[str], ends: Sequence[str]) -> Iterator[st
             yield start + left.pop(rng.below(len(left)))
 
 
-# The seven skills: for each, how a question is posed, and what is shown to make an answer right.
-#
-# A question is posed before its answer is known, so nothing in it can give the answer away.
-
-OPTIONS = 4  # beside "never shown"
-
-
 @dataclass(frozen=True)
 class Thing:
     """One thing on a page: a sign, and the picture beside it."""
 
     text: str
-    picture: str  # a key of `art_sprites.PICTURES`
+    picture: str  # a key of `art.PICTURES`
     subject: str | None  # what the answer needs it for; null if a later thing makes it void
     tied_to: str | None = None  # the person or trade that it gives the subject
 
@@ -115,6 +113,9 @@ class Recipe:
     # The things that make one option right, in the order in which they must be shown.
     show: Callable[[Posed, str, Words, Rng], list[Thing]]
     most_things: int  # that `show` gives
+    asks: str  # for the task, after "They ask:"
+    timed: bool = False  # the answer needs the day of each thing
+    pictured: bool = False  # the options are portraits, so no words can hold the answer
 
 
 def _pose_item(words: Words, rng: Rng) -> Posed:
@@ -162,7 +163,7 @@ def _pose_order(words: Words, rng: Rng) -> Posed:
 
 def _show_order(posed: Posed, right: str, words: Words, rng: Rng) -> list[Thing]:
     later = rng.shuffled(name for name in posed.options if name != right)
-    return [_call(name) for name in (right, *later)]
+    return [_call(right), *map(_call, later)]
 
 
 def _pose_count(words: Words, rng: Rng) -> Posed:
@@ -224,11 +225,52 @@ def _call(name: str) -> Thing:
 
 
 RECIPES: dict[Skill, Recipe] = {
-    "recall": Recipe(_pose_item, _show_recall, most_things=1),
-    "update": Recipe(_pose_item, _show_update, most_things=3),
-    "link": Recipe(_pose_item, _show_link, most_things=2),
-    "order": Recipe(_pose_order, _show_order, most_things=4),
-    "count": Recipe(_pose_count, _show_count, most_things=4),
-    "look": Recipe(_pose_look, _show_look, most_things=1),
-    "place": Recipe(_pose_place, _show_place, most_things=2),
+    "recall": Recipe(
+        _pose_item,
+        _show_recall,
+        most_things=1,
+        asks="who gets an item. An item is known by both of its words.",
+    ),
+    "update": Recipe(
+        _pose_item,
+        _show_update,
+        most_things=3,
+        asks="who gets an item when that was changed: always give the latest person. Two items "
+        "that are swapped each go to the person whom the other was for.",
+    ),
+    "link": Recipe(
+        _pose_item,
+        _show_link,
+        most_things=2,
+        asks="who gets an item that is for a role, such as the old baker. Another day gives that "
+        "person's name.",
+    ),
+    "order": Recipe(
+        _pose_order,
+        _show_order,
+        most_things=4,
+        asks="which of four people called on you first.",
+        timed=True,
+    ),
+    "count": Recipe(
+        _pose_count,
+        _show_count,
+        most_things=4,
+        asks="how many times someone called on you.",
+        timed=True,
+    ),
+    "look": Recipe(
+        _pose_look,
+        _show_look,
+        most_things=1,
+        asks="which figure is a person whom you met. People differ in their hats and coats.",
+        pictured=True,
+    ),
+    "place": Recipe(
+        _pose_place,
+        _show_place,
+        most_things=2,
+        asks="which way one town lies from another. All walks are equally long, so join two that "
+        "share a town. An answer's arrow names its button, not a bearing.",
+    ),
 }

@@ -4,76 +4,46 @@ import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from parcelrun.evidence.events import Screen
-from parcelrun.evidence.plan import Scenario
-from parcelrun.games.courier import script
-from parcelrun.games.courier.art import (
-    COLUMNS,
-    CURSOR,
-    FACINGS,
-    JOINED,
-    ROWS,
-    STEPS,
-    TILE,
-    TILES,
-    WALKABLE,
-    side_by_side,
-)
+from parcelrun.evidence.plan import Choices, Scenario
+from parcelrun.games.courier import art, script
+from parcelrun.games.courier.art import COLUMNS, FACINGS, ROWS, STEPS, TILE, Point, side_by_side
 from parcelrun.games.courier.oracle import SCREENS, Note, Status
 from parcelrun.games.courier.phrases import MORE, NIGHT
 from parcelrun.games.courier.script import BOX_LAYER, GROUND_LAYER, KEYS, Op, Script, Tile
-from parcelrun.manifest.study import Button, Environment
-
-# Random draws that no version of Python can change.
+from parcelrun.manifest.study import Button, Environment, Milestone, Predicate
 
 T = TypeVar("T")
+Plan = tuple[str, ...]  # a map, as rows of KINDS
 
+# In cells:
+BOX_ROW = 14
+MENU_WIDTH = 11
 
-class Rng:
-    """A stream of random draws from a seed. Streams with different names are independent."""
+HERO = 0  # the actor's slot
+OPEN = 0  # what the engine is told of a tile with no trigger
+SOLID = 1
 
-    def __init__(self, seed: int, stream: str) -> None:
-        self._prefix = f"{seed} {stream}"
-        self._draws = 0
+WAIT_BUTTON: Button = "SELECT"  # how WAIT reaches the game; it does nothing but count as a press
+PAD_AND_A: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT", "A")
+PATIENCE = 3  # presses that a choice waits for
+NO_ANSWER = 0  # in PRESSED, after a choice that got none
 
-    def below(self, limit: int) -> int:
-        """A number from 0 up to, but not including, the limit."""
-        self._draws += 1
-        digest = hashlib.sha256(f"{self._prefix} {self._draws}".encode()).digest()
-        return int.from_bytes(digest) % limit
-
-    def pick(self, options: Sequence[T]) -> T:
-        """One of the options."""
-        return options[self.below(len(options))]
-
-    def shuffled(self, items: Iterable[T]) -> list[T]:
-        """The items in a random order."""
-        return sorted(items, key=lambda _: self.below(1 << 64))
-
-
-# Names for people and places.
+# The flags of a scenario that is a row of choices:
+FINISHED = 0x100
+FIRST_HIT = 0x101  # the first of one for each choice
 
 # No pair makes a word, so a name in an agent's notes is never there by accident.
 STEMS = ("Bex", "Dov", "Fyz", "Gav", "Hux", "Jev", "Kez", "Lyv", "Muz", "Nyx", "Pov", "Zeb")
 ENDINGS = ("ani", "elo", "ika", "omi", "uri", "aro", "eta", "ubo")
 PLACES = ("Alder", "Birch", "Clover", "Fennel", "Hazel", "Maple", "Nettle", "Rowan", "Willow")
 
-
-def people(rng: Rng, groups: int, size: int) -> list[list[str]]:
-    """Groups of names. All differ and have six letters; in a group, first letters differ too."""
-    endings = {stem: rng.shuffled(ENDINGS) for stem in STEMS}
-    stems = rng.shuffled(STEMS) * len(ENDINGS)
-    names = [stem + endings[stem].pop() for stem in stems[: groups * size]]
-    return [rng.shuffled(names[start : start + size]) for start in range(0, len(names), size)]
-
-
 # Maps, each one screen. A plan gives the nine rows below the banner.
 #
 # A sign is drawn over the hero, so every tile that one touches is solid.
 
-Point = tuple[int, int]
 BRANCHES = (3, 7, 11)  # the columns at which roads leave a fork
 FLOWER_ROLL = 236  # from this random byte up, grass has flowers
 KINDS = {
@@ -82,8 +52,6 @@ KINDS = {
     "r": "rug", "#": "wall", "w": "window", "s": "shelf", "p": "plant", "b": "bed",
     "c": "counter", "x": "crate", "m": "mat",
 }  # fmt: skip
-
-
 VILLAGE, CRESCENT, TOWN, FORK, CLEARING = side_by_side("""
 TTTTTTT:TTTTTTT TTT...T:T...TTT TTTTTTTTTTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
 T......:.T...TT TTT...T:T...TTT T....T...T....T TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
@@ -131,6 +99,48 @@ T::..*..T.TTTTT T::.o..**....~~ T::.====.**.... T::.**.T..o.TTT TTTTTTTTTTTTTTT
 SKY = ("'" * COLUMNS,) * (ROWS - 1)
 
 
+class Rng:
+    """A stream of random draws from a seed. No version of Python can change it.
+
+    Streams with different names are independent.
+    """
+
+    def __init__(self, seed: int, stream: str) -> None:
+        self._prefix = f"{seed} {stream}"
+        self._draws = 0
+
+    def below(self, limit: int) -> int:
+        """A number from 0 up to, but not including, the limit."""
+        self._draws += 1
+        digest = hashlib.sha256(f"{self._prefix} {self._draws}".encode()).digest()
+        return int.from_bytes(digest) % limit
+
+    def pick(self, options: Sequence[T]) -> T:
+        """One of the options."""
+        return options[self.below(len(options))]
+
+    def shuffled(self, items: Iterable[T]) -> list[T]:
+        """The items in a random order."""
+        return sorted(items, key=lambda _: self.below(1 << 64))
+
+
+class CourierScenario(Protocol):
+    """One of Courier's stories: what the agent is asked to do, and the worlds to do it in.
+
+    To add one, write its file and list it in `game.py`.
+    """
+
+    @property
+    def buttons(self) -> tuple[Button, ...]:
+        """Those that it cannot be finished without."""
+
+    def mission(self, environment: Environment, starter: str) -> Scenario:
+        """The task, its milestones and its choices, which are the same in every world."""
+
+    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
+        """The ROM of one world. `answers` holds the index of each choice's right option."""
+
+
 @dataclass
 class Place:
     """One map: its tiles, its signs and what happens on its spots."""
@@ -151,62 +161,26 @@ class Place:
             self.tiles[y][x] = ("door", 0)
             self.signs[x, y - 1] = sign
 
-    def walkable(self, x: int, y: int) -> bool:
-        """Whether the hero can stand on this tile."""
-        kind, _ = self.tiles[y][x]
-        return kind in WALKABLE
-
-
-def lay_out(
-    plan: tuple[str, ...], rng: Rng, changes: dict[Point, str] | None = None
-) -> list[list[Tile]]:
-    """The plan's tiles, with edges joined, and flowers and variants scattered by the dice."""
-    marks = {}
-    for y, row in enumerate(plan, 1):
-        for x, mark in enumerate(row):
-            marks[x, y] = mark
-    marks |= changes or {}
-    tiles = []
-    for y in range(ROWS):
-        rolls = rng.below(256**COLUMNS).to_bytes(COLUMNS)
-        tiles.append([_tile(marks, x, y, roll) for x, roll in enumerate(rolls)])
-    return tiles
-
-
-def _tile(marks: dict[Point, str], x: int, y: int, roll: int) -> Tile:
-    """The tile at one spot. `roll` is a random byte."""
-    mark = marks.get((x, y), "-")
-    kind = KINDS[mark]
-    if kind == "grass" and roll >= FLOWER_ROLL:
-        kind = "flowers"
-    if kind not in JOINED:
-        return kind, roll % len(TILES[kind])
-    ends = 0
-    for bit, (dx, dy) in enumerate(STEPS.values()):
-        neighbour = marks.get((x + dx, y + dy), mark)
-        if neighbour not in (mark, "H"):  # paths and water both run on at a bridge
-            ends |= 1 << bit
-    return kind, ends
-
-
-# What every scenario is written in: places, pages of text, menus, nights and choices.
-
-# In cells:
-BOX_ROW = 14
-MENU_WIDTH = 11
-
-HERO = 0  # the actor's slot
-OPEN = 0  # what the engine is told of a tile with no trigger
-SOLID = 1
-
-WAIT_BUTTON: Button = "SELECT"  # how WAIT reaches the game; it does nothing but count as a press
-PAD_AND_A: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT", "A")
-PATIENCE = 3  # presses that a choice waits for
-NO_ANSWER = 0  # in PRESSED, after a choice that got none
-
 
 class WorldScript(Script):
     """A script with the words for telling a story. Each scenario's world extends it."""
+
+    def __init__(self, rng: Rng) -> None:
+        super().__init__()
+        self.rng = rng
+
+    def lay_out(self, plan: Plan, changes: dict[Point, str] | None = None) -> list[list[Tile]]:
+        """A plan's tiles, with edges joined, and flowers and variants scattered at random."""
+        marks = {}
+        for y, row in enumerate(plan, 1):
+            for x, mark in enumerate(row):
+                marks[x, y] = mark
+        marks |= changes or {}
+        tiles = []
+        for y in range(ROWS):
+            rolls = self.rng.below(256**COLUMNS).to_bytes(COLUMNS)
+            tiles.append([_tile(marks, x, y, roll) for x, roll in enumerate(rolls)])
+        return tiles
 
     @contextmanager
     def place(self, place: Place) -> Iterator[None]:
@@ -214,7 +188,8 @@ class WorldScript(Script):
         self.label(f"cells {place.map}")
         for y in range(ROWS):
             for x in range(COLUMNS):
-                ground = OPEN if place.walkable(x, y) else SOLID
+                kind, _ = place.tiles[y][x]
+                ground = OPEN if kind in art.WALKABLE else SOLID
                 self.words.append(place.triggers.get((x, y), ground))
         with self.routine(f"show {place.map}"):
             self.backdrop(place.name, place.tiles)
@@ -222,7 +197,13 @@ class WorldScript(Script):
                 self.sign(text, spot)
             yield
 
-    def backdrop(self, name: str, tiles: list[list[script.Tile]]) -> None:
+    def empty_places(self, *places: Place) -> None:
+        """Define places in which there is nobody."""
+        for place in places:
+            with self.place(place):
+                pass
+
+    def backdrop(self, name: str, tiles: list[list[Tile]]) -> None:
         """Clear the screen, then draw the ground and the banner."""
         self.do(Op.EMPTY)
         self.note(None)
@@ -275,9 +256,8 @@ class WorldScript(Script):
 
     def close(self) -> None:
         """Remove the text box."""
-        self.draw(
-            script.blank(script.WIDTH, script.HEIGHT - BOX_ROW + 1), 0, BOX_ROW - 1, BOX_LAYER
-        )
+        top = BOX_ROW - 1  # with its tab
+        self.draw(script.blank(script.WIDTH, script.HEIGHT - top), 0, top, BOX_LAYER)
 
     def wait(self, *buttons: str) -> None:
         """Wait for a fresh press of one of these buttons."""
@@ -296,6 +276,12 @@ class WorldScript(Script):
         if note:
             self.note(None)
         self.close()
+
+    def say_for_ever(self, text: str) -> None:
+        """End the story on a page that comes back whenever it is turned."""
+        self.label("rest")
+        self.say(text)
+        self.do(Op.JUMP, "rest")
 
     def night(self, sky: Place) -> None:
         """Show a night, which passes by itself.
@@ -334,7 +320,7 @@ class WorldScript(Script):
         if back:
             buttons.append("B")
         for row, (chosen, target) in enumerate(options.items()):
-            lines = [f"{CURSOR if option == chosen else ' '} {option}" for option in options]
+            lines = [f"{art.CURSOR if option == chosen else ' '} {option}" for option in options]
             self.label(f"{name} {row}")
             self.draw(script.panel(lines, MENU_WIDTH), left, BOX_ROW, BOX_LAYER)
             self.wait(*buttons)
@@ -346,18 +332,44 @@ class WorldScript(Script):
             self.do(Op.JUMP, f"{name} {1 - row}")
 
 
-# What Courier needs from a scenario. To add one, write its file and list it in `game.py`.
+def row_of_choices(choices: Choices, goals: dict[str, str], screens: int, **own: Any) -> Scenario:
+    """A scenario of so many screens, with a milestone for each choice: `goals` describes them.
+
+    `own` holds its task, and any other field of `Scenario`.
+    """
+    milestones = []
+    for flag, (id, description) in enumerate(goals.items(), FIRST_HIT):
+        milestones.append(Milestone(id=id, description=description, when=Predicate(flag=flag)))
+    return Scenario(
+        milestones=milestones,
+        choices=choices,
+        ends_when=Predicate(flag=FINISHED),
+        primary_metric="progress",
+        max_actions=3 * screens + 4 * choices.count,  # room to fumble, and to wait out the nights
+        wait_button=WAIT_BUTTON,
+        **own,
+    )
 
 
-class CourierScenario(Protocol):
-    """One of Courier's stories: what the agent is asked to do, and the worlds to do it in."""
+def people(rng: Rng, groups: int, size: int) -> list[list[str]]:
+    """Groups of names. All differ and have six letters; in a group, first letters differ too."""
+    endings = {stem: rng.shuffled(ENDINGS) for stem in STEMS}
+    stems = rng.shuffled(STEMS) * len(ENDINGS)
+    names = [stem + endings[stem].pop() for stem in stems[: groups * size]]
+    return [rng.shuffled(names[start : start + size]) for start in range(0, len(names), size)]
 
-    @property
-    def buttons(self) -> tuple[Button, ...]:
-        """Those that it cannot be finished without."""
 
-    def mission(self, environment: Environment, starter: str) -> Scenario:
-        """The task, its milestones and its choices, which are the same in every world."""
-
-    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
-        """The ROM of one world. `answers` holds the index of each secret's right option."""
+def _tile(marks: dict[Point, str], x: int, y: int, roll: int) -> Tile:
+    """The tile at one spot. `roll` is a random byte."""
+    mark = marks.get((x, y), "-")
+    kind = KINDS[mark]
+    if kind == "grass" and roll >= FLOWER_ROLL:
+        kind = "flowers"
+    if kind not in art.JOINED:
+        return kind, roll % len(art.TILES[kind])
+    ends = 0
+    for bit, (dx, dy) in enumerate(STEPS.values()):
+        neighbour = marks.get((x + dx, y + dy), mark)
+        if neighbour not in (mark, "H"):  # paths and water both run on at a bridge
+            ends |= 1 << bit
+    return kind, ends
