@@ -1,4 +1,4 @@
-"""Worker processes, forked from a server that has the heavy imports loaded."""
+"""Worker processes, forked from a server that has the heavy imports loaded, and their signals."""
 
 import multiprocessing
 import os
@@ -20,6 +20,7 @@ FORKS = "forkserver" in multiprocessing.get_all_start_methods()
 CONTEXT: Any = multiprocessing.get_context("forkserver" if FORKS else "spawn")
 # How a closed terminal, a scheduler or `kill` asks a program to stop.
 HANGUPS = [signal.Signals[name] for name in ("SIGHUP", "SIGTERM") if hasattr(signal, name)]
+CTRL_C = "Ctrl-C"
 BATCHES_A_WORKER = 16
 _starting = threading.Lock()
 
@@ -46,23 +47,26 @@ def warm_up(modules: list[str]) -> None:
 
 
 @contextmanager
-def on_hangup(react: Callable[[str], object]) -> Iterator[None]:
+def on_hangup(react: Callable[[str], object], ctrl_c: bool = False) -> Iterator[None]:
     """Call `react` with the name of the first SIGHUP or SIGTERM, in place of dying.
 
-    Later ones do nothing, since a closing terminal sends several. One that is ignored, as under
-    `nohup`, stays ignored. Only the main thread can listen.
+    Later ones do nothing, since a closing terminal sends several. With `ctrl_c`, it is called for
+    each Ctrl-C too. A signal that is ignored, as under `nohup`, stays ignored. Only the main
+    thread can listen.
     """
     heard = False
 
     def hear(number: int, _frame: object) -> None:
         nonlocal heard
-        if not heard:
+        if number == signal.SIGINT:
+            react(CTRL_C)
+        elif not heard:
             heard = True
             react(signal.Signals(number).name)
 
     before = {}
     if threading.current_thread() is threading.main_thread():
-        for number in HANGUPS:
+        for number in [*HANGUPS, signal.SIGINT] if ctrl_c else HANGUPS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 before[number] = signal.signal(number, hear)
     try:

@@ -114,7 +114,7 @@ def test_a_replay_that_diverges_pauses_and_buys_nothing(tmp_path, monkeypatch, c
 
 
 def test_a_stateful_policy_that_cannot_be_replayed_is_refused_for_free(tmp_path):
-    with Helped() as server, pytest.raises(CheckFailed, match="stateful policy must do the same"):
+    with Helped() as server, pytest.raises(CheckFailed, match="stateful memory must do the same"):
         run(policy_study(tmp_path, server, "note = str(random.random())"))
     assert server.ledger == []
 

@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import threading
 import time
 from itertools import pairwise
 
@@ -14,7 +13,8 @@ from support.server import REPLY, Answer, Server
 from support.studies import cli, rows, trials, write_study
 
 import parcelrun
-from parcelrun.budget import Account, last_cap, share_cap
+from parcelrun.budget import Budget, Cap, SharedCap, last_cap, share_cap
+from parcelrun.evidence.trace import CallLog
 from parcelrun.study.runner import Observer
 
 PAYING = """
@@ -156,16 +156,26 @@ def test_an_episode_takes_a_cap(tmp_path):
     assert "paused at its cap of $0.001" in done.stderr
 
 
-def test_a_trial_waits_for_anothers_reserve_and_the_wait_is_noted(tmp_path):
-    share_cap(tmp_path, 1, {})
-    first = Account(tmp_path, "first", 0)
-    second = Account(tmp_path, "second", 0)
-    first.hold(0.8)
-    threading.Timer(0.2, first.settle, [-0.7]).start()
-    assert second.hold(0.8) > 0.1
-    second.settle(0)
+ONE_DOLLAR = Cap(dollars=1, set_by_user=True)
+
+
+def test_a_trial_waits_for_anothers_reserve(tmp_path):
+    share_cap(tmp_path, ONE_DOLLAR, {})
+    first = Budget(CallLog(tmp_path / "trials/first"), None)
+    second = Budget(CallLog(tmp_path / "trials/second"), None)
+    waits = []
+
+    def wait(seconds):
+        waits.append(seconds)
+        if len(waits) == 3:
+            first.settle(0.8, 0.1)
+
+    first.reserve(0.8, wait)
+    second.reserve(0.8, wait)
+    assert len(waits) == 3
+    second.settle(0.8, 0.8)
     with pytest.raises(parcelrun.Halted, match=r"\$0.9000 counted"):
-        first.hold(0.2)
+        first.reserve(0.2, wait)
 
 
 def test_waiting_for_room_is_not_charged_to_a_trials_clock(tmp_path):
@@ -180,36 +190,40 @@ def test_waiting_for_room_is_not_charged_to_a_trials_clock(tmp_path):
 
 
 def hold_and_die(root):
-    account = Account(root, "killed", 0)
+    account = SharedCap(root, "killed", 0)
     account.hold(0.8)
     os._exit(1)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_nobody_waits_for_a_dead_trial_and_its_ledger_corrects_its_row(tmp_path):
-    share_cap(tmp_path, 1, {})
+    share_cap(tmp_path, ONE_DOLLAR, {})
     process = multiprocessing.get_context("fork").Process(target=hold_and_die, args=(tmp_path,))
     process.start()
     process.join()
-    other = Account(tmp_path, "other", 0)
+    other = SharedCap(tmp_path, "other", 0)
     began = time.monotonic()
     with pytest.raises(parcelrun.Halted):
         other.hold(0.8)
     assert time.monotonic() - began < 5
-    Account(tmp_path, "killed", 0)  # its call never reached its ledger, so it was never sent
-    other.hold(0.8)
+    SharedCap(tmp_path, "killed", 0)  # its call never reached its ledger, so it was never sent
+    assert other.hold(0.8)
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 40), st.integers(0, 100)), max_size=12))
 def test_a_call_is_made_just_when_its_reserve_fits(tmp_path, calls):
-    share_cap(tmp_path, 1, {"setup/live-1/a": 0.1, "0": 0.2})
-    accounts = [Account(tmp_path, "0", 0.2), Account(tmp_path, "1", 0), Account(tmp_path, "2", 0)]
+    share_cap(tmp_path, ONE_DOLLAR, {"setup/live-1/a": 0.1, "0": 0.2})
+    accounts = [
+        SharedCap(tmp_path, "0", 0.2),
+        SharedCap(tmp_path, "1", 0),
+        SharedCap(tmp_path, "2", 0),
+    ]
     spent = 3000  # in hundredths of a cent
     for trial, cents, percent in calls:
         if spent + 100 * cents > 10_000:
             with pytest.raises(parcelrun.Halted):
                 accounts[trial].hold(cents / 100)
             continue
-        accounts[trial].hold(cents / 100)
+        assert accounts[trial].hold(cents / 100)
         accounts[trial].settle(cents * (percent - 100) / 10_000)
         spent += cents * percent

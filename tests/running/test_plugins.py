@@ -1,6 +1,7 @@
 """Plug-ins that spend, keep state, or are made of several files."""
 
 import zipfile
+from contextlib import nullcontext
 from functools import partial
 from importlib.metadata import version
 
@@ -132,19 +133,30 @@ def test_state_is_refused(tmp_path, write):
         conform(plugin_study(tmp_path, write=write))
 
 
-@pytest.mark.parametrize("keeps_state", [False, True])
-def test_a_resume_that_would_lose_state_pauses(tmp_path, keeps_state):
-    hidden = "if turn.frame_sha256.strip('0'): self.kept.append(1); note = len(self.kept)"
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_resume_brings_state_back_or_pauses(tmp_path, repeats):
+    note = "len(self.kept)" if repeats else "__import__('os').getpid()"
+    hidden = f"if turn.frame_sha256.strip('0'): self.kept.append(1); note = {note}"
     with Server(lambda n, _: Answer(status=401) if n == 3 else Answer()) as server:
-        plugin_study(tmp_path, server.model(), write=hidden if keeps_state else "")
+        plugin_study(tmp_path, server.model(), write=hidden)
         with pytest.raises(Halted):
             run(tmp_path)
-        if keeps_state:
-            with pytest.raises(Halted, match="keeps state outside its store"):
-                run(tmp_path)
-        else:
+        with nullcontext() if repeats else pytest.raises(Halted, match="did not repeat itself"):
             run(tmp_path)
-    assert len(trials(tmp_path)["p01-own"].decisions) == (3 if keeps_state else 6)
+    decisions = trials(tmp_path)["p01-own"].decisions
+    assert len(decisions) == (6 if repeats else 3)
+    if repeats:
+        assert [each.changes[0].entry.content["note"] for each in decisions] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_memory_with_its_own_client_resumes_from_its_store(tmp_path):
+    with Server(lambda n, _: Answer(status=401) if n == 3 else Answer()) as server:
+        with Server(lambda *_: Answer("{}")) as own:
+            plugin_study(tmp_path, server.model(), url=own.url, write="turn.charge('x', 1); call()")
+            with pytest.raises(Halted):
+                run(tmp_path)
+            run(tmp_path)
+    assert len(own.ledger) == len(trials(tmp_path)["p01-own"].decisions) == 6
 
 
 OWN = {

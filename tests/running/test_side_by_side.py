@@ -2,18 +2,16 @@
 
 import shutil
 import subprocess
+import threading
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.forging import complaint
-from support.server import Answer, Server, read_request
+from support.server import Answer, Handler, Server, read_request
 from support.studies import run, trials, write_study
 
 import parcelrun
 from parcelrun.evidence import integrity
 from parcelrun.evidence.integrity import checksum_trial, format_sums, merge_sums, read_sums
-from parcelrun.study.workers import share_jobs
 
 MEMORIES = ("window", "facts", "state")
 
@@ -35,12 +33,20 @@ def together(_together, tmp_path):
     return shutil.copytree(_together, tmp_path / "study")
 
 
-@given(st.integers(1, 200), st.integers(1, 50))
-def test_pairs_share_the_jobs_evenly(jobs, pairs):
-    shares = share_jobs(jobs, pairs)
-    assert len(shares) == pairs
-    assert sum(shares) == max(jobs, pairs)
-    assert 1 <= min(shares) >= max(shares) - 1
+@pytest.mark.parametrize(("jobs", "first"), [(2, [1, 2]), (3, [1, 2, 3]), (5, [1, 1, 2, 2, 3])])
+def test_pairs_share_the_jobs_evenly(tmp_path, jobs, first):
+    together = threading.Barrier(jobs)
+
+    def refuse_once_all_have_called(handler):
+        together.wait(60)
+        post(handler)
+
+    post = Handler.do_POST
+    with Server(lambda *_: Answer(status=401)) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Handler, "do_POST", refuse_once_all_have_called)
+        with pytest.raises(parcelrun.Halted, match="not accepted"):
+            run(write_study(tmp_path, server.model(), MEMORIES, pairs=3), jobs=jobs)
+    assert sorted(int(path.name[1:3]) for path in tmp_path.glob("trials/*")) == first
 
 
 def test_trials_begin_in_order_and_overlap(together):

@@ -1,4 +1,8 @@
-"""The hash-chained trace, and the paid calls in it: how both are read and written."""
+"""A trace, and the paid calls in it: how both are read and written.
+
+A trace is an append-only list of records, one JSON object a line. Each line starts with its own
+hash: SHA-256 of the previous line's hash, then this line without it.
+"""
 
 import hashlib
 import json
@@ -36,10 +40,10 @@ from parcelrun.evidence.upgrade import upgrade_closing
 from parcelrun.manifest.load import explain
 from parcelrun.version import VERSION
 
-# An append-only, hash-chained list of records, one JSON object a line.
-#
-# A line starts with its own hash: SHA-256 of the previous line's hash, then this line without it.
-
+TRACE = "trace.jsonl"
+RAW = "raw.jsonl"  # the providers' whole replies
+FRAMES = "frames"
+EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(AnyEvent)
 Item = TypeVar("Item", bound=BaseModel)
 OPENING, CLOSING = b'{"hash":"', b'",'
 HASH_AT = slice(len(OPENING), len(OPENING) + 64)
@@ -62,11 +66,6 @@ def unchained(line: bytes) -> bytes:
 
 def _link(previous: bytes, body: bytes) -> bytes:
     return hashlib.sha256(previous + body).hexdigest().encode()
-
-
-def _chained(previous: bytes, record: BaseModel) -> bytes:
-    body = record.__pydantic_serializer__.to_json(record) + b"\n"
-    return OPENING + _link(previous, body) + CLOSING + body[1:]
 
 
 class Trace(Generic[Item]):
@@ -96,7 +95,8 @@ class Trace(Generic[Item]):
 
     def append(self, record: Item) -> None:
         """Add a record, once all others have been read. It is handed to the system at once."""
-        line = _chained(self._hash, record)
+        body = record.__pydantic_serializer__.to_json(record) + b"\n"
+        line = OPENING + _link(self._hash, body) + CLOSING + body[1:]
         if len(line) >= limits.TRACE_LINE_BYTES:
             raise CheckFailed(f"A record is over the limit of {limits.TRACE_LINE_BYTES:,} bytes.")
         if self._descriptor is None:
@@ -153,13 +153,6 @@ class Trace(Generic[Item]):
         return DamagedLine(f"{self.name}, line {self._lines + 1}", problem)
 
 
-# The paid calls in a trace, and what they cost. A trial is a ledger that also has decisions.
-
-EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(AnyEvent)
-TRACE = "trace.jsonl"
-RAW = "raw.jsonl"
-
-
 @dataclass(slots=True)
 class Call:
     """One request to a model."""
@@ -201,7 +194,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Spend:
-    """What a ledger's calls and charges cost, in US dollars."""
+    """What a call log's calls and charges cost, in US dollars."""
 
     lower: float  # what is known to be spent
     upper: float | None  # with each unknown call at its reserve; null without a price
@@ -293,17 +286,10 @@ class CallLog:
             raise CheckFailed(f"{line.where}, step {self.step}: {line.problem}") from None
 
     def _take(self, event: AnyEvent) -> None:
-        """The grammar of a ledger."""
-        in_flight = self.call_in_flight
+        """The grammar of a call log."""
         match event:
-            case CallStarted() | CallFinished() if event.helper is not None:
-                self._take_helper_call(event)
-            case CallStarted() if event.call == len(self.calls) and not in_flight:
-                self.calls.append(Call(event))
-                self.all_calls.append(self.calls[-1])
-            case CallFinished() if in_flight and event.call == in_flight.started.call:
-                in_flight.finished = event
-                self.elapsed = event.elapsed
+            case CallStarted() | CallFinished():
+                self._take_call(event)
             case Charge():
                 self.charges.append(event)
             case Resumed():
@@ -315,14 +301,15 @@ class CallLog:
             case _:
                 raise self._disorder(event, f"this {event.event} record is out of order")
 
-    def _take_helper_call(self, event: CallStarted | CallFinished) -> None:
-        """Helper calls come one at a time too, but a plug-in model makes them inside its own."""
-        in_flight = self.helper_call_in_flight
+    def _take_call(self, event: CallStarted | CallFinished) -> None:
+        """Each kind of call comes one at a time. A plug-in model calls helpers inside its own."""
+        calls = self.calls if event.helper is None else self.helper_calls
+        in_flight = _in_flight(calls)
         match event:
-            case CallStarted() if event.call == len(self.helper_calls) and not in_flight:
+            case CallStarted() if event.call == len(calls) and not in_flight:
                 within = None if event.purpose == "memory" else self.call_in_flight
-                self.helper_calls.append(Call(event, within=within))
-                self.all_calls.append(self.helper_calls[-1])
+                calls.append(Call(event, within=within))
+                self.all_calls.append(calls[-1])
             case CallFinished() if in_flight and event.call == in_flight.started.call:
                 in_flight.finished = event
                 self.elapsed = event.elapsed
@@ -343,11 +330,8 @@ def _step_of(call: Call) -> int:
     return call.started.step
 
 
-# Reads a ledger's raw replies, which are too large to hold.
-
-
 class RawLines:
-    """Finds a line of the raw replies in a ledger's folder by its hash. The file may still grow."""
+    """Finds a line of the raw replies in a call log's folder by its hash. The file may still grow."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / RAW
@@ -370,18 +354,14 @@ class RawLines:
             return file.readline()
 
 
-# Writes one ledger: its trace, and the providers' raw replies beside it.
-
-
 class LogWriter:
-    """Adds to a ledger. `past` stays as it was read, so memory does not grow with the trial."""
+    """Adds to a call log. `past` stays as it was read, so that it does not grow with play."""
 
     def __init__(self, past: CallLog) -> None:
         self.past = past
         self.calls = len(past.calls)  # how many have been started
         self.helper_calls = len(past.helper_calls)
-        self._interrupted = past.call_in_flight
-        self._interrupted_helper = past.helper_call_in_flight
+        self._interrupted = [call for call in past.all_calls if call.finished is None]
         self._raw: BinaryIO | None = None
 
     def append(self, event: AnyEvent) -> None:
@@ -425,31 +405,32 @@ class LogWriter:
         self.append(call)
         return call
 
-    def close_call(self) -> None:
-        """Finish any call that was in flight at a kill. It may have been billed: cost unknown."""
-        self.close_helper_call()
-        if call := self._interrupted:
-            self._interrupted = None
-            self._close(call)
-
-    def close_helper_call(self) -> None:
-        """Finish any helper call that was in flight at a kill."""
-        if call := self._interrupted_helper:
-            self._interrupted_helper = None
-            self._close(call)
+    def close_interrupted(self, helpers_only: bool = False) -> None:
+        """Finish the calls that were in flight at a kill. Each may be billed: cost unknown."""
+        for call in self._interrupted[::-1]:  # a helper's lies inside its model's
+            if call.started.helper or not helpers_only:
+                self._interrupted.remove(call)
+                call.finished = CallFinished(
+                    step=call.started.step,
+                    call=call.started.call,
+                    helper=call.started.helper,
+                    outcome="interrupted",
+                    problem="the run ended in mid-call",
+                    cost=Cost(source="unknown"),
+                    elapsed=self.past.elapsed,
+                )
+                self.append(call.finished)
 
     def reopen_call(self, prompt_sha256: str) -> CallStarted | None:
         """The call that was in flight at a kill, if it asked this. The caller must finish it."""
-        call = self._interrupted
-        if call and call.started.prompt_sha256 == prompt_sha256:
-            self._interrupted = None
-            return call.started
-        self.close_call()
+        if self._interrupted and self._interrupted[0].started.prompt_sha256 == prompt_sha256:
+            return self._interrupted.pop(0).started
+        self.close_interrupted()
         return None
 
     def finish(self, end: Stop | Closed) -> None:
         """Write the last line, once all else is on the disk: no resume can mend a file after it."""
-        self.close_call()
+        self.close_interrupted()
         for path in self.past.folder.rglob("*"):
             sync(path)
         self.append(end)
@@ -461,18 +442,6 @@ class LogWriter:
         if self._raw:
             self._raw.close()
 
-    def _close(self, call: Call) -> None:
-        call.finished = CallFinished(
-            step=call.started.step,
-            call=call.started.call,
-            helper=call.started.helper,
-            outcome="interrupted",
-            problem="the run ended in mid-call",
-            cost=Cost(source="unknown"),
-            elapsed=self.past.elapsed,
-        )
-        self.append(call.finished)
-
     def _save_raw(self, line: bytes) -> BinaryIO:
         if self._raw is None:
             self._raw = (self.past.folder / RAW).open("ab")
@@ -481,9 +450,6 @@ class LogWriter:
         self._raw.write(line + b"\n")
         self._raw.flush()
         return self._raw
-
-
-FRAMES = "frames"
 
 
 def frame_path(folder: Path, sha256: str) -> Path:

@@ -1,9 +1,11 @@
-"""Asks a model until it answers. Each call is on the disk before it is sent."""
+"""Asks a model until it answers. Each call is capped, and is on the disk before it is sent."""
 
 import shutil
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from filelock import FileLock
 
 from parcelrun import limits
 from parcelrun.agent.contract import InvalidReply
-from parcelrun.budget import Budget, CallSettings, Clock, Reserves, Stopped
+from parcelrun.budget import Budget, Stopped
 from parcelrun.errors import Halted, ParcelrunError
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
@@ -21,11 +23,12 @@ from parcelrun.evidence.events import (
     Purpose,
     sha256,
 )
+from parcelrun.evidence.plan import Plan, PlannedCondition, PlannedHelper
 from parcelrun.evidence.study import SCRATCH
 from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.cost import FREE, cost_of
+from parcelrun.models.cost import FREE, cost_bound, cost_of, input_bound
 from parcelrun.models.errors import (
     Retries,
     TruncationWatcher,
@@ -37,65 +40,51 @@ from parcelrun.models.errors import (
     without_account,
 )
 from parcelrun.models.protocol import EMBEDDINGS, HelperRequest, Model, Request, Response
-from parcelrun.models.registry import CATALOG, read_key
+from parcelrun.models.registry import CATALOG, make_helper, read_key
+from parcelrun.plugins.load import UsesWorkspace
 
-# Hands back the replies that were bought before an interruption, so none is bought twice.
-
-
+Validator = Callable[[str], object]  # raises InvalidReply
+SHORT = 500  # characters of a provider's id or message that are kept
 POLL_SECONDS = 0.1
+PROBLEMS = {
+    "refused": "the model refused",
+    "truncated": "the reply was cut off at the output limit",
+}
 
 
 class Signals:
-    """The signals of one run of a study's trials, or of its probes."""
+    """What the workers of one run tell each other. Files, so that it works across a cluster."""
 
     def __init__(self, root: Path, run: str = "trials") -> None:
-        self._folder = root / SCRATCH / run
-        self._halt = self._folder / "halt"
-        self.orphaned = False  # the process that started this one is gone
-        self._served: dict[str, str] = {}
+        self.folder = root / SCRATCH / run  # for files that last no longer than the run
+        self.reason: str | None = None  # to pause, as far as this process knows
+        self._halt = self.folder / "halt"
 
     def reset(self) -> None:
         """Forget the signals of any earlier run."""
-        shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder.mkdir(parents=True)
-
-    def scratch(self, name: str) -> Path:
-        """A place for files that last no longer than this run."""
-        return self._folder / name
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
 
     def halt(self, reason: str) -> None:
-        """Make every trial pause before its next call. The first reason stands."""
-        self._first(self._halt, reason)
-
-    def reason(self) -> str | None:
-        """Why the run must pause. Null if it may go on."""
-        if self.orphaned:
-            return "The runner is gone."
-        if not self._halt.exists():
-            return None
-        return self._halt.read_text("utf-8") or "Halted."  # on a full disk it stays empty
+        """Make every worker pause before its next call. The first reason stands."""
+        self.reason = self.reason or reason
+        with suppress(OSError):  # on a full disk, each trial soon halts by itself
+            self._write_once(self._halt, reason)
 
     def check(self) -> None:
         """Raise Halted if the run must pause."""
-        if reason := self.reason():
-            raise Halted(reason)
-
-    def sleep(self, seconds: float) -> None:
-        """Wait, unless the run must pause first."""
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            self.check()
-            time.sleep(min(left, POLL_SECONDS))
+        if self.reason:
+            raise Halted(self.reason)
+        if self._halt.exists():
+            raise Halted(self._halt.read_text("utf-8") or "Halted.")  # empty on a full disk
 
     def first_served(self, model: ModelSettings, served: str) -> str:
         """The id under which this model first answered in the study: `served`, if none has."""
         key = f"{model.provider} {model.base_url} {model.name}"
-        if key not in self._served:
-            self._served[key] = self._first(self._folder / sha256(key.encode()), served)
-        return self._served[key]
+        return self._write_once(self.folder / sha256(key.encode()), served)
 
-    def _first(self, path: Path, text: str) -> str:
-        with FileLock(self._folder / "lock"):
+    def _write_once(self, path: Path, text: str) -> str:
+        with FileLock(self.folder / "lock"):
             if not path.exists():
                 draft = path.with_suffix(".draft")
                 try:
@@ -105,203 +94,240 @@ class Signals:
             return path.read_text("utf-8")
 
 
-class BoughtReplies:
-    """The answers on record for the decision that was interrupted."""
-
-    def __init__(self, past: CallLog, step: int) -> None:
-        self._step = step
-        self._calls = deque(call for call in past.open_calls(step) if call.answer)
-
-    def take(self, step: int, prompt_sha256: str) -> CallFinished | None:
-        """The next answer to this very request, if there is one. Each is given out once."""
-        while self._calls and step == self._step:
-            call = self._calls.popleft()
-            if call.started.prompt_sha256 == prompt_sha256:
-                return call.answer
-        return None
-
-
-# Asks a model until it answers. Each call is on the disk before it is sent.
-
-Validator = Callable[[str], object]  # raises InvalidReply
-SHORT = 500  # characters of a provider's id or message that are kept
-PROBLEMS = {
-    "refused": "the model refused",
-    "truncated": "the reply was cut off at the output limit",
-}
-
-
-class Caller:
-    """Makes one model's calls in one ledger. `step` is the first that is not finished.
-
-    A helper model's caller shares the wallet and the clock of the `main` one.
-    """
+class _Callee:
+    """One model, and what its earlier calls in a log have shown."""
 
     def __init__(
         self,
         model: Model,
-        settings: CallSettings,
+        planned: PlannedCondition | PlannedHelper,
+        past: CallLog,
+        helper: str | None = None,
+    ) -> None:
+        calls = past.calls_to(helper)
+        self.model = model
+        self.helper = helper  # its name, unless it is the model that plays
+        self.settings = planned.model
+        self.price = planned.price
+        self.key = read_key(planned.model)
+        self.is_flex = planned.model.service_tier == "flex"
+        self.is_metered = isinstance(model, UsesWorkspace)  # its helper calls hold all its cost
+        self.last_answered: Request | None = None
+        self.truncation = TruncationWatcher(past, helper)
+        self.served = {call.answer.served_model for call in calls if call.answer}
+        # What the server has really billed is trusted over our own bound.
+        self.dearest = max((call.cost or 0 for call in calls), default=0)
+        self.excess_tokens = 0
+
+
+class Caller:
+    """Makes the calls of one log: to the model that plays, and to its helper models.
+
+    Threads may share it. They take turns, and give a turn up only while they wait.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        planned: PlannedCondition | PlannedHelper,
+        model: Model,
         writer: LogWriter,
         signals: Signals,
-        step: int,
-        main: "Caller | None" = None,
+        max_cost: float | None,
     ) -> None:
         past = writer.past
-        calls = past.calls_to(settings.helper)
-        self.clock: Clock = main.clock if main else Clock(past.elapsed)
-        self.budget: Budget = (
-            main.budget if main else Budget(settings.max_cost, past, self.clock, signals.sleep)
-        )
         self.last_body: str | None = None  # the provider's whole reply to the last call
-        self._model = model
-        self._settings = settings
-        self._journal = writer
+        self.set_clock(past.elapsed)
+        self._plan = plan
+        self._writer = writer
         self._signals = signals
-        self._key = read_key(settings.model)
-        self._reserves = Reserves(settings, calls)
-        self._bought = BoughtReplies(past, step)
-        self.step = step
-        self._is_flex = settings.model.service_tier == "flex"
-        self._retries = Retries(settings.technical_retries, self._is_flex)
-        self._cuts = TruncationWatcher(past, settings.helper)
-        self._served = {call.answer.served_model for call in calls if call.answer}
-        self._last_answered: Request | None = None
-        writer.close_helper_call()
+        self._budget = Budget(past, max_cost)
+        self._turn = threading.Lock()
+        self._is_closed = False
+        self._bought = deque(call for call in past.open_calls(past.step) if call.answer)
+        self._player = _Callee(model, planned, past)
+        self._helpers = {}
+        if isinstance(planned, PlannedCondition):
+            for name, helper in planned.helpers.items():
+                self._helpers[name] = _Callee(make_helper(helper.model), helper, past, name)
         # The call of a script or a metered plug-in went to no server itself, and can go on.
-        if not (main or settings.is_metered or settings.model.provider == "scripted"):
-            writer.close_call()
+        can_go_on = self._player.is_metered or planned.model.provider == "scripted"
+        writer.close_interrupted(helpers_only=can_go_on and isinstance(past, Trial))
 
     @property
     def elapsed(self) -> float:
         """Seconds charged to the time budget: not those spent stopped, on faults or waiting."""
-        return self.clock.elapsed
+        return round(max(0, time.monotonic() - self._started), 4)
+
+    def set_clock(self, elapsed: float) -> None:
+        """Go on from this many seconds."""
+        self._started = time.monotonic() - elapsed
 
     def ask(
-        self, step: int, purpose: Purpose, request: Request, seed: int, validate: Validator
+        self,
+        step: int,
+        purpose: Purpose,
+        request: Request,
+        seed: int,
+        validate: Validator = str,
+        helper: str | None = None,
     ) -> CallFinished:
         """The model's own result, valid or not. Raises Stopped or Halted if there is none."""
-        self.step = step
-        if not self._settings.helper and (bought := self._bought.take(step, request.sha256)):
-            self._last_answered = request
-            return bought
-        self._retries = Retries(self._settings.technical_retries, self._is_flex)
+        callee = self._helpers[helper] if helper else self._player
+        with self._turn:
+            call = None if helper else self._already_bought(step, request)
+            call = call or self._buy(callee, step, purpose, request, seed, validate)
+            callee.last_answered = request
+            return call
+
+    def charge(self, step: int, label: str, cost: float) -> None:
+        """Record what a memory is about to spend. Raises Stopped if that would pass the cap."""
+        with self._turn:
+            self._budget.reserve(cost, self._wait)
+            self._budget.settle(cost, cost)
+            self._writer.append(Charge(step=step, label=label[:SHORT], cost=cost))
+
+    def close(self) -> None:
+        """Drop any calls in flight: their late replies write nothing."""
+        with self._turn:
+            self._is_closed = True
+
+    def _already_bought(self, step: int, request: Request) -> CallFinished | None:
+        """The next answer to this request from before an interruption. Each is given out once."""
+        while self._bought and self._bought[0].started.step == step:
+            call = self._bought.popleft()
+            if call.started.prompt_sha256 == request.sha256:
+                return call.answer
+        return None
+
+    def _buy(
+        self,
+        callee: _Callee,
+        step: int,
+        purpose: Purpose,
+        request: Request,
+        seed: int,
+        validate: Validator,
+    ) -> CallFinished:
+        """Try until the model answers, the study must pause, or this request has failed."""
+        retries = Retries(self._plan.agent.technical_retries, callee.is_flex)
+
+        def attempt(purpose: Purpose, request: Request, validate: Validator) -> CallFinished:
+            started = self._start(callee, step, purpose, request)
+            return self._finish(callee, started, request, seed, validate, retries)
+
+        can_be_rerun = isinstance(self._writer.past, Trial) and not callee.helper
+        control = callee.last_answered if can_be_rerun else None
         others_succeed = False
-        while True:
-            call = self._call(purpose, request, seed, validate)
-            if call.outcome in MODEL_OUTCOMES:
-                self._last_answered = request
-                return call
-            if not self._retries.may_pass(call):
+        while (call := attempt(purpose, request, validate)).outcome not in MODEL_OUTCOMES:
+            if not retries.may_pass(call):
                 raise pause_for(call)
-            if not self._retries.used_up:
-                self._signals.sleep(call.backoff)
-                self.clock.leave_out(call.backoff)
-            elif not may_be_the_request(call, self._is_flex):
+            if not retries.used_up:
+                self._wait(call.backoff)
+            elif not may_be_the_request(call, callee.is_flex):
                 raise pause_for(call)
             elif others_succeed:
                 raise Stopped("MODEL_API_FAILURE", call.problem or "")
-            elif self._control_succeeds(seed):
+            elif control and attempt("control", control, str).outcome in MODEL_OUTCOMES:
                 others_succeed = True  # or an outage has just ended, so the request gets a last try
             else:
                 raise pause_for(call)
+        return call
 
-    def charge(self, step: int, label: str, cost: float) -> None:
-        """Record what a policy is about to spend. Raises Stopped if that would pass the cap."""
-        self.budget.take(cost)
-        self._journal.append(Charge(step=step, label=label[:SHORT], cost=cost))
-
-    def _control_succeeds(self, seed: int) -> bool:
-        """Whether the server still answers the last request that it answered."""
-        can_be_rerun = isinstance(self._journal.past, Trial) and not self._settings.helper
-        if self._last_answered is None or not can_be_rerun:
-            return False
-        control = self._call("control", self._last_answered, seed, validate=str)
-        return control.outcome in MODEL_OUTCOMES
-
-    def _call(
-        self, purpose: Purpose, request: Request, seed: int, validate: Validator
-    ) -> CallFinished:
-        """One attempt, recorded from start to finish."""
+    def _start(self, callee: _Callee, step: int, purpose: Purpose, request: Request) -> CallStarted:
+        """Reserve a call's worst-case cost, and put the call on the disk."""
         self._signals.check()
-        reopened = None if self._settings.helper else self._journal.reopen_call(request.sha256)
-        started = reopened or self._start(purpose, request)
-        began = time.monotonic()
-        try:
-            response = self._send(request, seed)
-        except Stopped as stop:  # at a helper call that a plug-in model made
-            self._finish(started, request, Response(outcome="denied", error=stop.detail), None, 0)
-            raise
-        latency = round(time.monotonic() - began, 4)
-        response = self._judge(request, response, validate)
-        if response.outcome not in MODEL_OUTCOMES or purpose == "control" or self._is_flex:
-            self.clock.leave_out(latency)  # the time of a fault, or of a queue, is not the model's
-        wait = self._retries.count(response, seed)
-        finished = self._finish(started, request, response, latency, wait)
-        self.budget.settle(started.reserve, finished.cost.total)
-        self._reserves.learn(request, finished)
-        return finished
-
-    def _start(self, purpose: Purpose, request: Request) -> CallStarted:
-        helper = self._settings.helper
-        reserve = self._reserves.of(request)
-        self.budget.take(reserve)
+        if not callee.helper and (reopened := self._writer.reopen_call(request.sha256)):
+            return reopened
+        reserve = None
+        if callee.price:
+            tokens = self._most_tokens(callee, request) + callee.excess_tokens
+            reserve = max(cost_bound(tokens, callee.settings, callee.price), callee.dearest)
+            self._budget.reserve(reserve, self._wait)
         started = CallStarted(
-            step=self.step,
-            call=self._journal.helper_calls if helper else self._journal.calls,
+            step=step,
+            call=self._writer.helper_calls if callee.helper else self._writer.calls,
             purpose=purpose,
             prompt_sha256=request.sha256,
-            settings=self._model.sent,
+            settings=callee.model.sent,
             reserve=reserve,
-            prompt=request.text if purpose == "memory" and not helper else None,
-            helper=helper,
+            prompt=request.text if purpose == "memory" and not callee.helper else None,
+            helper=callee.helper,
         )
-        self._journal.start_call(started)
+        self._writer.start_call(started)
         return started
 
-    def _send(self, request: Request, seed: int) -> Response:
+    def _finish(
+        self,
+        callee: _Callee,
+        started: CallStarted,
+        request: Request,
+        seed: int,
+        validate: Validator,
+        retries: Retries,
+    ) -> CallFinished:
+        """Send a call that has started, and record how it ends."""
+        began = time.monotonic()
         try:
-            response = self._model.ask(request, seed)
-        except Exception as error:  # a plug-in's bug; its call stays on record, cost unknown
-            if self._settings.is_metered and isinstance(error, Stopped | ParcelrunError):
-                raise
-            raise Halted(redact(f"The model's code raised {error!r}", self._key)) from None
+            response = self._send(callee, request, seed)
+        except Stopped as stop:  # at a helper call that a plug-in model made
+            denied = Response(outcome="denied", error=stop.detail)
+            self._record(callee, started, request, denied, latency=None, backoff=0)
+            raise
+        latency = round(time.monotonic() - began, 4)
+        response = self._judge(callee, request, response, validate)
+        if response.outcome not in MODEL_OUTCOMES or started.purpose == "control" or callee.is_flex:
+            self._started += latency  # the time of a fault, or of a queue, is not the model's
+        backoff = retries.count(response, seed)
+        finished = self._record(callee, started, request, response, latency, backoff)
+        if started.reserve is not None:
+            self._budget.settle(started.reserve, finished.cost.total)
+            callee.dearest = max(callee.dearest, finished.cost.total or 0)
+            excess = (finished.usage.input or 0) - self._most_tokens(callee, request)
+            callee.excess_tokens = max(callee.excess_tokens, excess)
+        return finished
+
+    def _most_tokens(self, callee: _Callee, request: Request) -> int:
+        return input_bound(request, callee.settings, self._plan.environment.scale)
+
+    def _send(self, callee: _Callee, request: Request, seed: int) -> Response:
+        with self._out_of_turn():
+            try:
+                response = callee.model.ask(request, seed)
+            except Exception as error:  # a plug-in's bug; its call stays on record, cost unknown
+                if callee.is_metered and isinstance(error, Stopped | ParcelrunError):
+                    raise
+                raise Halted(redact(f"The model's code raised {error!r}", callee.key)) from None
         # The providers have done this already; a plug-in may not have.
-        return replace(
-            response,
-            text=self._redacted(response.text),
-            error=response.error
-            and without_account(redact(response.error, self._key)[: 2 * SHORT]),
-            raw=self._redacted(response.raw),
+        text, raw, error_text = (
+            part and redact(part, callee.key)
+            for part in (response.text, response.raw, response.error)
         )
+        error_text = error_text and without_account(error_text[: 2 * SHORT])
+        return replace(response, text=text, raw=raw, error=error_text)
 
-    def _redacted(self, text: str | None) -> str | None:
-        return text and redact(text, self._key)
-
-    def _judge(self, request: Request, response: Response, validate: Validator) -> Response:
+    def _judge(
+        self, callee: _Callee, request: Request, response: Response, validate: Validator
+    ) -> Response:
         """The response, with the reason in `error` if its reply may not be used."""
         if response.outcome not in MODEL_OUTCOMES:
             return response
         if response.outcome == "context_overflow":
             too_small = f"The context window is too small. {response.error or ''}"
             return replace(response, outcome="denied", error=too_small)
-        if change := self._change_of_model(_short(response.served_model)):
+        if change := self._change_of_model(callee, _short(response.served_model)):
             return replace(response, outcome="model_changed", error=change)
-        if cut := self._sign_of_a_cut(request, response):
-            return replace(response, outcome="prompt_cut", error=cut)
+        is_chat = not (isinstance(request, HelperRequest) and request.path == EMBEDDINGS)
+        is_watched = is_chat and callee.settings.provider in CATALOG
+        if is_watched and (sign := callee.truncation.evidence(request, response.usage.input)):
+            return replace(response, outcome="prompt_cut", error=sign)
         return replace(response, error=_problem(response, validate))
 
-    def _sign_of_a_cut(self, request: Request, response: Response) -> str | None:
-        """What shows that a server cut the prompt of a chat. Null if nothing does."""
-        is_chat = not (isinstance(request, HelperRequest) and request.path == EMBEDDINGS)
-        if is_chat and self._settings.model.provider in CATALOG:
-            return self._cuts.evidence(request, response.usage.input)
-        return None
-
-    def _change_of_model(self, served: str | None) -> str | None:
+    def _change_of_model(self, callee: _Callee, served: str | None) -> str | None:
         """What shows that the wrong model answered, and the fix. Null if nothing does."""
-        if not served or served in self._served:
+        if not served or served in callee.served:
             return None
-        model = self._settings.model
+        model = callee.settings
         is_wrong = model.provider in CATALOG and is_substitute(model.name, served)
         # A substitute is never noted as the first, but a study that began with one goes on.
         first = self._signals.first_served(model, model.name if is_wrong else served)
@@ -310,22 +336,23 @@ class Caller:
                 f"The study asks for {model.name}, but {served} answered. "
                 f"Have {model.name} served, or name {served} in the manifest."
             )
-        for earlier in (first, *self._served):
+        for earlier in (first, *callee.served):
             if earlier and not same_model(earlier, served):
                 return (
                     f"The served model changed from {earlier} to {served}. "
                     "Resume only once the first is served again."
                 )
-        self._served.add(served)
+        callee.served.add(served)
         return None
 
-    def _finish(
+    def _record(
         self,
+        callee: _Callee,
         started: CallStarted,
         request: Request,
         response: Response,
         latency: float | None,
-        wait: float,
+        backoff: float,
     ) -> CallFinished:
         too_long = len(response.text or "") > limits.REPLY_CHARS
         finished = CallFinished(
@@ -342,15 +369,34 @@ class Caller:
             service_tier=_short(response.service_tier),
             off_price=_short(response.off_price),
             usage=response.usage,
-            cost=FREE if self._settings.is_metered else cost_of(response, self._settings.price),
+            cost=FREE if callee.is_metered else cost_of(response, callee.price),
             latency=latency,
-            backoff=round(wait, 3),
+            backoff=round(backoff, 3),
             elapsed=self.elapsed,
         )
         self.last_body = response.raw
         if isinstance(request, HelperRequest):
-            return self._journal.finish_helper_call(finished, request.body, response.raw)
-        return self._journal.finish_call(finished, response.raw)
+            return self._writer.finish_helper_call(finished, request.body, response.raw)
+        return self._writer.finish_call(finished, response.raw)
+
+    def _wait(self, seconds: float) -> None:
+        """Sleep off the clock, unless the run must pause first."""
+        began = time.monotonic()
+        with self._out_of_turn():
+            while (left := began + seconds - time.monotonic()) > 0:
+                time.sleep(min(left, POLL_SECONDS))
+                self._signals.check()
+        self._started += time.monotonic() - began
+
+    @contextmanager
+    def _out_of_turn(self) -> Iterator[None]:
+        self._turn.release()
+        try:
+            yield
+        finally:
+            self._turn.acquire()
+        if self._is_closed:
+            raise Halted("The call was dropped.")
 
 
 def _problem(response: Response, validate: Validator) -> str | None:

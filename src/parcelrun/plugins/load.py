@@ -57,20 +57,20 @@ class Workspace:
 
 @runtime_checkable
 class UsesWorkspace(Protocol):
-    """A policy or a model that wants a workspace."""
+    """A memory or a model that wants a workspace."""
 
     def start_trial(self, workspace: Workspace) -> None:
         """Get ready to play. It is called once, before anything else in a trial."""
 
 
-def is_stateful(policy: object) -> bool:
-    """Whether a policy says that it keeps state outside its store."""
-    return getattr(policy, "stateful", False) is True
+def is_stateful(memory: object) -> bool:
+    """Whether a memory says that it keeps state outside its store."""
+    return getattr(memory, "stateful", False) is True
 
 
-def is_metered(policy: object) -> bool:
-    """Whether a policy can reach only the endpoint, and is replayed when its trial resumes."""
-    return is_stateful(policy) or isinstance(policy, UsesWorkspace)
+def is_metered(memory: object) -> bool:
+    """Whether a memory may reach only the metering endpoint."""
+    return is_stateful(memory) or isinstance(memory, UsesWorkspace)
 
 
 def import_extra(name: str) -> ModuleType:
@@ -195,7 +195,7 @@ def _without_a_server(name: str, doing: str) -> Iterator[None]:
     except ReachedOut as stopped:
         raise BadInput(
             f"{name} tried to {stopped.attempt} while it was being {doing}. It was stopped, since "
-            "no trial would record the cost. Move that into a model's `ask`, or into a policy's "
+            "no trial would record the cost. Move that into a model's `ask`, or into a memory's "
             "`write` after `turn.charge`."
         ) from None
 

@@ -27,21 +27,24 @@ class ReachedOut(CheckFailed):
         self.attempt = attempt
 
 
-@dataclass(eq=False)
-class Guard:
-    """What was stopped in one `offline` block."""
+class ProgramRefused(ReachedOut, PermissionError):
+    """Libraries start programs to learn about the machine, and cope with such an error."""
 
-    connections: list[str] = field(default_factory=list)
-    programs: list[str] = field(default_factory=list)
+
+@dataclass(eq=False)
+class _Guard:
+    """The connections that were stopped in one `offline` block."""
+
+    attempts: list[str] = field(default_factory=list)
 
 
 class _Cut(BaseException):
     """Ends a client's call. It is no Exception, so that the client does not wait and retry."""
 
 
-_open_guards: list[Guard] = []
+_open_guards: list[_Guard] = []
 # Each guarded thread. One that a plug-in starts stays here, since a pool outlives its block.
-_guard_of: WeakKeyDictionary[threading.Thread, Guard] = WeakKeyDictionary()
+_guard_of: WeakKeyDictionary[threading.Thread, _Guard] = WeakKeyDictionary()
 _reachable: list[str] = []  # the metering endpoints that are open, as host:port
 
 
@@ -68,31 +71,26 @@ def online() -> Iterator[None]:
 
 
 @contextmanager
-def offline() -> Iterator[Guard]:
-    """Cut off this thread and those that it starts. Raises ReachedOut if they tried to connect.
-
-    Libraries start programs to learn about the machine, and cope if they cannot. So that counts
-    only if the block fails because of it.
-    """
+def offline() -> Iterator[None]:
+    """Cut off this thread and those that it starts. Raises ReachedOut if they tried to connect."""
     _install()
     thread = threading.current_thread()
     outer = _guard_of.get(thread)
-    guard = Guard()
+    guard = _Guard()
     _guard_of[thread] = guard
     _open_guards.append(guard)
     try:
-        yield guard
+        yield
     except (Exception, _Cut, BaseExceptionGroup):
-        if attempts := guard.connections + guard.programs:
-            raise ReachedOut(attempts[0]) from None
-        raise
+        if not guard.attempts:
+            raise
     finally:
         _open_guards.remove(guard)
         del _guard_of[thread]
         if outer:
             _guard_of[thread] = outer
-    if guard.connections:
-        raise ReachedOut(guard.connections[0])
+    if guard.attempts:
+        raise ReachedOut(guard.attempts[0])
 
 
 @cache
@@ -119,11 +117,10 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if guard not in _open_guards:
         guard = _open_guards[-1]
     if event in PROGRAMS:
-        guard.programs.append("start another program")
-        raise PermissionError("A plug-in may not start a program here.")
+        raise ProgramRefused("start another program")
     server = _server(event, arguments)
     if server and server not in _reachable:
-        guard.connections.append(f"connect to {server}")
+        guard.attempts.append(f"connect to {server}")
         raise _Cut
 
 

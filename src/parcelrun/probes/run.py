@@ -1,33 +1,30 @@
 """Plans probe sets, quotes them, and asks whatever is left of them."""
 
 import math
-import signal
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Protocol
 
 from parcelrun import limits
 from parcelrun.agent.contract import make_contract
-from parcelrun.budget import CallSettings, Clock, Stopped
+from parcelrun.budget import Stopped, given_cap
 from parcelrun.errors import BadInput, CheckFailed, Halted
 from parcelrun.evidence.events import Closed, Json, derive_seed
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.integrity import add_sums, files_under, require_integrity
-from parcelrun.evidence.plan import Plan, Slot
+from parcelrun.evidence.plan import Plan, PlannedHelper, Slot
 from parcelrun.evidence.study import TRIALS, Study, exclusive
 from parcelrun.evidence.trace import LogWriter, frame_path
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.registry import make_memory
 from parcelrun.models.caller import Caller, Signals
 from parcelrun.models.cost import cost_bound, find_price, input_bound
-from parcelrun.models.protocol import Model, Request, Response
+from parcelrun.models.protocol import Request, Response
 from parcelrun.models.registry import check_model, has_workspace, make_model
 from parcelrun.plugins.load import use_plugin_folder
 from parcelrun.probes.plan import (
@@ -44,130 +41,11 @@ from parcelrun.probes.plan import (
 )
 from parcelrun.probes.requests import build_requests, eligible, probed_slots
 from parcelrun.probes.results import ProbeResult, probe_result
-from parcelrun.processes import on_hangup
-
-# Asks a probe set's questions side by side, in threads that are called lanes.
-#
-# The lanes share one ledger and one cap. So they take turns: only one runs at a time, and it gives
-# up its turn only while it waits for the server or for a retry.
-
-POLL_SECONDS = 0.05  # so that the main thread hears a signal that reached a lane
-
-
-class Lanes(Signals):
-    """The lanes of one probe set, and the signals that pause them."""
-
-    def __init__(self, root: Path) -> None:
-        super().__init__(root, PROBES)
-        self._turn = threading.Lock()
-        self._stopped_by: str | None = None
-        self._failure: BaseException | None = None  # the first that a lane raised
-        self._dropped = False  # the calls in flight, whose lanes may then write nothing
-        self._open_lanes = 0
-
-    def reason(self) -> str | None:
-        """Why the set must pause. Null if it may go on."""
-        if self._failure:
-            return "Another call has paused the set."
-        return f"Stopped by {self._stopped_by}." if self._stopped_by else None
-
-    def sleep(self, seconds: float) -> None:
-        """Wait for a retry while the other lanes go on."""
-        with self.out_of_turn():
-            super().sleep(seconds)
-
-    @contextmanager
-    def out_of_turn(self) -> Iterator[None]:
-        """Let the other lanes run during this block."""
-        self._turn.release()
-        try:
-            yield
-        finally:
-            self._turn.acquire()
-            if self._dropped:
-                raise Halted("The call was dropped.")
-
-    def run(self, ask: Callable[[int], None], steps: Iterable[int], jobs: int) -> None:
-        """Give each step to `ask`, in order and `jobs` at a time. Raises what a lane raises."""
-        left = deque(steps)
-        self._open_lanes = min(jobs, len(left))
-        lanes = []
-        try:
-            for _ in range(self._open_lanes):
-                lane = threading.Thread(target=self._work, args=(ask, left), daemon=True)
-                lane.start()
-                lanes.append(lane)
-            for lane in lanes:
-                while lane.is_alive():
-                    lane.join(POLL_SECONDS)
-        except BaseException:
-            self._dropped = True
-            with self._turn:  # a lane may be in the middle of a record
-                raise
-        if self._failure:
-            raise self._failure
-
-    @contextmanager
-    def listening(self, stopping: Callable[[], None]) -> Iterator[None]:
-        """Pause at Ctrl-C or a hangup, after the calls in flight. A second Ctrl-C drops them."""
-
-        def pause(cause: str) -> None:
-            self._stopped_by = cause
-            stopping()
-
-        def interrupt(*_: object) -> None:
-            if self._stopped_by:
-                raise KeyboardInterrupt
-            pause("Ctrl-C")
-
-        in_main = threading.current_thread() is threading.main_thread()
-        before = signal.signal(signal.SIGINT, interrupt) if in_main else None
-        try:
-            with on_hangup(pause):
-                yield
-        except KeyboardInterrupt:
-            raise Halted("Stopped by Ctrl-C.") from None
-        finally:
-            if before is not None:
-                signal.signal(signal.SIGINT, before)
-
-    def _work(self, ask: Callable[[int], None], left: deque[int]) -> None:
-        with self._turn:
-            try:
-                while left and not self._dropped:
-                    step = left.popleft()
-                    ask(step)
-            except Stopped as at_cap:
-                # The call may fit once those in flight have ended, so another lane takes it over.
-                left.appendleft(step)
-                if self._open_lanes == 1:
-                    self._failure = self._failure or at_cap
-            except BaseException as error:
-                self._failure = self._failure or error
-            self._open_lanes -= 1
-
-
-class LaneModel(threading.local):
-    """A model of which each lane has its own copy, and for which a lane waits out of turn."""
-
-    def __init__(self, settings: ModelSettings, lanes: Lanes) -> None:
-        self._model: Model = make_model(settings)
-        self._lanes = lanes
-
-    @property
-    def sent(self) -> Json:
-        """The settings that go with the next request, for the record."""
-        return self._model.sent
-
-    def ask(self, request: Request, seed: int) -> Response:
-        """Make exactly one attempt."""
-        with self._lanes.out_of_turn():
-            return self._model.ask(request, seed)
-
-
-# The most that the rest of a probe set can cost, and the cap that it runs under.
+from parcelrun.study.workers import Pool
 
 DEFAULT_CAP = 5.0  # US dollars, for each set
+MOST_JOBS = 256  # each has a thread and a connection
+Progress = Callable[[int, int], None]  # told the questions answered, and their total
 
 
 @dataclass(frozen=True)
@@ -195,7 +73,7 @@ class Quote:
         )
 
 
-def quote(study_plan: Plan, plan: ProbePlan, left: list[Request], cap: float | None) -> Quote:
+def _quote(study_plan: Plan, plan: ProbePlan, left: list[Request], cap: float | None) -> Quote:
     """The bill for these requests. Raises BadInput for a cap that cannot work."""
     model = plan.brief.model
     paid = model.provider != "scripted"
@@ -222,98 +100,6 @@ def quote(study_plan: Plan, plan: ProbePlan, left: list[Request], cap: float | N
     return Quote(len(left), sum(bounds), min(retried, cap or math.inf), paid, cap)
 
 
-# Buys a probe set's replies, through the same Caller as a trial.
-
-
-class _ProbeJournal(LogWriter):
-    """Writes a probe set's ledger, in which a kill may have left several calls in flight."""
-
-    def close_calls(self) -> None:
-        """Finish them all. Each may have been billed, so its cost is unknown."""
-        self.close_call()
-        for call in self.past.calls:
-            if call.finished is None:
-                self._close(call)
-
-
-def ask_all(
-    study: Study,
-    probes: ProbeSet,
-    requests: Mapping[str, Request],
-    max_cost: float | None,
-    jobs: int,
-    lanes: Lanes,
-    progress: Callable[[int, int], None],
-) -> None:
-    """Ask each question that has no answer yet, `jobs` at a time, and close the set.
-
-    Raises Halted if it must pause. A fault or the cap is never taken for an answer.
-    """
-    plan = probes.plan
-    model = plan.brief.model
-    agent = study.plan.agent
-    contracts = {}
-    for id in {point.condition for point in plan.points}:
-        contracts[id] = make_contract(study.plan, make_memory(study.plan.condition(id), agent))
-    lanes.reset()
-    for answer in probes.answers.values():
-        if answer.served_model:
-            lanes.first_served(model, answer.served_model)
-    price = plan.price.price if plan.price else None
-    scale = study.plan.environment.scale
-    settings = CallSettings(model, price, max_cost, agent.technical_retries, scale)
-    questions = list(plan.questions())
-    answered = set(probes.answers)
-    left = [step for step in range(len(questions)) if step not in answered]
-    with closing(_ProbeJournal(probes.record)) as writer:
-        writer.note_resume(len(answered))
-        writer.close_calls()
-        # Past the last question, so that an earlier run's faults do not count against this one.
-        shared = Caller(LaneModel(model, lanes), settings, writer, lanes, len(questions))
-
-        def ask(step: int) -> None:
-            question = questions[step]
-            point = question.point
-            request = requests[question.prompt].with_pictures(partial(_png, study, point.trial))
-            seed = derive_seed(model.model_dump_json(), question.prompt, question.sample)
-            caller = copy(shared)  # it shares the wallet, but has its own retries and clock
-            caller.clock = Clock(shared.elapsed)
-            caller.ask(step, "decision", request, seed, contracts[point.condition].parse)
-            answered.add(step)
-            progress(len(answered), len(questions))
-
-        try:
-            # The first goes alone: a wrong key costs one call, and the rest know what one costs.
-            lanes.run(ask, left[:1], 1)
-            lanes.run(ask, left[1:], jobs)
-        except Stopped as stop:  # only the cap does this; a fault raises Halted
-            reached = f"The cap of ${max_cost:g} is reached: {stop.detail}."
-            raise Halted(f"{reached} Raise --max-cost.") from None
-        _finish(study, writer, given_up=False, elapsed=shared.elapsed)
-
-
-def _close_unfinished(study: Study, probes: ProbeSet) -> None:
-    """Close a set with questions left. It keeps its answers and its spend."""
-    with closing(_ProbeJournal(probes.record)) as writer:
-        writer.close_calls()
-        _finish(study, writer, given_up=True, elapsed=probes.record.elapsed)
-
-
-def _finish(study: Study, writer: LogWriter, given_up: bool, elapsed: float) -> None:
-    writer.finish(Closed(step=0, given_up=given_up, elapsed=elapsed))
-    add_sums(study.root, files_under(writer.past.folder))
-
-
-def _png(study: Study, trial: str, sha256: str) -> bytes:
-    return frame_path(study.root / TRIALS / trial, sha256).read_bytes()
-
-
-# Plans probe sets, quotes them, and asks whatever is left of them.
-
-MOST_JOBS = 256  # each has a thread and a connection
-Progress = Callable[[int, int], None]  # told the questions answered, and their total
-
-
 class ProbeObserver(Protocol):
     """Told how probing goes."""
 
@@ -334,8 +120,7 @@ def probe(
     progress: Progress,
 ) -> list[ProbeResult]:
     """Make or resume one set for `model`; without one, a set for each of the study's own."""
-    if max_cost is not None and not 0 < max_cost < math.inf:
-        raise BadInput("--max-cost must be a number of US dollars above 0.")
+    given_cap(max_cost)
     if jobs is not None and not 1 <= jobs <= MOST_JOBS:
         raise BadInput(f"--jobs must be a whole number from 1 to {MOST_JOBS}.")
     with _sole_prober(root) as study:
@@ -354,13 +139,14 @@ def probe(
 
 
 def give_up(root: Path, name: str) -> None:
-    """Close an unfinished set as it stands."""
+    """Close an unfinished set as it stands. It keeps its answers and its spend."""
     with _sole_prober(root) as study:
         unfinished = {found.name: found for found in probe_sets(study) if not found.record.end}
         if name not in unfinished:
             known = ", ".join(unfinished) or "none"
             raise BadInput(f"'{name}' is not an unfinished probe set. Those are: {known}.")
-        _close_unfinished(study, unfinished[name])
+        with closing(LogWriter(unfinished[name].record)) as writer:
+            _close(study, writer, given_up=True, elapsed=writer.past.elapsed)
 
 
 @contextmanager
@@ -402,7 +188,7 @@ def _probe(
     else:
         requests = build_requests(study, settings, slots)
         for found in same:
-            if _covers(found, requests.points):
+            if found.plan.points == requests.points and len(found.answers) == found.plan.calls:
                 return found
         plan = _plan(study, settings, requests.points)
 
@@ -411,7 +197,7 @@ def _probe(
     for step, question in enumerate(plan.questions()):
         if step not in answered:
             left.append(requests.by_hash[question.prompt])
-    bill = quote(study.plan, plan, left, max_cost)
+    bill = _quote(study.plan, plan, left, max_cost)
     if has_workspace(settings.model):
         raise BadInput(
             f"{settings.model.provider} calls helper models, which only a trial can meter. "
@@ -421,19 +207,20 @@ def _probe(
     observer.quoted(bill)
 
     probes = begun or _write_down(study, plan)
-    jobs = jobs or default_jobs(settings.model)
-    lanes = Lanes(study.root)
-    try:
-        with lanes.listening(observer.stopping):
-            ask_all(study, probes, requests.by_hash, bill.cap, jobs, lanes, progress)
-    except Halted as halt:
-        raise Halted(f"{halt}\nNothing is lost. The same command resumes {probes.name}.") from None
+    resume = f"Nothing is lost. The same command resumes {probes.name}."
+    with closing(LogWriter(probes.record)) as writer:
+        writer.note_resume(len(answered))
+        pool = _QuestionPool(study, probes, requests.by_hash, writer, bill.cap, progress)
+        try:
+            with closing(pool.caller):
+                pool.run(jobs or default_jobs(settings.model), observer.stopping)
+        except Stopped as stop:  # only the cap does this
+            reached = f"The cap of ${bill.cap:g} is reached: {stop.detail}."
+            raise Halted(f"{reached} Raise --max-cost.\n{resume}") from None
+        except Halted as halt:
+            raise Halted(f"{halt}\n{resume}") from None
+        _close(study, writer, given_up=False, elapsed=pool.caller.elapsed)
     return ProbeSet(probes.folder)
-
-
-def _covers(probes: ProbeSet, points: list[ProbePoint]) -> bool:
-    """Whether a set has already answered all the questions at these points."""
-    return probes.plan.points == points and len(probes.answers) == probes.plan.calls
 
 
 def _plan(study: Study, settings: ProbeSettings, points: list[ProbePoint]) -> ProbePlan:
@@ -461,3 +248,78 @@ def _write_down(study: Study, plan: ProbePlan) -> ProbeSet:
     write_whole(folder / PLAN, plan.model_dump_json() + "\n")
     add_sums(study.root, [folder / PLAN])
     return ProbeSet(folder)
+
+
+class _ModelForEachThread(threading.local):
+    """A model of which each worker has its own copy."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self._model = make_model(settings)
+
+    @property
+    def sent(self) -> Json:
+        return self._model.sent
+
+    def ask(self, request: Request, seed: int) -> Response:
+        return self._model.ask(request, seed)
+
+
+class _QuestionPool(Pool[int]):
+    """Asks each question of a set that has no answer yet. A fault or the cap is no answer."""
+
+    def __init__(
+        self,
+        study: Study,
+        probes: ProbeSet,
+        requests: Mapping[str, Request],
+        writer: LogWriter,
+        max_cost: float | None,
+        progress: Progress,
+    ) -> None:
+        super().__init__(Signals(study.root, PROBES))
+        self._answered = len(probes.answers)
+        self._progress = progress
+        self._study = study
+        self._requests = requests
+        self._questions = list(probes.plan.questions())
+        self._left = deque(step for step in range(probes.plan.calls) if step not in probes.answers)
+        self._has_an_answer = False
+        self._model = probes.plan.brief.model
+        self._contracts = {}
+        for id in {point.condition for point in probes.plan.points}:
+            memory = make_memory(study.plan.condition(id), study.plan.agent)
+            self._contracts[id] = make_contract(study.plan, memory)
+        self.signals.reset()
+        for answer in probes.answers.values():
+            if answer.served_model:
+                self.signals.first_served(self._model, answer.served_model)
+        planned = PlannedHelper(model=self._model, pricing=probes.plan.price)
+        model = _ModelForEachThread(self._model)
+        self.caller = Caller(study.plan, planned, model, writer, self.signals, max_cost)
+
+    def next_task(self) -> int | None:
+        # The first goes alone: a wrong key costs one call, and the rest know what one costs.
+        if self._left and (self._has_an_answer or not self.running):
+            return self._left.popleft()
+        return None
+
+    def do(self, task: int) -> None:
+        question = self._questions[task]
+        folder = self._study.root / TRIALS / question.point.trial
+        request = self._requests[question.prompt].with_pictures(
+            lambda sha256: frame_path(folder, sha256).read_bytes()
+        )
+        seed = derive_seed(self._model.model_dump_json(), question.prompt, question.sample)
+        validate = self._contracts[question.point.condition].parse
+        self.caller.ask(task, "decision", request, seed, validate)
+
+    def ended(self, task: int, error: BaseException | None) -> None:
+        super().ended(task, error)
+        self._has_an_answer = True
+        self._answered += 1
+        self._progress(self._answered, len(self._questions))
+
+
+def _close(study: Study, writer: LogWriter, given_up: bool, elapsed: float) -> None:
+    writer.finish(Closed(step=0, given_up=given_up, elapsed=elapsed))
+    add_sums(study.root, files_under(writer.past.folder))

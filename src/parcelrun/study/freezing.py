@@ -1,4 +1,8 @@
-"""Freezes a study's plan, and unfreezes it if it is edited before any valid reply."""
+"""Freezes a study's plan, and unfreezes it if it is edited before any valid reply.
+
+A model that has given no valid reply is wrongly set up, and is not yet playing. So until then its
+bad replies are excused and the study may be edited, though what it spent stays on record.
+"""
 
 import json
 import random
@@ -43,9 +47,8 @@ from parcelrun.plugins.files import plugin_files
 from parcelrun.study.planning import draft_plan, planned_rom
 from parcelrun.version import VERSION
 
-# Writes a plan to frozen/, and holds a study to it afterwards.
-
 ORIGINAL_MANIFEST = "frozen/manifest.yaml"
+QUOTED_CHARS = 120
 
 
 def source_hashes(root: Path) -> list[str | None]:
@@ -55,7 +58,7 @@ def source_hashes(root: Path) -> list[str | None]:
 
 
 def freeze(root: Path, plan: Plan) -> Study:
-    """Store a plan. The seal is written last: without it the study counts as not yet frozen."""
+    """Store a plan. Its hashes are written last: without them the study is not yet frozen."""
     shutil.rmtree(root / "frozen", ignore_errors=True)
     if not (root / PROMPT).exists():
         write_whole(root / PROMPT, default_template())
@@ -80,9 +83,9 @@ def freeze(root: Path, plan: Plan) -> Study:
         # A bundle has no raw replies, so only the checksum file lists those.
         files={name: sums[name] for name in sums if not name.endswith(f"/{RAW}")},
     )
-    sealed = (json.dumps(hashes.model_dump(mode="json"), indent=1) + "\n").encode()
-    write_whole(root / SUMS, format_sums(sums | {HASHES: sha256(sealed)}))
-    write_whole(root / HASHES, sealed)
+    listing = (json.dumps(hashes.model_dump(mode="json"), indent=1) + "\n").encode()
+    write_whole(root / SUMS, format_sums(sums | {HASHES: sha256(listing)}))
+    write_whole(root / HASHES, listing)
     return Study(root)
 
 
@@ -96,7 +99,7 @@ def require_unchanged(study: Study) -> None:
 
 
 def require_playable(study: Study) -> None:
-    """Raise BadInput unless this release has the core, layout and policies of a frozen study.
+    """Raise BadInput unless this release has the core, layout and memories of a frozen study.
 
     The study holds its own scenario, prompts and prices, so those need not match.
     """
@@ -117,11 +120,6 @@ def require_playable(study: Study) -> None:
 
 def _or_anew(study: Study) -> str:
     return f"or start a new study with: parcelrun init NEW --from {study.root}"
-
-
-# A model that has given no valid reply in a study is wrongly set up, and is not yet playing.
-
-QUOTED_CHARS = 120
 
 
 class NoValidReply(Halted):
@@ -176,9 +174,6 @@ def no_valid_reply(model: ModelSettings, last: CallFinished) -> NoValidReply:
     )
 
 
-# Lets a frozen study be edited until a valid reply has been bought, and keeps what it spent.
-
-
 def unfreeze_if_edited(root: Path) -> Path | None:
     """Unfreeze a study that was edited in time. Returns the folder that keeps its attempt.
 
@@ -225,7 +220,7 @@ def _only_edited(study: Study) -> bool:
 
 
 def _keep(study: Study, kept: Path) -> None:
-    """Copy the plan and the ledgers, in one step."""
+    """Copy the plan and the call logs, in one step."""
     draft = kept.with_name(".draft")
     shutil.rmtree(draft, ignore_errors=True)
     for pattern in KEPT_PLAN:

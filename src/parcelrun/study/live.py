@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -11,12 +10,12 @@ from statistics import fmean
 from parcelrun.agent.contract import make_contract
 from parcelrun.agent.layouts import layout_of
 from parcelrun.agent.parsing import offers_lookups
-from parcelrun.budget import CallSettings, Stopped, counted_spend, spent_so_far, unpriced, users_cap
+from parcelrun.budget import Stopped, counted_spend, spent_so_far, unpriced, users_cap
 from parcelrun.emulator import Emulator
 from parcelrun.errors import CheckFailed, Halted
 from parcelrun.evidence.events import CallFinished, Closed, Purpose, compact, derive_seed
 from parcelrun.evidence.files import write_whole
-from parcelrun.evidence.plan import Check, Plan, PlannedCondition
+from parcelrun.evidence.plan import Check, Plan, PlannedCondition, PlannedHelper
 from parcelrun.evidence.study import CONDITION, LIVE, SETUP
 from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.games.console import Console
@@ -28,11 +27,15 @@ from parcelrun.models.caller import Caller, Signals, Validator
 from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.models.protocol import HelperRequest, Request, Screenshot
 from parcelrun.models.registry import has_workspace, make_model
-from parcelrun.plugins.proxy import helper_callers
 from parcelrun.study.estimate import Sample, Samples, dearest_reserve, memory_key
 
-# What a live check asks a model, beside decisions: to read a name, and to take a long prompt.
-
+DECISIONS = 3  # for each model and memory
+NAMES = 2  # for each model
+PROMPT_SHARES = (0, 0.5, 1)  # of the largest prompt, for each model
+DOLLARS = 1.0  # for each model and memory, beside the worst case of one call
+RETRIES = 2  # someone is waiting
+EVEN_GROWTH = 0.97  # a prompt's second half must add this share of the tokens that its first did
+PICTURE_CHARS = 1000  # of text that takes about as many tokens as a picture
 NAME_QUESTION = "The text on this screen says whom an item is for. Give that person's name."
 WINDOW_DECISION_CHARS = 1400  # an observation at its limits
 PAST_REPLY_CHARS = 2400  # all of a reply that `context` keeps, at its limits
@@ -43,95 +46,80 @@ PASSWORDS = ("marigold", "tungsten", "albatross")
 
 
 @dataclass(frozen=True)
-class NameQuestion:
-    """A request whose answer is only in its screenshot."""
+class LiveQuote:
+    """What a live check is about to buy."""
 
-    request: Request
-    name: str
+    calls: int  # before retries
+    cap: float  # US dollars
+    unpriced: list[str]  # the models whose calls the cap cannot count
 
-
-def name_question(plan: Plan, seed: int) -> NameQuestion:
-    """A screen of Courier's `errands` that gives a name, at the study's scale."""
-    game = Courier()
-    environment = Environment(game="courier", scenario="errands")
-    scenario = game.scenario(environment)
-    rom = game.cartridge(environment, seed, None)
-    with Emulator(rom) as emulator:
-        game.boot(emulator, rom, False)
-        console = Console(emulator, game.oracle(emulator.ram, rom), game.timing, scenario)
-        for _ in range(scenario.max_actions):
-            for name in console.oracle.read().cues.values():
-                frame = emulator.frame()
-                picture = Screenshot(frame.sha256, frame.png(plan.environment.scale))
-                request = layout_of(plan).question(NAME_QUESTION)
-                return NameQuestion(replace(request, images=(picture,)), name)
-            console.press("A")
-    raise CheckFailed("live: Courier showed no name to read.")
+    def __str__(self) -> str:
+        text = f"The live check makes {self.calls} real calls, under a cap of ${self.cap:,.2f}."
+        if self.unpriced:
+            text += f" It cannot count the calls to {', '.join(self.unpriced)}: no price is known."
+        return text
 
 
-def largest_prompt_chars(plan: Plan, condition: PlannedCondition) -> int:
-    """The length of a decision's text when its window and its memory are at their caps."""
-    chars = len(condition.prompt) + len(condition.reply_schema) + NOTICE_CHARS
-    claims = compact([milestone.id for milestone in plan.scenario.milestones])
-    chars += plan.agent.window_decisions * (WINDOW_DECISION_CHARS + len(claims))
-    if has_own_cap(condition.memory):
-        chars += plan.agent.context_decisions * (PAST_REPLY_CHARS + len(claims))
-    elif condition.has_store:
-        chars += plan.agent.memory_max_chars
-    if offers_lookups(condition.reply_schema):
-        chars += plan.agent.max_lookups * LOOKUP_CHARS
-    return chars
-
-
-def most_pictures(plan: Plan, condition: PlannedCondition, sample: Sample) -> int:
-    """How many screenshots a condition's memory can add to a request."""
-    return caps_for(condition.memory, plan.agent).images if sample.has_pictures else 0
-
-
-def password_question(plan: Plan, chars: int, picture: Screenshot, added: int = 0) -> Request:
-    """A request with this much filler, and a password at its start, its middle and its end.
-
-    It has the window's pictures, and `added` more.
-    """
-    half = "".join(islice(cycle(FILLER), chars // 2 // len(FILLER[0])))
-    first, second, third = PASSWORDS
-    text = (
-        f"The first password is {first}. {half}\nThe second password is {second}. {half}\n"
-        f"The third password is {third}. Give all three passwords."
+def check_live(
+    root: Path,
+    samples: Samples,
+    confirm: Callable[[LiveQuote], None],
+    show: Callable[[Check], None],
+) -> list[Check]:
+    """Make the calls, once `confirm` returns. Raises CheckFailed, naming the fix, at a failure."""
+    plan = samples.plan
+    conditions = _distinct_conditions(samples)
+    checks = []
+    for condition in plan.conditions:
+        if has_workspace(condition.model):
+            detail = (
+                f"{condition.model.provider} calls helper models, which it can do only in a trial"
+            )
+            checks.append(
+                Check(name=f"live decisions, {condition.id}", passed=False, detail=detail)
+            )
+    if not conditions and not checks:
+        checks.append(
+            Check(name="live", passed=False, detail="scripted players need no live check")
+        )
+    for check in checks:
+        show(check)
+    if not conditions:
+        return checks
+    playing = [each for each in conditions if each.model.provider != "scripted"]
+    largest = _largest_of_each_model(samples, playing)
+    calls = DECISIONS * len(playing) + (NAMES + len(PROMPT_SHARES)) * len(largest)
+    calls += sum(len(samples.of(condition).helper_requests) for condition in conditions)
+    left = _cap(root, samples, conditions)
+    confirm(LiveQuote(calls, left, unpriced(plan)))
+    folders = (root / SETUP / f"{LIVE}{number}" for number in count(1))
+    folder = next(folder for folder in folders if not folder.exists())
+    signals = Signals(root, "live")
+    signals.reset()
+    agent = plan.agent.model_copy(
+        update={"technical_retries": min(RETRIES, plan.agent.technical_retries)}
     )
-    pictures = (picture,) * (plan.agent.window_frames + added)
-    return replace(layout_of(plan).question(text), images=pictures)
-
-
-# The live check of one condition: its questions, and how their answers are judged.
-
-DECISIONS = 3  # for each model and policy
-NAMES = 2  # for each model
-PROMPT_SHARES = (0, 0.5, 1)  # of the largest prompt, for each model
-RETRIES = 2  # someone is waiting
-EVEN_GROWTH = 0.97  # a prompt's second half must add this share of the tokens that its first did
+    impatient = plan.model_copy(update={"agent": agent})
+    for condition in conditions:
+        model = make_model(condition.model)
+        with _recording(folder / condition.id, condition) as writer:
+            caller = Caller(impatient, condition, model, writer, signals, left)
+            interview = _Interview(plan, condition, samples.of(condition), caller)
+            for check in interview.checks(is_largest=condition in largest):
+                checks.append(check)
+                show(check)
+        left -= counted_spend(CallLog(folder / condition.id))
+    return checks
 
 
 @contextmanager
-def open_interview(
-    plan: Plan, condition: PlannedCondition, folder: Path, cap: float, signals: Signals
-) -> Iterator["Interview"]:
-    """Open a ledger, and close it however the calls end."""
-    settings = CallSettings(
-        model=condition.model,
-        price=condition.price,
-        max_cost=cap,
-        technical_retries=min(RETRIES, plan.agent.technical_retries),
-        scale=plan.environment.scale,
-    )
-    model = make_model(condition.model)
+def _recording(folder: Path, condition: PlannedCondition) -> Iterator[LogWriter]:
+    """Open a call log, and close it however the calls end."""
     write_whole(folder / CONDITION, condition.model_dump_json() + "\n")
     given_up = True
     try:
         with closing(LogWriter(CallLog(folder))) as writer:
-            caller = Caller(model, settings, writer, signals, 0)
-            helpers = helper_callers(condition, settings, writer, signals, caller)
-            yield Interview(plan, condition, caller, helpers)
+            yield writer
         given_up = False
     finally:
         log = CallLog(folder)  # read anew, so that a call in flight is closed too
@@ -139,23 +127,33 @@ def open_interview(
             writer.finish(Closed(step=log.step, given_up=given_up, elapsed=log.elapsed))
 
 
-class Interview:
-    """The live check of one condition. Each question is a step of its ledger."""
+class _Interview:
+    """The live check of one condition. Each question is a step of its call log."""
 
     def __init__(
-        self, plan: Plan, condition: PlannedCondition, caller: Caller, helpers: dict[str, Caller]
+        self, plan: Plan, condition: PlannedCondition, sample: Sample, caller: Caller
     ) -> None:
         self._plan = plan
         self._condition = condition
         self._caller = caller
-        self._helpers = helpers
+        self._sample = sample
         self._contract = make_contract(plan, make_memory(condition, plan.agent))
         self._steps = count()
 
-    def check_decisions(self, sample: Sample) -> Check:
+    def checks(self, is_largest: bool) -> Iterator[Check]:
+        """Each check in turn. A model itself is tested under its largest condition alone."""
+        if self._condition.model.provider != "scripted":
+            yield self._check_decisions()
+        if is_largest:
+            yield self._check_reading()
+            yield self._check_whole_prompt()
+        for helper, request in self._sample.helper_requests.items():
+            yield self._check_helper(helper, request)
+
+    def _check_decisions(self) -> Check:
         """Requests from across the sample must be accepted, and most replies must be valid."""
         name = f"live decisions, {self._condition.id}"
-        decisions = sample.decision_calls
+        decisions = self._sample.decision_calls
         answers = []
         for part in range(DECISIONS):
             middle = int((part + 0.5) * len(decisions) / DECISIONS)
@@ -170,33 +168,34 @@ class Interview:
         detail = f"the calls are accepted, and {DECISIONS - len(bad)} of {DECISIONS} replies parse"
         return Check(name=name, passed=True, detail=f"{detail}; {_cost_text(answers)}")
 
-    def check_reading(self) -> Check:
+    def _check_reading(self) -> Check:
         """The model must read at least one name that is only in a screenshot."""
         name = f"live reading, {self._condition.model.name}"
         read = 0
         for seed in range(NAMES):
-            question = name_question(self._plan, seed)
-            answer = self._ask(name, "memory", question.request, self._contract.parse_answer)
-            if question.name.lower() in (answer.text or "").lower():
+            picture, person = _screen_with_a_name(self._plan, seed)
+            request = replace(layout_of(self._plan).question(NAME_QUESTION), images=(picture,))
+            answer = self._ask(name, "memory", request, self._contract.parse_answer)
+            if person.lower() in (answer.text or "").lower():
                 read += 1
         if not read:
             said = answer.problem or f"it said {(answer.text or '')[:100]!r}"
             raise CheckFailed(
-                f"{name}: the model did not read '{question.name}' off the screen: {said}. Choose "
+                f"{name}: the model did not read '{person}' off the screen: {said}. Choose "
                 "a model that takes images (llama.cpp needs --mmproj), or raise "
                 "environment.scale or model.image_detail."
             )
         return Check(name=name, passed=True, detail=f"it read {read} of {NAMES} names off a screen")
 
-    def check_whole_prompt(self, sample: Sample) -> Check:
+    def _check_whole_prompt(self) -> Check:
         """The token count must grow evenly with the prompt, and its passwords must come back."""
         name = f"live prompt, {self._condition.model.name}"
-        chars = largest_prompt_chars(self._plan, self._condition)
-        picture = name_question(self._plan, 0).request.images[0]
-        pictures = most_pictures(self._plan, self._condition, sample)
+        chars = _largest_prompt_chars(self._plan, self._condition)
+        picture, _ = _screen_with_a_name(self._plan, 0)
+        pictures = _most_pictures(self._plan, self._condition, self._sample)
         answers = []
         for share in PROMPT_SHARES:
-            request = password_question(
+            request = _password_question(
                 self._plan, int(share * chars), picture, int(share * pictures)
             )
             answers.append(self._ask(name, "memory", request, self._contract.parse_answer))
@@ -227,16 +226,16 @@ class Interview:
         detail = f"the server counts no tokens and the model repeats no words, so {size} may be cut"
         return Check(name=name, passed=False, detail=detail)
 
-    def check_helper(self, helper: str, request: HelperRequest) -> Check:
-        """A helper model must answer the first request that the policy makes of it."""
+    def _check_helper(self, helper: str, request: HelperRequest) -> Check:
+        """A helper model must answer the first request that the memory makes of it."""
         name = f"live helper '{helper}', {self._condition.id}"
-        answer = self._ask(name, "memory", request, str, self._helpers[helper])
+        answer = self._ask(name, "memory", request, str, helper)
         if answer.problem:
             raise CheckFailed(
                 f"{name}: {answer.problem}. Under helpers.{helper}, raise max_output_tokens or "
                 "name another model."
             )
-        return Check(name=name, passed=True, detail="it answers the policy's first request")
+        return Check(name=name, passed=True, detail="it answers the memory's first request")
 
     def _validate(self, text: str) -> None:
         """A lookup is as good a reply as a press."""
@@ -249,12 +248,12 @@ class Interview:
         purpose: Purpose,
         request: Request,
         validate: Validator,
-        helper: Caller | None = None,
+        helper: str | None = None,
     ) -> CallFinished:
         step = next(self._steps)
         seed = derive_seed(self._plan.trials.seed, "live", step)
         try:
-            return (helper or self._caller).ask(step, purpose, request, seed, validate)
+            return self._caller.ask(step, purpose, request, seed, validate, helper)
         except Halted as halt:
             raise CheckFailed(f"{check}: {halt}") from None
         except Stopped as stop:
@@ -275,7 +274,7 @@ def _has_passwords(answer: CallFinished) -> bool:
 def _reply_advice(answer: CallFinished) -> str:
     if answer.outcome == "truncated":
         return "Raise model.max_output_tokens, or lower model.reasoning_effort."
-    return "Use a server that enforces the schema, a simpler policy or another model."
+    return "Use a server that enforces the schema, a simpler memory or another model."
 
 
 def _cost_text(answers: list[CallFinished]) -> str:
@@ -289,89 +288,65 @@ def _cost_text(answers: list[CallFinished]) -> str:
     return text
 
 
-# A few real calls to each model under each policy, capped and kept on record in setup/.
-
-DOLLARS = 1.0  # for each model and policy, beside the reserve of one call
-PICTURE_CHARS = 1000  # of text that takes about as many tokens as a picture
-NOTHING_TO_CALL = Check(name="live", passed=False, detail="scripted players need no live check")
-
-
-@dataclass(frozen=True)
-class LiveQuote:
-    """What a live check is about to buy."""
-
-    calls: int  # before retries
-    cap: float  # US dollars
-    unpriced: list[str]  # the models whose calls the cap cannot count
-
-    def __str__(self) -> str:
-        text = f"The live check makes {self.calls} real calls, under a cap of ${self.cap:,.2f}."
-        if self.unpriced:
-            text += f" It cannot count the calls to {', '.join(self.unpriced)}: no price is known."
-        return text
+def _screen_with_a_name(plan: Plan, seed: int) -> tuple[Screenshot, str]:
+    """A screen of Courier's `errands` at the study's scale, and the name that it gives."""
+    game = Courier()
+    environment = Environment(game="courier", scenario="errands")
+    scenario = game.scenario(environment)
+    rom = game.cartridge(environment, seed, None)
+    with Emulator(rom) as emulator:
+        game.boot(emulator, rom, False)
+        console = Console(emulator, game.oracle(emulator.ram, rom), game.timing, scenario)
+        for _ in range(scenario.max_actions):
+            for name in console.oracle.read().cues.values():
+                frame = emulator.frame()
+                return Screenshot(frame.sha256, frame.png(plan.environment.scale)), name
+            console.press("A")
+    raise CheckFailed("live: Courier showed no name to read.")
 
 
-def check_live(
-    root: Path,
-    samples: Samples,
-    confirm: Callable[[LiveQuote], None],
-    show: Callable[[Check], None],
-) -> list[Check]:
-    """Make the calls, once `confirm` returns. Raises CheckFailed, naming the fix, at a failure."""
-    plan = samples.plan
-    conditions = _distinct_conditions(samples)
-    checks = [_left_out(each) for each in plan.conditions if has_workspace(each.model)]
-    if not conditions and not checks:
-        checks.append(NOTHING_TO_CALL)
-    for check in checks:
-        show(check)
-    if not conditions:
-        return checks
-    playing = list(filter(_has_real_model, conditions))
-    largest = _largest_of_each_model(samples, playing)
-    calls = DECISIONS * len(playing) + (NAMES + len(PROMPT_SHARES)) * len(largest)
-    calls += sum(len(samples.of(condition).helper_requests) for condition in conditions)
-    left = _cap(root, samples, conditions)
-    confirm(LiveQuote(calls, left, unpriced(plan)))
-    folders = (root / SETUP / f"{LIVE}{number}" for number in count(1))
-    folder = next(folder for folder in folders if not folder.exists())
-    signals = Signals(root, "live")
-    signals.reset()
-    for condition in conditions:
-        sample = samples.of(condition)
-        with open_interview(plan, condition, folder / condition.id, left, signals) as interview:
-            parts: list[Callable[[], Check]] = []
-            if condition in playing:
-                parts.append(partial(interview.check_decisions, sample))
-            if condition in largest:
-                parts.append(interview.check_reading)
-                parts.append(partial(interview.check_whole_prompt, sample))
-            for helper, request in sample.helper_requests.items():
-                parts.append(partial(interview.check_helper, helper, request))
-            for part in parts:
-                checks.append(part())
-                show(checks[-1])
-        left -= counted_spend(CallLog(folder / condition.id))
-    return checks
+def _largest_prompt_chars(plan: Plan, condition: PlannedCondition) -> int:
+    """The length of a decision's text when its window and its memory are at their caps."""
+    chars = len(condition.prompt) + len(condition.reply_schema) + NOTICE_CHARS
+    claims = compact([milestone.id for milestone in plan.scenario.milestones])
+    chars += plan.agent.window_decisions * (WINDOW_DECISION_CHARS + len(claims))
+    if has_own_cap(condition.memory):
+        chars += plan.agent.context_decisions * (PAST_REPLY_CHARS + len(claims))
+    elif condition.has_store:
+        chars += plan.agent.memory_max_chars
+    if offers_lookups(condition.reply_schema):
+        chars += plan.agent.max_lookups * LOOKUP_CHARS
+    return chars
 
 
-def _has_real_model(condition: PlannedCondition) -> bool:
-    return condition.model.provider != "scripted"
+def _most_pictures(plan: Plan, condition: PlannedCondition, sample: Sample) -> int:
+    """How many screenshots a condition's memory can add to a request."""
+    return caps_for(condition.memory, plan.agent).images if sample.has_pictures else 0
 
 
-def _left_out(condition: PlannedCondition) -> Check:
-    detail = f"{condition.model.provider} calls helper models, which it can do only in a trial"
-    return Check(name=f"live decisions, {condition.id}", passed=False, detail=detail)
+def _password_question(plan: Plan, chars: int, picture: Screenshot, added: int = 0) -> Request:
+    """A request with this much filler, and a password at its start, its middle and its end.
+
+    It has the window's pictures, and `added` more.
+    """
+    half = "".join(islice(cycle(FILLER), chars // 2 // len(FILLER[0])))
+    first, second, third = PASSWORDS
+    text = (
+        f"The first password is {first}. {half}\nThe second password is {second}. {half}\n"
+        f"The third password is {third}. Give all three passwords."
+    )
+    pictures = (picture,) * (plan.agent.window_frames + added)
+    return replace(layout_of(plan).question(text), images=pictures)
 
 
 def _distinct_conditions(samples: Samples) -> list[PlannedCondition]:
-    """The first condition with each model and policy, where either makes real calls."""
+    """The first condition with each model and memory, where either makes real calls."""
     distinct: dict[tuple[str, str], PlannedCondition] = {}
     for condition in samples.plan.conditions:
         if has_workspace(condition.model):
             continue
         calls_helpers = condition.helpers and samples.of(condition).helper_requests
-        if _has_real_model(condition) or calls_helpers:
+        if condition.model.provider != "scripted" or calls_helpers:
             key = (condition.model.model_dump_json(), memory_key(condition))
             distinct.setdefault(key, condition)
     return list(distinct.values())
@@ -383,8 +358,8 @@ def _largest_of_each_model(
     """For each model, the condition that can send it the longest prompt."""
 
     def size(condition: PlannedCondition) -> int:
-        pictures = most_pictures(samples.plan, condition, samples.of(condition))
-        chars = largest_prompt_chars(samples.plan, condition)
+        pictures = _most_pictures(samples.plan, condition, samples.of(condition))
+        chars = _largest_prompt_chars(samples.plan, condition)
         return chars + PICTURE_CHARS * pictures
 
     by_size = sorted(conditions, key=size)
@@ -393,35 +368,26 @@ def _largest_of_each_model(
 
 def _cap(root: Path, samples: Samples, conditions: list[PlannedCondition]) -> float:
     """The live check's own cap, or what is left under the user's if that is less."""
+    plan = samples.plan
+
+    def worst_case(request: Request, planned: PlannedCondition | PlannedHelper) -> float:
+        tokens = input_bound(request, planned.model, plan.environment.scale)
+        return cost_bound(tokens, planned.model, planned.price) if planned.price else 0
+
     cap = 0.0
     for condition in conditions:
-        cap += DOLLARS + _reserve_for_helpers(samples, condition)
-        if _has_real_model(condition):
-            cap += dearest_reserve(samples.plan, condition, samples.of(condition))
-            cap += _reserve_for_pictures(samples, condition)
+        sample = samples.of(condition)
+        cap += DOLLARS
+        for name, request in sample.helper_requests.items():
+            cap += worst_case(request, condition.helpers[name])
+        if condition.model.provider == "scripted":
+            continue
+        cap += dearest_reserve(plan, condition, sample)
+        # With pictures from memory, the largest prompt can dwarf any in the sample.
+        if pictures := _most_pictures(plan, condition, sample):
+            chars = _largest_prompt_chars(plan, condition)
+            largest = _password_question(plan, chars, Screenshot("", b""), pictures)
+            cap += sum(PROMPT_SHARES) * worst_case(largest, condition)
     if whole := users_cap(root):
         cap = min(cap, max(0, whole.dollars - sum(spent_so_far(root).values())))
     return cap
-
-
-def _reserve_for_helpers(samples: Samples, condition: PlannedCondition) -> float:
-    """Room for one call to each helper model that the policy calls."""
-    reserve = 0.0
-    for name, request in samples.of(condition).helper_requests.items():
-        helper = condition.helpers[name]
-        if helper.price:
-            tokens = input_bound(request, helper.model, samples.plan.environment.scale)
-            reserve += cost_bound(tokens, helper.model, helper.price)
-    return reserve
-
-
-def _reserve_for_pictures(samples: Samples, condition: PlannedCondition) -> float:
-    """Room for the largest prompt where memory adds pictures, which can dwarf any in a sample."""
-    plan = samples.plan
-    pictures = most_pictures(plan, condition, samples.of(condition))
-    if not pictures or condition.price is None:
-        return 0
-    chars = largest_prompt_chars(plan, condition)
-    request = password_question(plan, chars, Screenshot("", b""), pictures)
-    tokens = input_bound(request, condition.model, plan.environment.scale)
-    return sum(PROMPT_SHARES) * cost_bound(tokens, condition.model, condition.price)

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -23,11 +23,9 @@ from parcelrun.evidence.events import (
     Entry,
     Forked,
     LookedUp,
-    MemoryChange,
     Paused,
     Purpose,
     Reading,
-    Reply,
     Stop,
     StopReason,
     TrialStarted,
@@ -43,236 +41,49 @@ from parcelrun.manifest.model import hardware_of
 from parcelrun.manifest.study import Button
 from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn, caps_for
 from parcelrun.memory.registry import make_memory
-from parcelrun.models.caller import Signals
+from parcelrun.models.caller import Caller, Signals
 from parcelrun.models.errors import redact
 from parcelrun.models.protocol import Model, Request, Screenshot
-from parcelrun.plugins.proxy import TrialCalls
+from parcelrun.plugins.load import UsesWorkspace, is_metered
+from parcelrun.plugins.network import ReachedOut, offline
+from parcelrun.plugins.trial import TrialPlugins
 from parcelrun.study.freezing import NoValidReply, has_replied, no_valid_reply
 from parcelrun.version import VERSION
 
-# Saves a trial's screenshots, and puts them into its requests.
-
+MEMORY_QUESTION = -1  # in a seed, where a decision's call has its attempt
+LONGEST_CAUSE = 2000  # characters of a pause's cause that are recorded
 RECENT_FRAMES = 64  # kept beside those of the largest request
 
 
-class FrameFiles:
-    """The frames/ folder of a trial that is being played."""
-
-    def __init__(self, folder: Path, scale: int) -> None:
-        self._folder = folder
-        self._scale = scale
-        self._saved: set[str] = set()
-        self._recent: OrderedDict[str, Screenshot] = OrderedDict()  # the last used is last
-        self._most_in_a_request = 0
-        (folder / FRAMES).mkdir(parents=True, exist_ok=True)
-
-    def save(self, frame: Frame) -> None:
-        """Write a frame's PNG, unless it has been written."""
-        if frame.sha256 in self._saved:
-            return
-        path = frame_path(self._folder, frame.sha256)
-        png = frame.png(self._scale)
-        try:
-            with path.open("xb") as file:
-                file.write(png)
-        except FileExistsError:  # from before a resume, and perhaps torn
-            if path.read_bytes() != png:
-                write_whole(path, png)
-        self._saved.add(frame.sha256)
-        self._keep(Screenshot(frame.sha256, png))
-
-    def png(self, sha256: str) -> bytes:
-        """The PNG of a saved frame."""
-        return self._screenshot(sha256).png
-
-    def load(self, request: Request) -> Request:
-        """The request with its pictures. One that stays in the requests is read only once."""
-        self._most_in_a_request = max(self._most_in_a_request, len(request.images))
-        images = tuple(self._screenshot(image.sha256) for image in request.images)
-        return replace(request, images=images)
-
-    def _screenshot(self, sha256: str) -> Screenshot:
-        screenshot = self._recent.pop(sha256, None)
-        if screenshot is None:
-            screenshot = Screenshot(sha256, frame_path(self._folder, sha256).read_bytes())
-        self._keep(screenshot)
-        return screenshot
-
-    def _keep(self, screenshot: Screenshot) -> None:
-        self._recent[screenshot.sha256] = screenshot
-        if len(self._recent) > RECENT_FRAMES + self._most_in_a_request:
-            self._recent.popitem(last=False)
+def play_trial(
+    plan: Plan,
+    study_sha256: str,
+    slot: Slot,
+    past: Trial,
+    console: Console,
+    model: Model,
+    signals: Signals,
+) -> Stop:
+    """Play a trial to its stop. `console` is at the pair's first frame; `past` has no stop yet."""
+    frame = console.machine.frame()
+    if frame.sha256 != slot.pair.first_frame:
+        raise Halted(f"Pair {slot.pair.number} no longer starts on its frozen first frame.")
+    started = past.started or TrialStarted(
+        step=0,
+        trial=slot.id,
+        study_sha256=study_sha256,
+        frame=frame.sha256,
+        reading=console.oracle.read(),
+        secrets=console.oracle.secrets,
+        version=VERSION,
+        hardware=hardware_of(slot.condition.model),
+    )
+    with closing(LogWriter(past)) as writer:
+        loop = _TrialLoop(plan, slot, started, past, console, model, writer, signals)
+        return loop.play()
 
 
-# Counts a trial's actions and says when the rules end it. The loop and the verifier share it.
-
-
-def drops_later_presses(rules: Rules, before: Reading, after: Reading) -> bool:
-    """Whether a press drops the rest of its list, since the agent must see what it led to."""
-    if after.boundary:
-        return True
-    if rules.lists_end_at == "boundary":
-        return False
-    return after.screen != before.screen or after.screen == "dialog"  # each page is said once
-
-
-class Progress:
-    """How far a trial has got, against its milestones and budgets."""
-
-    def __init__(self, plan: Plan, started: TrialStarted) -> None:
-        self.actions = 0
-        self.decisions = 0
-        self.milestones = 0
-        self.lost_in_a_row = 0
-        self.drops_later_presses = False  # after the last action
-        self._reading = started.reading
-        self._plan = plan
-        self._routes = None
-        if plan.budget.stop_on_loop:
-            threshold = plan.analysis.loop_threshold
-            self._routes = RouteWatcher(threshold, started.reading, started.frame)
-
-    def count(self, action: Action) -> None:
-        """Take in an action."""
-        self.actions += 1
-        self.lost_in_a_row = 0
-        self.drops_later_presses = drops_later_presses(
-            self._plan.rules, self._reading, action.reading
-        )
-        self._reading = action.reading
-        self.milestones += len(action.reached)
-        if self._routes:
-            self._routes.feed(action)
-
-    def lose_decision(self) -> None:
-        """Take in a lost decision, which costs one action."""
-        self.actions += 1
-        self.decisions += 1
-        self.lost_in_a_row += 1
-
-    def stop_reason(self, ended: bool, elapsed: float = 0) -> StopReason | None:
-        """Why the trial is over, if it is. Success wins over any other reason."""
-        plan = self._plan
-        reasons: dict[StopReason, bool] = {
-            "SUCCESS": 0 < self.milestones == len(plan.scenario.milestones),
-            "MISSION_ENDED": ended,
-            "INVALID_MODEL_OUTPUT": self.lost_in_a_row >= plan.agent.max_lost_decisions,
-            "LOOP_DETECTED": self._routes is not None and self._routes.looping,
-            "ACTION_BUDGET_EXHAUSTED": self.actions >= plan.last_action,
-            "DECISION_BUDGET_EXHAUSTED": self.decisions >= plan.last_decision,
-            "TIME_BUDGET_EXHAUSTED": elapsed >= plan.budget.max_wall_time_seconds,
-        }
-        return next((reason for reason, holds in reasons.items() if holds), None)
-
-    def result_due(self, last_calls: list[Call], ended: bool, elapsed: float) -> StopReason | None:
-        """The model's own result, if this progress and the calls after it already settle one."""
-        invalid = [call for call in last_calls if call.invalid and call.is_for_decision]
-        is_fatal = self._plan.rules.bad_decision == "ends_trial"
-        if is_fatal and len(invalid) > self._plan.agent.invalid_output_retries:
-            return "INVALID_MODEL_OUTPUT"
-        return self.stop_reason(ended, elapsed)
-
-
-def recorded_result(plan: Plan, trial: Trial) -> StopReason | None:
-    """The model's own result, if the record of a trial that has no stop already settles one."""
-    if trial.started is None:
-        return None
-    progress = Progress(plan, trial.started)
-    progress.decisions = len(trial.decisions)
-    for _, _, action in trial.actions():
-        progress.count(action)
-    for step in range(trial.step + 1):
-        for _ in trial.lost_at(step):
-            progress.lose_decision()
-    progress.lost_in_a_row = len(trial.lost_at(trial.step))
-    return progress.result_due(trial.open_calls(trial.step), ended=False, elapsed=trial.elapsed)
-
-
-# Runs a policy again over a record, to check it or to bring its state back.
-
-
-class MemoryReplay:
-    """One trial's policy, fed the recorded replies. It is a new one unless `policy` is given."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        condition: PlannedCondition,
-        trial: Trial,
-        steps: Steps,
-        policy: MemorySystem | None = None,
-    ) -> None:
-        self._policy = make_memory(condition, plan.agent) if policy is None else policy
-        self._contract = make_contract(plan, self._policy)
-        self._caps = caps_for(condition.memory, plan.agent)
-        self._is_built_in = condition.policy_version is not None
-        self._trial = trial
-        self._steps = steps
-
-    def memory(self, step: int) -> list[Entry]:
-        """What the policy shows at a step."""
-        store = self._steps.store_at(step)
-        return [store[key] for key in self._policy.read(store)]
-
-    def problems(self, view: StepView) -> Iterator[str]:
-        """Where a step's reads, lookups or changes are not the policy's."""
-        decision = view.decision
-        store = self._steps.store_at(view.step)
-        if self._policy.read(store) != decision.reads:
-            yield "the memory read is not the policy's"
-        yield from self.lookup_problems(view.step, view.memory, view.lookups)
-        answers = self._recorded_answers(view.step)
-        turn = Turn(
-            step=view.step,
-            frame_sha256=decision.frame_before,
-            reply=decision.reply,
-            ask=lambda question: next(answers, None),
-            charge=lambda label, cost: None,
-            screenshot=self._screenshot(view.step),
-        )
-        try:
-            changes = self._contract.write(self._policy, store, turn, len(decision.actions))
-        except ValueError:  # the reply's memory part is not of this policy's shape
-            changes = None
-        if changes != decision.changes:
-            yield "the memory changes do not follow from the reply"
-
-    def lookup_problems(
-        self, step: int, memory: Sequence[Entry], lookups: Sequence[LookedUp]
-    ) -> Iterator[str]:
-        """Where a step's lookups did not show what the policy finds."""
-        for index, lookup in enumerate(lookups):
-            results = []
-            if isinstance(self._policy, Searchable):
-                asked = Lookup(lookup.query, self._screenshot(step))
-                results = self._policy.search(self._steps.store_at(step), asked)
-            found = self._caps.fitting(results, entries_shown(memory, lookups[:index]))
-            if found != lookup.found or len(results) - len(found) != lookup.left_out:
-                yield "what a lookup found is not what the policy finds"
-
-    def _screenshot(self, step: int) -> bytes:
-        """A step's PNG. No built-in policy looks at it, so a bundle without frames will do."""
-        if self._is_built_in:
-            return b""
-        return self._trial.frame_path(self._steps.window_before(step).frames[-1]).read_bytes()
-
-    def _recorded_answers(self, step: int) -> Iterator[str | None]:
-        for call in self._trial.calls_at(step):
-            if call.started.purpose == "memory" and call.answer:
-                answer = None
-                if not call.invalid:
-                    with suppress(InvalidReply):
-                        answer = self._contract.parse_answer(call.answer.text or "")
-                yield answer
-
-
-# The loop of one trial: observe, ask, look up, validate, press, read the oracle, record.
-
-POLICY_QUESTION = -1  # in a seed, where a decision's call has its attempt
-LONGEST_CAUSE = 2000  # characters of a pause's cause that are recorded
-
-
-class Episode:
+class _TrialLoop:
     """A trial in play. It first replays what `past` has recorded, and so catches up with it."""
 
     def __init__(
@@ -284,19 +95,22 @@ class Episode:
         console: Console,
         model: Model,
         writer: LogWriter,
-        frames: FrameFiles,
         signals: Signals,
     ) -> None:
         self.plan = plan
         self.slot = slot
-        self.settings = plan.agent
         self.console = console
         self.writer = writer
-        self.frames = frames
+        self.frames = _FrameFiles(past.folder, plan.environment.scale)
+        self.frames.save(console.machine.frame())
+        if past.last is None:
+            writer.append(started)
+        elif not isinstance(past.last, Forked):
+            writer.note_resume(past.step)
         self.layout = layout_of(plan)
-        self.policy = make_memory(slot.condition, plan.agent)
+        self.memory = make_memory(slot.condition, plan.agent)
         self.caps = caps_for(slot.condition.memory, plan.agent)
-        self.contract = make_contract(plan, self.policy)
+        self.contract = make_contract(plan, self.memory)
         # A reply is read to validate it, and then again to act on it.
         self._parse = lru_cache(maxsize=1)(self.contract.parse)
         self._query = lru_cache(maxsize=1)(self.layout.query)
@@ -309,47 +123,51 @@ class Episode:
         self._lookups = past.lookups_at(past.step)  # of this step; a lost decision keeps them
         self._bad_reply: CallFinished | None = None  # the last, until a valid one follows
         self._reads: list[str] | None = None  # of this step; a lost decision keeps them
-        self.calls = TrialCalls(plan, slot, past, self.policy, model, writer, signals)
-        self.caller = self.calls.caller
+        self._plugins = None
+        is_built_in = slot.condition.policy_version is not None and not is_metered(self.memory)
+        if is_built_in and not isinstance(model, UsesWorkspace):
+            self.caller = Caller(plan, slot.condition, model, writer, signals, plan.budget.max_cost)
+        else:
+            self._plugins = TrialPlugins(plan, slot, past, self.memory, model, writer, signals)
+            self.caller = self._plugins.caller
+            self.memory = self._plugins.memory
 
     def play(self) -> Stop:
         """Play to the end. Raises Halted if the study must pause; the trial then resumes."""
         try:
-            self.calls.start(is_replay=self._step > 0)
-            is_same_game = self._catch_up()
-            self.caller.clock.set(self._past.elapsed)  # neither starting nor replaying is play
-            if not is_same_game:
-                raise Stopped("EMULATOR_FAILURE", "the replay on resuming differs from the trace")
+            self._catch_up()
             while True:
                 if reason := self.progress.stop_reason(self.console.ended, self.caller.elapsed):
                     raise Stopped(reason, self._problem if reason == "INVALID_MODEL_OUTPUT" else "")
                 self._decide(self._step)
         except Stopped as end:
-            stop = self._stop(end)
+            trials = self._past.folder.parent
+            stop = Stop(
+                step=self._step,
+                reason=end.reason,
+                detail=end.detail,
+                elapsed=self.caller.elapsed,
+                ended_before=count_ended(
+                    self.plan, self.slot.pair, lambda slot: read_stop(trials / slot.id)
+                ),
+            )
         except Halted as pause:
             self._note_pause(pause)
             raise
         finally:
-            self.calls.close()
+            if self._plugins:
+                self._plugins.close()
         self.writer.finish(stop)
         return stop
 
-    def _stop(self, end: Stopped) -> Stop:
-        trials = self._past.folder.parent
-        ended = count_ended(self.plan, self.slot.pair, lambda slot: read_stop(trials / slot.id))
-        return Stop(
-            step=self._step,
-            reason=end.reason,
-            detail=end.detail,
-            elapsed=self.caller.elapsed,
-            ended_before=ended,
-        )
-
     def _decide(self, step: int) -> None:
-        reads = self._read()
-        memory = [self.context.store[key] for key in reads]
+        """One decision: read the memory, ask until a button is named, press, write, record."""
+        store = self.context.store
+        if self._reads is None:
+            self._reads = self.memory.read(store)
+        shown = [store[key] for key in self._reads]
         while True:
-            request = self._request(memory)
+            request = self._request(shown)
             call = self._ask(step, request)
             if call is None:
                 self._lose(step)
@@ -357,16 +175,22 @@ class Episode:
             query = self._query_in(call.text or "")
             if not query:
                 break
-            self._look_up(call, query, memory)
+            self._look_up(call, query, shown)
         reply = self._parse(call.text or "")
         actions = self._press_all(reply.buttons)
+        ask = partial(self._ask_for_memory, step)
+        charge = partial(self.caller.charge, step)
+        turn = Turn(step, self._frame, reply, ask, charge, self.frames.png(self._frame))
+        changes = self.contract.write(self.memory, store, turn, len(actions))
+        if self._plugins:
+            self._plugins.finish_step()
         decision = Decision(
             step=step,
             frame_before=self._frame,
             prompt_sha256=request.sha256,
-            reads=reads,
+            reads=self._reads,
             reply=reply,
-            changes=self._write(step, reply, len(actions)),
+            changes=changes,
             actions=actions,
             elapsed=self.caller.elapsed,
         )
@@ -376,29 +200,6 @@ class Episode:
         self._reads = None
         self._step += 1
 
-    # In play, the policy is called in these three places and nowhere else.
-
-    def _read(self) -> list[str]:
-        if self._reads is None:
-            with self.calls.policy_runs(self._step):
-                self._reads = self.policy.read(self.context.store)
-        return self._reads
-
-    def _search(self, query: str) -> list[Entry]:
-        assert isinstance(self.policy, Searchable), "only such a policy's replies have a query"
-        lookup = Lookup(query, self.frames.png(self._frame))
-        with self.calls.policy_runs(self._step):
-            return self.policy.search(self.context.store, lookup)
-
-    def _write(self, step: int, reply: Reply, pressed: int) -> list[MemoryChange]:
-        ask = partial(self._ask_for_policy, step)
-        charge = partial(self.caller.charge, step)
-        turn = Turn(step, self._frame, reply, ask, charge, self.frames.png(self._frame))
-        with self.calls.policy_runs(step):
-            changes = self.contract.write(self.policy, self.context.store, turn, pressed)
-        self.calls.require_all_served(step)
-        return changes
-
     @property
     def _frame(self) -> str:
         """The hash of the frame that is being decided on."""
@@ -407,7 +208,7 @@ class Episode:
     def _request(self, memory: list[Entry]) -> Request:
         """The request for this step, with the results of its lookups so far."""
         if not self.caps.hold(entries_shown(memory, self._lookups)):
-            raise Halted("The memory policy read more than the study's caps allow.")
+            raise Halted("The memory read more than the study's caps allow.")
         self._require_seen(memory)
         window = self.context.window
         request = self.layout.decision(self.slot.condition, window, memory, self._lookups)
@@ -416,7 +217,7 @@ class Episode:
     def _require_seen(self, entries: list[Entry]) -> None:
         if not self.context.has_seen(entries):
             raise Halted(
-                "The memory policy gave a screenshot that the agent has not been shown. "
+                "The memory gave a screenshot that the agent has not been shown. "
                 "An entry's `screenshot` must be the `frame_sha256` of a turn."
             )
 
@@ -428,7 +229,10 @@ class Episode:
 
     def _look_up(self, call: CallFinished, query: str, memory: list[Entry]) -> None:
         """Answer the lookup that a call asked for, with as much as the caps leave room for."""
-        results = self._search(query)
+        assert isinstance(self.memory, Searchable), "only such a memory's replies have a query"
+        results = self.memory.search(
+            self.context.store, Lookup(query, self.frames.png(self._frame))
+        )
         found = self.caps.fitting(results, entries_shown(memory, self._lookups))
         self._require_seen(found)
         lookup = LookedUp(
@@ -444,7 +248,7 @@ class Episode:
 
     def _ask(self, step: int, request: Request) -> CallFinished | None:
         """A call with a valid reply, or null after as many repairs as the study allows."""
-        tries = self.settings.invalid_output_retries + 1
+        tries = self.plan.agent.invalid_output_retries + 1
         asked = request
         purpose: Purpose = "lookup" if self._lookups else "decision"
         for attempt in range(tries):
@@ -494,11 +298,10 @@ class Episode:
             )
             self.writer.append(Paused(step=self._step, cause=cause, excuses=excuses))
 
-    def _ask_for_policy(self, step: int, text: str) -> str | None:
+    def _ask_for_memory(self, step: int, text: str) -> str | None:
         request = self.layout.question(text)
         parse = self.contract.parse_answer
-        with self.calls.outside_guard():
-            call = self.caller.ask(step, "memory", request, self._seed(POLICY_QUESTION), parse)
+        call = self.caller.ask(step, "memory", request, self._seed(MEMORY_QUESTION), parse)
         return None if call.problem else parse(call.text or "")
 
     def _seed(self, attempt: int) -> int:
@@ -532,83 +335,255 @@ class Episode:
             self._nights += 1
             self._steps_since_night = 0
 
-    def _catch_up(self) -> bool:
-        """Go through all that is recorded. Returns whether the game did the same."""
-        for step in range(self._past.step + 1):
-            apply_changes(self.context.store, self._past.edits_at(step))
-            for _ in self._past.lost_at(step):
+    def _catch_up(self) -> None:
+        """Go through all that is recorded. Raises Stopped if the game does not do the same."""
+        past = self._past
+        for step in range(past.step + 1):
+            apply_changes(self.context.store, past.edits_at(step))
+            for _ in past.lost_at(step):
                 self.progress.lose_decision()
-            if step < self._past.step and not self._replay(self._past.decisions[step]):
-                return False
-        if self.calls.replays_policy:
-            self._reads = self._replay_policy()
-        for call in self._past.calls_at(self._past.step):
+            if step == past.step:
+                break
+            decision = past.decisions[step]
+            if any(self._press(action.button) != action for action in decision.actions):
+                self.caller.set_clock(past.elapsed)
+                raise Stopped("EMULATOR_FAILURE", "the replay on resuming differs from the trace")
+            self._follow(decision)
+        if self._plugins:
+            self._replay_plugins(self._plugins)
+        for call in past.calls_at(past.step):
             if call.invalid:
                 self._bad_reply = call.answer
             elif call.answer and call.is_for_decision:
                 self._bad_reply = None
+        self.caller.set_clock(past.elapsed)  # neither starting nor replaying is play
+
+    def _replay_plugins(self, plugins: TrialPlugins) -> None:
+        """Have the memory repeat all that it did, which brings back any state that it keeps."""
+        past = self._past
+        plugins.start()
+        plugins.may_buy = False
+        plugins.step = past.remembers_from
+        replay = MemoryReplay(
+            self.plan, self.slot.condition, past, Steps(past, self.plan.agent), self.memory
+        )
+        # A memory with a client of its own cannot repeat itself, and goes on from its store.
+        with suppress(ReachedOut), nullcontext() if plugins.memory.is_metered else offline():
+            for view in islice(replay.steps, past.remembers_from, None):
+                if problem := next(replay.problems(view), None):
+                    raise plugins.diverged(problem)
+                plugins.finish_step()
+            if self._lookups:
+                self._reads = self.memory.read(self.context.store)
+                shown = [self.context.store[key] for key in self._reads]
+                if problem := next(replay.lookup_problems(past.step, shown, self._lookups), None):
+                    raise plugins.diverged(problem)
+        plugins.step = past.step
+        plugins.may_buy = True
+
+
+class _FrameFiles:
+    """The frames/ folder of a trial that is being played."""
+
+    def __init__(self, folder: Path, scale: int) -> None:
+        self._folder = folder
+        self._scale = scale
+        self._saved: set[str] = set()
+        self._recent: OrderedDict[str, Screenshot] = OrderedDict()  # the last used is last
+        self._most_in_a_request = 0
+        (folder / FRAMES).mkdir(parents=True, exist_ok=True)
+
+    def save(self, frame: Frame) -> None:
+        """Write a frame's PNG, unless it has been written."""
+        if frame.sha256 in self._saved:
+            return
+        path = frame_path(self._folder, frame.sha256)
+        png = frame.png(self._scale)
+        try:
+            with path.open("xb") as file:
+                file.write(png)
+        except FileExistsError:  # from before a resume, and perhaps torn
+            if path.read_bytes() != png:
+                write_whole(path, png)
+        self._saved.add(frame.sha256)
+        self._keep(Screenshot(frame.sha256, png))
+
+    def png(self, sha256: str) -> bytes:
+        """The PNG of a saved frame."""
+        return self._screenshot(sha256).png
+
+    def load(self, request: Request) -> Request:
+        """The request with its pictures. One that stays in the requests is read only once."""
+        self._most_in_a_request = max(self._most_in_a_request, len(request.images))
+        images = tuple(self._screenshot(image.sha256) for image in request.images)
+        return replace(request, images=images)
+
+    def _screenshot(self, sha256: str) -> Screenshot:
+        screenshot = self._recent.pop(sha256, None)
+        if screenshot is None:
+            screenshot = Screenshot(sha256, frame_path(self._folder, sha256).read_bytes())
+        self._keep(screenshot)
+        return screenshot
+
+    def _keep(self, screenshot: Screenshot) -> None:
+        self._recent[screenshot.sha256] = screenshot
+        if len(self._recent) > RECENT_FRAMES + self._most_in_a_request:
+            self._recent.popitem(last=False)
+
+
+def drops_later_presses(rules: Rules, before: Reading, after: Reading) -> bool:
+    """Whether a press drops the rest of its list, since the agent must see what it led to."""
+    if after.boundary:
         return True
-
-    def _replay_policy(self) -> list[str] | None:
-        """Have the policy repeat all that it did. Returns its reads, if this step has made them."""
-        steps = Steps(self._past, self.settings)
-        rerun = MemoryReplay(self.plan, self.slot.condition, self._past, steps, self.policy)
-        for view in islice(steps, self._past.remembers_from, None):
-            with self.calls.policy_runs(view.step, is_replay=True):
-                problem = next(rerun.problems(view), None)
-            if problem:
-                raise self.calls.diverged(view.step, problem)
-            self.calls.require_all_served(view.step)
-        if not self._lookups:
-            return None
-        store = self.context.store
-        with self.calls.policy_runs(self._step, is_replay=True):
-            reads = self.policy.read(store)
-            memory = [store[key] for key in reads]
-            problem = next(rerun.lookup_problems(self._step, memory, self._lookups), None)
-        if problem:
-            raise self.calls.diverged(self._step, problem)
-        return reads
-
-    def _replay(self, decision: Decision) -> bool:
-        """Play a recorded decision again. Returns whether the game did the same."""
-        same = all(self._press(action.button) == action for action in decision.actions)
-        if same:
-            self._follow(decision)
-        return same
+    if rules.lists_end_at == "boundary":
+        return False
+    return after.screen != before.screen or after.screen == "dialog"  # each page is said once
 
 
-# Begins a trial, or resumes it from its trace.
+class Progress:
+    """How far a trial has got, against its milestones and budgets."""
+
+    def __init__(self, plan: Plan, started: TrialStarted) -> None:
+        self.actions = 0
+        self.decisions = 0
+        self.milestones = 0
+        self.lost_in_a_row = 0
+        self.drops_later_presses = False  # after the last action
+        self._reading = started.reading
+        self._plan = plan
+        self._last_action = plan.last_action
+        self._last_decision = plan.last_decision
+        self._routes = None
+        if plan.budget.stop_on_loop:
+            threshold = plan.analysis.loop_threshold
+            self._routes = RouteWatcher(threshold, started.reading, started.frame)
+
+    def count(self, action: Action) -> None:
+        """Take in an action."""
+        self.actions += 1
+        self.lost_in_a_row = 0
+        self.drops_later_presses = drops_later_presses(
+            self._plan.rules, self._reading, action.reading
+        )
+        self._reading = action.reading
+        self.milestones += len(action.reached)
+        if self._routes:
+            self._routes.feed(action)
+
+    def lose_decision(self) -> None:
+        """Take in a lost decision, which costs one action."""
+        self.actions += 1
+        self.decisions += 1
+        self.lost_in_a_row += 1
+
+    def stop_reason(self, ended: bool, elapsed: float = 0) -> StopReason | None:
+        """Why the trial is over, if it is. Success wins over any other reason."""
+        plan = self._plan
+        reasons: dict[StopReason, bool] = {
+            "SUCCESS": 0 < self.milestones == len(plan.scenario.milestones),
+            "MISSION_ENDED": ended,
+            "INVALID_MODEL_OUTPUT": self.lost_in_a_row >= plan.agent.max_lost_decisions,
+            "LOOP_DETECTED": self._routes is not None and self._routes.looping,
+            "ACTION_BUDGET_EXHAUSTED": self.actions >= self._last_action,
+            "DECISION_BUDGET_EXHAUSTED": self.decisions >= self._last_decision,
+            "TIME_BUDGET_EXHAUSTED": elapsed >= plan.budget.max_wall_time_seconds,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def result_due(self, last_calls: list[Call], ended: bool, elapsed: float) -> StopReason | None:
+        """The model's own result, if this progress and the calls after it already settle one."""
+        invalid = [call for call in last_calls if call.invalid and call.is_for_decision]
+        is_fatal = self._plan.rules.bad_decision == "ends_trial"
+        if is_fatal and len(invalid) > self._plan.agent.invalid_output_retries:
+            return "INVALID_MODEL_OUTPUT"
+        return self.stop_reason(ended, elapsed)
 
 
-def play_trial(
-    plan: Plan,
-    study_sha256: str,
-    slot: Slot,
-    past: Trial,
-    console: Console,
-    model: Model,
-    signals: Signals,
-) -> Stop:
-    """Play a trial to its stop. `console` is at the pair's first frame; `past` has no stop yet."""
-    frame = console.machine.frame()
-    if frame.sha256 != slot.pair.first_frame:
-        raise Halted(f"Pair {slot.pair.number} no longer starts on its frozen first frame.")
-    started = past.started or TrialStarted(
-        step=0,
-        trial=slot.id,
-        study_sha256=study_sha256,
-        frame=frame.sha256,
-        reading=console.oracle.read(),
-        secrets=console.oracle.secrets,
-        version=VERSION,
-        hardware=hardware_of(slot.condition.model),
-    )
-    frames = FrameFiles(past.folder, plan.environment.scale)
-    frames.save(frame)
-    with closing(LogWriter(past)) as writer:
-        if past.last is None:
-            writer.append(started)
-        elif not isinstance(past.last, Forked):
-            writer.note_resume(past.step)
-        return Episode(plan, slot, started, past, console, model, writer, frames, signals).play()
+def recorded_result(plan: Plan, trial: Trial) -> StopReason | None:
+    """The model's own result, if the record of a trial that has no stop already settles one."""
+    if trial.started is None:
+        return None
+    progress = Progress(plan, trial.started)
+    progress.decisions = len(trial.decisions)
+    for _, _, action in trial.actions():
+        progress.count(action)
+    for step in range(trial.step + 1):
+        for _ in trial.lost_at(step):
+            progress.lose_decision()
+    progress.lost_in_a_row = len(trial.lost_at(trial.step))
+    return progress.result_due(trial.open_calls(trial.step), ended=False, elapsed=trial.elapsed)
+
+
+class MemoryReplay:
+    """One trial's memory, fed the recorded replies. It is a new one unless `memory` is given."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        condition: PlannedCondition,
+        trial: Trial,
+        steps: Steps,
+        memory: MemorySystem | None = None,
+    ) -> None:
+        self._memory = make_memory(condition, plan.agent) if memory is None else memory
+        self._contract = make_contract(plan, self._memory)
+        self._caps = caps_for(condition.memory, plan.agent)
+        self._is_built_in = condition.policy_version is not None
+        self._trial = trial
+        self.steps = steps
+
+    def memory(self, step: int) -> list[Entry]:
+        """What the memory shows at a step."""
+        store = self.steps.store_at(step)
+        return [store[key] for key in self._memory.read(store)]
+
+    def problems(self, view: StepView) -> Iterator[str]:
+        """Where a step's reads, lookups or changes are not the memory's."""
+        decision = view.decision
+        store = self.steps.store_at(view.step)
+        if self._memory.read(store) != decision.reads:
+            yield "the memory read is not the memory's"
+        yield from self.lookup_problems(view.step, view.memory, view.lookups)
+        answers = self._recorded_answers(view.step)
+        turn = Turn(
+            step=view.step,
+            frame_sha256=decision.frame_before,
+            reply=decision.reply,
+            ask=lambda question: next(answers, None),
+            charge=lambda label, cost: None,
+            screenshot=self._screenshot(view.step),
+        )
+        try:
+            changes = self._contract.write(self._memory, store, turn, len(decision.actions))
+        except ValueError:  # the reply's memory part is not of this memory's shape
+            changes = None
+        if changes != decision.changes:
+            yield "the memory changes do not follow from the reply"
+
+    def lookup_problems(
+        self, step: int, memory: Sequence[Entry], lookups: Sequence[LookedUp]
+    ) -> Iterator[str]:
+        """Where a step's lookups did not show what the memory finds."""
+        for index, lookup in enumerate(lookups):
+            results = []
+            if isinstance(self._memory, Searchable):
+                asked = Lookup(lookup.query, self._screenshot(step))
+                results = self._memory.search(self.steps.store_at(step), asked)
+            found = self._caps.fitting(results, entries_shown(memory, lookups[:index]))
+            if found != lookup.found or len(results) - len(found) != lookup.left_out:
+                yield "what a lookup found is not what the memory finds"
+
+    def _screenshot(self, step: int) -> bytes:
+        """A step's PNG. No built-in memory looks at it, so a bundle without frames will do."""
+        if self._is_built_in:
+            return b""
+        return self._trial.frame_path(self.steps.window_before(step).frames[-1]).read_bytes()
+
+    def _recorded_answers(self, step: int) -> Iterator[str | None]:
+        for call in self._trial.calls_at(step):
+            if call.started.purpose == "memory" and call.answer:
+                answer = None
+                if not call.invalid:
+                    with suppress(InvalidReply):
+                        answer = self._contract.parse_answer(call.answer.text or "")
+                yield answer

@@ -1,6 +1,5 @@
 """Checks a study, freezes it if need be, then plays whatever is left of it."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 from parcelrun.budget import (
@@ -8,9 +7,8 @@ from parcelrun.budget import (
     cap_sentences,
     given_cap,
     last_cap,
-    lift_cap,
-    remember,
     require_enforceable,
+    save_cap,
     share_cap,
     spent_so_far,
     users_cap,
@@ -34,11 +32,10 @@ from parcelrun.study.checks import (
 )
 from parcelrun.study.dry_run import DryRun
 from parcelrun.study.estimate import Bill, Samples, has_paid_model, likely_bill, may_spend
-from parcelrun.study.freezing import unfreeze_if_edited
 from parcelrun.study.live import LiveQuote, check_live
 from parcelrun.study.planning import draft_plan, planned_rom, scheduled
 from parcelrun.study.status import RunStatus, announce_run
-from parcelrun.study.workers import end_trial, on_ray, play_pair, play_side_by_side, warm_up
+from parcelrun.study.workers import end_trial, play_pairs, warm_up
 
 PAID_JOBS = 4  # gentle on rate limits and on a local server
 
@@ -148,7 +145,7 @@ def abort(root: Path, name: str, reason: str) -> None:
 
 def _unfreeze(root: Path, observer: Observer) -> bool:
     """Unfreeze a study that was edited before any valid reply. Returns whether it was."""
-    kept = unfreeze_if_edited(root)
+    kept = freezing.unfreeze_if_edited(root)
     if kept:
         observer.noted(
             "The study was edited before any valid reply, so it starts anew. "
@@ -166,7 +163,7 @@ def _first_run(
     require_scores(plan)
     if cap := given or users_cap(root):
         require_enforceable(plan)
-        remember(root, cap)  # at once, so that it holds even if a check fails
+        save_cap(root, cap)  # at once, so that it holds even if a check fails
     warm_up(plan)
     check_models(plan, reach=not ray)  # a missing key must not wait for the long walk
     check_memories(plan)
@@ -196,7 +193,7 @@ def _check_live(root: Path, samples: Samples, observer: Observer) -> list[Check]
 def _freeze(root: Path, plan: Plan, cap: Cap | None, sources: list[str | None]) -> Study:
     if freezing.source_hashes(root) != sources:
         raise BadInput("The manifest or prompt was edited during the checks. Run it again.")
-    remember(root, cap)
+    save_cap(root, cap)
     return freezing.freeze(root, plan)
 
 
@@ -211,7 +208,7 @@ def _renew_cap(study: Study, given: Cap | None, observer: Observer) -> None:
     if cap is None and may_spend(plan):
         samples = _samples(root, plan, pair_rom(study, plan.schedule[0]))
         cap = likely_bill(root, plan, samples).cap
-    remember(root, cap)
+    save_cap(root, cap)
     for sentence in cap_sentences(plan, cap):
         observer.noted(sentence)
 
@@ -241,15 +238,9 @@ def _require_ready(study: Study) -> None:
 def _play(
     study: Study, pairs: list[Pair], jobs: int | None, ray: str | None, observer: Observer
 ) -> None:
-    jobs = jobs or (len(pairs) if ray else min(len(pairs), _default_jobs(study.plan)))
+    if not jobs:
+        most = PAID_JOBS if has_paid_model(study.plan) else cores()
+        jobs = len(pairs) if ray else min(len(pairs), most)
     cap = last_cap(study.root)
-    if cap:
-        share_cap(study.root, cap.dollars, spent_so_far(study.root))
-    else:
-        lift_cap(study.root)
-    with on_ray(ray) if ray else nullcontext(play_pair) as play:
-        play_side_by_side(study, pairs, play, jobs, observer.progressed, observer.stopping)
-
-
-def _default_jobs(plan: Plan) -> int:
-    return PAID_JOBS if has_paid_model(plan) else cores()
+    share_cap(study.root, cap, spent_so_far(study.root) if cap else {})
+    play_pairs(study, pairs, jobs, ray, observer.progressed, observer.stopping)

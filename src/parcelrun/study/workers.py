@@ -1,4 +1,8 @@
-"""Plays trials side by side, each in a process of its own, here or on a Ray cluster."""
+"""The pool of workers, which plays trials and asks probes side by side.
+
+Each trial has a process of its own, here or on a Ray cluster, so that a core that hangs or crashes
+ends only that trial.
+"""
 
 import gc
 import logging
@@ -9,16 +13,18 @@ import signal
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
+from contextvars import copy_context
 from multiprocessing.connection import Connection
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
 
 from parcelrun import processes
 from parcelrun.emulator import Emulator, keep_freed_buffers
 from parcelrun.errors import BadInput, CheckFailed, Halted, ParcelrunError
-from parcelrun.evidence.context import Steps, StepView
 from parcelrun.evidence.events import Stop, StopReason
 from parcelrun.evidence.integrity import checksum_trial, merge_sums
 from parcelrun.evidence.plan import Pair, Plan, Slot
@@ -32,16 +38,13 @@ from parcelrun.evidence.study import (
     trials_due,
 )
 from parcelrun.evidence.trace import LogWriter
-from parcelrun.evidence.trial import Trial
 from parcelrun.forks.records import inherit
 from parcelrun.games.starts import console_at_start, load_start, pair_rom
-from parcelrun.memory.registry import make_memory
 from parcelrun.models.caller import Signals
 from parcelrun.models.errors import redact
 from parcelrun.models.registry import MAKERS, key_variable, make_model, require_listener
-from parcelrun.plugins.load import forget_modules, is_metered, use_plugin_folder
-from parcelrun.plugins.network import ReachedOut, offline
-from parcelrun.processes import HANGUPS, on_hangup, unblock_hangups
+from parcelrun.plugins.load import use_plugin_folder
+from parcelrun.processes import CTRL_C, HANGUPS, on_hangup, unblock_hangups
 from parcelrun.study.checks import check_memories, check_models
 from parcelrun.study.freezing import (
     has_replied,
@@ -50,56 +53,261 @@ from parcelrun.study.freezing import (
     require_playable,
     require_unchanged,
 )
-from parcelrun.study.loop import MemoryReplay, play_trial, recorded_result
+from parcelrun.study.loop import play_trial, recorded_result
 from parcelrun.study.status import RunStatus
 
-# Keeps a trial from resuming without what its plug-in policy had kept outside the store.
-
-RECHECKED = 200  # decisions
-
-
-def require_nothing_forgotten(study: Study, slot: Slot, past: Trial) -> None:
-    """Raise Halted unless a new policy, given only the store, repeats the last decisions."""
-    if slot.condition.policy_version is not None or not past.decisions:
-        return
-    if is_metered(make_memory(slot.condition, study.plan.agent)):
-        return  # the trial itself replays it, from its start
-    steps = Steps(past, study.plan.agent)
-    rerun = MemoryReplay(study.plan, slot.condition, past, steps)
-    # Backwards, or the policy would build its state up again. The last one is tried at both ends,
-    # which shows state even if it is the only one.
-    backwards = list(reversed(range(len(steps))))[:RECHECKED]
-    for step in [*backwards, backwards[0]]:
-        if problem := _difference(rerun, steps[step]):
-            raise Halted(
-                f"{study.name(slot)} was not resumed, since its policy keeps state outside its "
-                f"store and would play on without it: at step {step}, {problem}. To play the "
-                f"trial again from its start, give it up with `parcelrun abort`. To mend the "
-                "policy, keep that state in the store or set `stateful = True`, and start a new "
-                "study."
-            )
-    forget_modules()
-
-
-def _difference(rerun: MemoryReplay, view: StepView) -> str | None:
-    """How the policy departs from a recorded step. Null if it does not, or needs a server."""
-    try:
-        with offline() as guard:
-            problem = next(rerun.problems(view), None)
-    except ReachedOut:
-        return None
-    except Exception as error:
-        return f"it raised {error!r}"
-    return None if guard.programs else problem
-
-
-# One trial in a process of its own, so that a core that hangs or crashes ends only that trial.
-
+Task = TypeVar("Task")
+PlayTrial = Callable[[Study, Slot, Signals], None]
+POLL_SECONDS = 0.05
+REFRESH_SECONDS = 0.25  # between two reports of progress
+LATE_IMPORTS = ["httpcore2", "encodings.idna"]  # which the HTTP client leaves until its first use
+KILLS = 3  # of one trial's process, before the study halts
 HUNG = 70  # exit status
 HANG_SECONDS = 20  # for one frame, which takes under a millisecond
+CRASHES = {
+    -getattr(signal, f"SIG{name}", 0): name for name in ("SEGV", "BUS", "ABRT", "ILL", "FPE")
+}
 
 
-def work(root: Path, slot: Slot, environment: dict[str, str], problems: Connection) -> None:
+class Pool(Generic[Task]):
+    """Does tasks in threads, and pauses them all when one fails or the user asks.
+
+    A subclass says which task may start next, and does it.
+    """
+
+    def __init__(self, signals: Signals) -> None:
+        self.signals = signals
+        self.running: list[Task] = []
+        self._started: SimpleQueue[Task | None] = SimpleQueue()
+        self._ended: SimpleQueue[tuple[Task, BaseException | None]] = SimpleQueue()
+        self._failure: BaseException | None = None  # the first
+
+    def next_task(self) -> Task | None:
+        """A task that may start now, if there is one."""
+        raise NotImplementedError
+
+    def do(self, task: Task) -> None:
+        """Do a task, in a worker's thread."""
+        raise NotImplementedError
+
+    def ended(self, task: Task, error: BaseException | None) -> None:
+        """Take in how a task ended. Raise to pause the rest."""
+        if error:
+            raise error
+
+    def tick(self) -> None:
+        """Called several times a second while tasks run, and after the last."""
+
+    def run(self, jobs: int, stopping: Callable[[], None]) -> None:
+        """Do all tasks, `jobs` at a time. Raises the first failure, once the others have paused.
+
+        Ctrl-C or a hangup waits for the calls in flight, and a second Ctrl-C does not.
+        """
+        heard: list[str] = []  # a handler only notes a signal, since it may interrupt anything
+        has_stopped = False
+        threads = 0
+        with on_hangup(heard.append, ctrl_c=True):
+            while CTRL_C not in heard[1:]:
+                try:
+                    if heard and not has_stopped:
+                        has_stopped = True
+                        self._fail(Halted(f"Stopped by {heard[0]}."))
+                        stopping()
+                    while not self._failure and len(self.running) < jobs:
+                        if (task := self.next_task()) is None:
+                            break
+                        if threads == len(self.running):
+                            self._start_thread()
+                            threads += 1
+                        self.running.append(task)
+                        self._started.put(task)
+                    if not self.running:
+                        break
+                    self._collect()
+                    self.tick()
+                except BaseException as error:
+                    self._fail(error)
+        for _ in range(threads):
+            self._started.put(None)
+        if self._failure or heard:
+            raise self._failure or Halted(f"Stopped by {heard[0]}.")
+
+    def _start_thread(self) -> None:
+        """A daemon, so that a call that was dropped cannot keep the program alive."""
+        threading.Thread(target=copy_context().run, args=(self._work,), daemon=True).start()
+
+    def _work(self) -> None:
+        while (task := self._started.get()) is not None:
+            try:
+                self.do(task)
+                self._ended.put((task, None))
+            except BaseException as error:
+                self._ended.put((task, error))
+
+    def _collect(self) -> None:
+        with suppress(Empty):
+            task, error = self._ended.get(timeout=POLL_SECONDS)
+            self.running.remove(task)
+            self.ended(task, error)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.signals.halt(str(error) or "The runner failed.")
+
+
+class _TrialPool(Pool[Slot]):
+    """Spreads the jobs over the pairs. A pair starts each trial once the one before it has begun.
+
+    A trial whose model has given no valid reply is set aside while that model plays the pair's
+    other trials. Without this, the order would decide whether a failure is a pause or a result.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        pairs: list[Pair],
+        play: PlayTrial,
+        progressed: Callable[[RunStatus], None],
+    ) -> None:
+        super().__init__(Signals(study.root))
+        self._study = Study(study.root.resolve())  # a worker may start in another folder
+        self._progressed = progressed
+        self._status = RunStatus(study)
+        self._next_refresh = 0.0
+        self._play = play
+        self._due = {pair.number: trials_due(study, pair) for pair in pairs}
+        self._set_aside: dict[str, Halted] = {}  # the pause of each, by its id
+        self._status.refresh()
+        self.signals.reset()
+        for slot in study.slots():
+            if served := self._status.trials[slot.id].served_model:
+                self.signals.first_served(slot.condition.model, served)
+
+    def next_task(self) -> Slot | None:
+        playing = defaultdict(list)
+        for slot in self.running:
+            playing[slot.pair.number].append(slot)
+        for number in sorted(self._due, key=lambda number: len(playing[number])):
+            if found := self._next_of_pair(self._due[number], playing[number]):
+                return found
+        return None
+
+    def do(self, task: Slot) -> None:
+        self._play(self._study, task, self.signals)
+
+    def ended(self, task: Slot, error: BaseException | None) -> None:
+        is_first_pause = task.id not in self._set_aside
+        if isinstance(error, Halted) and is_first_pause and is_waiting(self._study.trial(task)):
+            self._set_aside[task.id] = error
+        elif error:
+            raise error
+        self._due[task.pair.number] = trials_due(self._study, task.pair)
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._next_refresh or not self.running:
+            self._status.refresh()
+            self._progressed(self._status)
+            self._next_refresh = time.monotonic() + REFRESH_SECONDS
+
+    def _next_of_pair(self, due: list[Slot], playing: list[Slot]) -> Slot | None:
+        """The trial to start next. Raises Halted if a model has failed in all of its trials."""
+        study = self._study
+        if playing and (plays_in_turn(study.plan) or not has_begun(study, playing[-1])):
+            return None
+        if waiting := next(filter(self._waits_for_a_reply, due), None):
+            model = waiting.condition.model
+            others = other_chances(study, waiting)
+            due = [slot for slot in others if slot.id not in self._set_aside]
+            # A trial that is running may give the reply, or may just have ended with one.
+            if not due and all(slot.condition.model != model for slot in playing):
+                raise self._set_aside[waiting.id]
+        return next((slot for slot in due if slot not in playing), None)
+
+    def _waits_for_a_reply(self, slot: Slot) -> bool:
+        if slot.id not in self._set_aside:
+            return False
+        return not has_replied(self._study.plan, slot.condition.model, self._study.root / TRIALS)
+
+
+def play_pairs(
+    study: Study,
+    pairs: list[Pair],
+    jobs: int,
+    ray: str | None,
+    progressed: Callable[[RunStatus], None],
+    stopping: Callable[[], None],
+) -> None:
+    """Play these pairs, `jobs` trials at a time. Raises Halted if the study pauses."""
+    with _on_ray(ray) if ray else nullcontext(_play_trial) as play:
+        pool = _TrialPool(study, pairs, play, progressed)
+        try:
+            try:
+                pool.run(jobs, stopping)
+            finally:
+                for process in multiprocessing.active_children() if pool.running else []:
+                    process.kill()  # the user will not wait for its call
+                merge_sums(study.root)
+        except (ParcelrunError, OSError) as error:
+            raise Halted(
+                f"{pool.signals.reason or error}\n"
+                f"All that was played is kept. To resume: parcelrun run {study.root}"
+            ) from None
+
+
+def warm_up(plan: Plan) -> None:
+    """Start the fork server, with the SDKs that this study needs."""
+    providers = {condition.model.provider for condition in plan.conditions}
+    modules = [MAKERS[name].partition(":")[0] for name in providers if name in MAKERS]
+    if providers != {"scripted"}:
+        modules += LATE_IMPORTS
+    processes.warm_up([__name__, *modules])
+
+
+def end_trial(study: Study, slot: Slot, reason: StopReason, detail: str) -> Stop:
+    """Stop a trial from outside its process, unless it already has a result."""
+    with trial_lock(study.root, slot):
+        past = study.trial(slot)
+        if past.stop:
+            return past.stop
+        if result := recorded_result(study.plan, past):
+            reason = result
+            detail = ""
+        stop = Stop(
+            step=past.step,
+            reason=reason,
+            detail=detail,
+            elapsed=past.elapsed,
+            ended_before=count_ended(study.plan, slot.pair, study.stop),
+        )
+        with closing(LogWriter(past)) as writer:
+            writer.finish(stop)
+        return stop
+
+
+def _play_trial(study: Study, slot: Slot, signals: Signals) -> None:
+    """Play a trial to its stop in a process of its own, and in a new one if that is killed."""
+    warm_up(study.plan)
+    for _ in range(KILLS):
+        signals.check()
+        problems, sender = processes.CONTEXT.Pipe(duplex=False)
+        with problems, sender:
+            process = processes.start(_trial_process, study.root, slot, dict(os.environ), sender)
+            process.join()
+            if problems.poll():
+                raise Halted(problems.recv())
+        status = process.exitcode
+        if status and (status == HUNG or status in CRASHES):
+            fault = "hung" if status == HUNG else f"crashed (SIG{CRASHES[status]})"
+            end_trial(study, slot, "EMULATOR_FAILURE", f"the core {fault}")
+        if study.stop(slot):
+            checksum_trial(study.root, study.folder(slot))
+            return
+    raise Halted(f"A trial's process was killed {KILLS} times. Is memory short? Try fewer --jobs.")
+
+
+def _trial_process(
+    root: Path, slot: Slot, environment: dict[str, str], problems: Connection
+) -> None:
     """Play a trial. If it must pause, the reason is sent to `problems`."""
     for number in HANGUPS:
         signal.signal(number, lambda *_: None)  # the runner pauses this trial between two calls
@@ -132,7 +340,6 @@ def _play(study: Study, slot: Slot) -> None:
     if past.stop:
         return
     use_plugin_folder(study.root)
-    require_nothing_forgotten(study, slot, past)
     model = make_model(slot.condition.model)
     rom = pair_rom(study, slot.pair)
     signals = Signals(study.root)
@@ -148,246 +355,21 @@ def _watch(signals: Signals) -> None:
     seen = None
     stalled = 0
     while stalled < HANG_SECONDS:
-        if signals.orphaned:
+        if signals.reason:
             time.sleep(1)
         else:
             runner.join(1)
-            signals.orphaned = not runner.is_alive()
+            if not runner.is_alive():
+                signals.reason = "The runner is gone."
         before = seen
         seen = Emulator.busy and (Emulator.busy, Emulator.busy.frames)
         stalled = stalled + 1 if seen and seen == before else 0
     os._exit(HUNG)
 
 
-# Plays one pair to its end. Local threads and Ray tasks both run this.
-
-POLL_SECONDS = 0.05  # while a trial's process starts
-LATE_IMPORTS = ["httpcore2", "encodings.idna"]  # which the HTTP client leaves until its first use
-KILLS = 3  # of one trial's process, before the study halts
-CRASHES = {
-    -getattr(signal, f"SIG{name}", 0): name for name in ("SEGV", "BUS", "ABRT", "ILL", "FPE")
-}
-
-
-def warm_up(plan: Plan) -> None:
-    """Start the fork server, with the SDKs that this study needs."""
-    providers = {condition.model.provider for condition in plan.conditions}
-    modules = [MAKERS[name].partition(":")[0] for name in providers if name in MAKERS]
-    if providers != {"scripted"}:
-        modules += LATE_IMPORTS
-    processes.warm_up([__name__, *modules])
-
-
-def play_pair(study: Study, number: int, jobs: int) -> None:
-    """Play a pair's trials, `jobs` at a time, until none is due. Raises Halted if it must pause."""
-    warm_up(study.plan)
-    if plays_in_turn(study.plan):
-        jobs = 1
-    _PairPlay(study, study.plan.schedule[number - 1], jobs).play()
-
-
-class _PairPlay:
-    """Starts a pair's trials in their order, each once the one before it has begun.
-
-    A trial whose model has given no valid reply is set aside while that model plays its other
-    trials. Without this, the order would decide whether a failure is a pause or a result.
-    """
-
-    def __init__(self, study: Study, pair: Pair, jobs: int) -> None:
-        self._study = study
-        self._pair = pair
-        self._jobs = jobs
-        self._signals = Signals(study.root)
-        self._running: dict[Future[None], Slot] = {}
-        self._set_aside: dict[str, Halted] = {}  # the pause of each, by its id
-
-    def play(self) -> None:
-        with ThreadPoolExecutor(self._jobs) as threads:
-            try:
-                self._fill(threads)
-                while self._running:
-                    wait(self._running, return_when=FIRST_COMPLETED)
-                    self._fill(threads)
-            except (ParcelrunError, OSError) as error:
-                with suppress(OSError):  # on a full disk, each trial soon halts by itself
-                    self._signals.halt(str(error))  # before waiting for the pair's other trials
-                raise
-
-    def _fill(self, threads: ThreadPoolExecutor) -> None:
-        """Start trials until every job is busy or none can start."""
-        self._collect()
-        while (slot := self._next()) and len(self._running) < self._jobs:
-            future = threads.submit(_play_trial, self._study, slot, self._signals)
-            self._running[future] = slot
-            while not future.done() and not has_begun(self._study, slot):
-                wait([future], POLL_SECONDS)
-            self._collect()
-
-    def _collect(self) -> None:
-        """Take in the trials that have ended or paused. Raises Halted if the study must pause."""
-        for future in [future for future in self._running if future.done()]:
-            slot = self._running.pop(future)
-            try:
-                future.result()
-            except Halted as pause:
-                if slot.id in self._set_aside or not is_waiting(self._study.trial(slot)):
-                    raise
-                self._set_aside[slot.id] = pause
-
-    def _next(self) -> Slot | None:
-        """The trial to start next. Raises Halted if a model has failed in all of its trials."""
-        running = {slot.id for slot in self._running.values()}
-        due = trials_due(self._study, self._pair)
-        if waiting := next(filter(self._waits_for_a_reply, due), None):
-            others = other_chances(self._study, waiting)
-            due = [slot for slot in others if slot.id not in self._set_aside]
-            # A trial that is running may give the reply, or may just have ended with one.
-            if not due and not self._is_playing(waiting):
-                raise self._set_aside[waiting.id]
-        return next((slot for slot in due if slot.id not in running), None)
-
-    def _waits_for_a_reply(self, slot: Slot) -> bool:
-        if slot.id not in self._set_aside:
-            return False
-        return not has_replied(self._study.plan, slot.condition.model, self._study.root / TRIALS)
-
-    def _is_playing(self, slot: Slot) -> bool:
-        """Whether this trial's model plays in any trial that is running."""
-        return any(each.condition.model == slot.condition.model for each in self._running.values())
-
-
-def end_trial(study: Study, slot: Slot, reason: StopReason, detail: str) -> Stop:
-    """Stop a trial from outside its process, unless it already has a result."""
-    with trial_lock(study.root, slot):
-        past = study.trial(slot)
-        if past.stop:
-            return past.stop
-        if result := recorded_result(study.plan, past):
-            reason = result
-            detail = ""
-        stop = Stop(
-            step=past.step,
-            reason=reason,
-            detail=detail,
-            elapsed=past.elapsed,
-            ended_before=count_ended(study.plan, slot.pair, study.stop),
-        )
-        with closing(LogWriter(past)) as writer:
-            writer.finish(stop)
-        return stop
-
-
-def _play_trial(study: Study, slot: Slot, signals: Signals) -> None:
-    """Play a trial to its stop in a process of its own, and in a new one if that is killed."""
-    for _ in range(KILLS):
-        signals.check()
-        problems, sender = processes.CONTEXT.Pipe(duplex=False)
-        with problems, sender:
-            process = processes.start(work, study.root, slot, dict(os.environ), sender)
-            process.join()
-            if problems.poll():
-                raise Halted(problems.recv())
-        status = process.exitcode
-        if status and (status == HUNG or status in CRASHES):
-            fault = "hung" if status == HUNG else f"crashed (SIG{CRASHES[status]})"
-            end_trial(study, slot, "EMULATOR_FAILURE", f"the core {fault}")
-        if study.stop(slot):
-            checksum_trial(study.root, study.folder(slot))
-            return
-    raise Halted(f"A trial's process was killed {KILLS} times. Is memory short? Try fewer --jobs.")
-
-
-# Plays pairs side by side, and pauses them all when one cannot go on.
-
-REFRESH_SECONDS = 0.25
-PlayPair = Callable[[Study, int, int], None]  # given a pair's number, and the jobs that it may use
-
-
-def share_jobs(jobs: int, pairs: int) -> list[int]:
-    """How many trials each pair may play at once. With more jobs than pairs, they share them."""
-    each, extra = divmod(max(jobs, pairs), pairs)
-    return [each + 1] * extra + [each] * (pairs - extra)
-
-
-def play_side_by_side(
-    study: Study,
-    pairs: list[Pair],
-    play: PlayPair,
-    jobs: int,
-    progressed: Callable[[RunStatus], None],
-    stopping: Callable[[], None],
-) -> None:
-    """Play these pairs, `jobs` trials at a time. Raises Halted if the study pauses."""
-    board = RunStatus(study)
-    board.refresh()
-    signals = _fresh_signals(study, board)
-    shared = Study(study.root.resolve())  # a worker may start in another folder
-    reasons: list[str] = []
-
-    def halt(reason: str) -> None:
-        reasons.append(reason)
-        with suppress(OSError):  # on a full disk, each trial soon halts by itself
-            signals.halt(reason)
-
-    def play_one(pair: Pair, share: int) -> None:
-        try:
-            if not reasons:
-                play(shared, pair.number, share)
-        except (ParcelrunError, OSError) as error:
-            halt(str(error))
-
-    hangups: list[str] = []  # a handler only notes one, since it may interrupt `halt` itself
-    interrupted = False
-    with on_hangup(hangups.append), ThreadPoolExecutor(jobs) as pool:
-        shares = zip(pairs, share_jobs(jobs, len(pairs)), strict=True)
-        futures = [pool.submit(play_one, pair, share) for pair, share in shares]
-        running = True
-        while running:
-            try:
-                running = bool(wait(futures, REFRESH_SECONDS).not_done)
-                if hangups and (running or study.plan.analysis.looks):  # more pairs may follow
-                    halt(f"Stopped by {hangups.pop()}.")
-                    stopping()
-                board.refresh()
-                progressed(board)
-            except KeyboardInterrupt:
-                if interrupted:  # twice, so the user will not wait for the calls in flight
-                    for process in multiprocessing.active_children():
-                        process.kill()
-                interrupted = True
-                halt("Stopped by Ctrl-C.")
-                stopping()
-            except BaseException:
-                halt("The runner failed.")
-                raise
-    try:
-        merge_sums(study.root)
-    except OSError as error:
-        reasons.append(f"The checksums could not be merged: {error.strerror}.")
-    for future in futures:
-        future.result()
-    if reasons:
-        raise Halted(
-            f"{reasons[0]}\nAll that was played is kept. To resume: parcelrun run {study.root}"
-        )
-
-
-def _fresh_signals(study: Study, board: RunStatus) -> Signals:
-    """Signals for a new run, which know the id under which each model has answered so far."""
-    signals = Signals(study.root)
-    signals.reset()
-    for slot in study.slots():
-        if served := board.trials[slot.id].served_model:
-            signals.first_served(slot.condition.model, served)
-    return signals
-
-
-# Pairs as tasks on a Ray cluster. The study must be on a file system that all nodes share.
-
-
 @contextmanager
-def on_ray(address: str) -> Iterator[PlayPair]:
-    """Join a cluster, and give a function that plays a pair on it."""
+def _on_ray(address: str) -> Iterator[PlayTrial]:
+    """Join a cluster, and give a function that plays a trial on it. All nodes share the folder."""
     try:
         import ray
     except ImportError as error:
@@ -404,10 +386,10 @@ def on_ray(address: str) -> Iterator[PlayPair]:
     # Ray must not repeat a task by itself. Ours is sent again below, and resumes from its trace.
     task = ray.remote(max_retries=0, num_cpus=1)(_task)
 
-    def play(study: Study, number: int, jobs: int) -> None:
+    def play(study: Study, slot: Slot, _signals: Signals) -> None:
         for _ in range(KILLS):
             try:
-                problem = ray.get(task.remote(study.root, number, jobs))
+                problem = ray.get(task.remote(study.root, slot))
             except ray.exceptions.RayTaskError:
                 raise
             except ray.exceptions.RayError:  # a lost worker or node
@@ -415,7 +397,7 @@ def on_ray(address: str) -> Iterator[PlayPair]:
             if problem:
                 raise Halted(problem)
             return
-        raise Halted(f"Ray lost the worker of pair {number} {KILLS} times.")
+        raise Halted(f"Ray lost the worker of a trial of pair {slot.pair.number} {KILLS} times.")
 
     try:
         yield play
@@ -423,8 +405,8 @@ def on_ray(address: str) -> Iterator[PlayPair]:
         ray.shutdown()
 
 
-def _task(root: Path, number: int, jobs: int) -> str | None:
-    """Play a pair on a node, once its own core and keys are checked. Returns why it paused."""
+def _task(root: Path, slot: Slot) -> str | None:
+    """Play a trial on a node, once its own core and keys are checked. Returns why it paused."""
     try:
         study = Study(root)
         require_unchanged(study)
@@ -432,7 +414,7 @@ def _task(root: Path, number: int, jobs: int) -> str | None:
         use_plugin_folder(root)
         check_models(study.plan)
         check_memories(study.plan)
-        play_pair(study, number, jobs)
+        _play_trial(study, slot, Signals(root))
     except (ParcelrunError, OSError) as error:
         return f"On a Ray worker: {error}"
     return None
