@@ -150,12 +150,14 @@ def test_a_resume_brings_state_back_or_pauses(tmp_path, repeats):
 
 
 def test_a_memory_with_its_own_client_resumes_from_its_store(tmp_path):
-    with Server(lambda n, _: Answer(status=401) if n == 3 else Answer()) as server:
-        with Server(lambda *_: Answer("{}")) as own:
-            plugin_study(tmp_path, server.model(), url=own.url, write="turn.charge('x', 1); call()")
-            with pytest.raises(Halted):
-                run(tmp_path)
+    with (
+        Server(lambda n, _: Answer(status=401) if n == 3 else Answer()) as server,
+        Server(lambda *_: Answer("{}")) as own,
+    ):
+        plugin_study(tmp_path, server.model(), url=own.url, write="turn.charge('x', 1); call()")
+        with pytest.raises(Halted):
             run(tmp_path)
+        run(tmp_path)
     assert len(own.ledger) == len(trials(tmp_path)["p01-own"].decisions) == 6
 
 

@@ -11,7 +11,7 @@ from starlette.testclient import TestClient
 from support.studies import csv_rows
 
 import parcelrun
-from parcelrun.labelling.session import rater_session
+from parcelrun.labelling.collect import rater_session
 from parcelrun.web.viewer import viewer
 
 BUNDLE = Path(__file__).with_name("format-2.zip")

@@ -331,7 +331,7 @@ def _step_of(call: Call) -> int:
 
 
 class RawLines:
-    """Finds a line of the raw replies in a call log's folder by its hash. The file may still grow."""
+    """Finds a line of the raw replies in a folder by its hash. The file may still grow."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / RAW
