@@ -4,7 +4,7 @@ import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -254,6 +254,7 @@ class _ModelForEachThread(threading.local):
     """A model of which each worker has its own copy."""
 
     def __init__(self, settings: ModelSettings) -> None:
+        self.on_sending: Callable[[], object] = lambda: None
         self._model = make_model(settings)
 
     @property
@@ -261,6 +262,7 @@ class _ModelForEachThread(threading.local):
         return self._model.sent
 
     def ask(self, request: Request, seed: int) -> Response:
+        self.on_sending()
         return self._model.ask(request, seed)
 
 
@@ -283,6 +285,8 @@ class _QuestionPool(Pool[int]):
         self._requests = requests
         self._questions = list(probes.plan.questions())
         self._left = deque(step for step in range(probes.plan.calls) if step not in probes.answers)
+        self._tasks = iter(range(len(self._left)))  # each asks whichever question is next
+        self._starting = threading.Lock()
         self._has_an_answer = False
         self._model = probes.plan.brief.model
         self._contracts = {}
@@ -294,24 +298,38 @@ class _QuestionPool(Pool[int]):
             if answer.served_model:
                 self.signals.first_served(self._model, answer.served_model)
         planned = PlannedHelper(model=self._model, pricing=probes.plan.price)
-        model = _ModelForEachThread(self._model)
-        self.caller = Caller(study.plan, planned, model, writer, self.signals, max_cost)
+        self._client = _ModelForEachThread(self._model)
+        self.caller = Caller(study.plan, planned, self._client, writer, self.signals, max_cost)
 
     def next_task(self) -> int | None:
         # The first goes alone: a wrong key costs one call, and the rest know what one costs.
-        if self._left and (self._has_an_answer or not self.running):
-            return self._left.popleft()
-        return None
+        if self.running and not self._has_an_answer:
+            return None
+        return next(self._tasks, None)
 
     def do(self, task: int) -> None:
-        question = self._questions[task]
+        # A record has its questions in order, so the next one waits until this one is on it.
+        with ExitStack() as in_order:
+            in_order.enter_context(self._starting)
+            step = self._left[0]
+
+            def let_next_start() -> None:
+                if self._left and self._left[0] == step:  # and not at a retry
+                    self._left.popleft()
+                    in_order.close()
+
+            self._client.on_sending = let_next_start
+            self._ask(step)
+
+    def _ask(self, step: int) -> None:
+        question = self._questions[step]
         folder = self._study.root / TRIALS / question.point.trial
         request = self._requests[question.prompt].with_pictures(
             lambda sha256: frame_path(folder, sha256).read_bytes()
         )
         seed = derive_seed(self._model.model_dump_json(), question.prompt, question.sample)
         validate = self._contracts[question.point.condition].parse
-        self.caller.ask(task, "decision", request, seed, validate)
+        self.caller.ask(step, "decision", request, seed, validate)
 
     def ended(self, task: int, error: BaseException | None) -> None:
         super().ended(task, error)
