@@ -1,4 +1,4 @@
-"""FireRed under a grid and under each built-in memory, on the stand-in.
+"""FireRed under a grid and under each built-in memory, on the mock game.
 
 test_fork.py and test_gym.py cover forks and the Gymnasium environment.
 """
@@ -14,7 +14,7 @@ import parcelrun
 from parcelrun.games.starts import local_text
 from parcelrun.memory.registry import BUILT_IN
 
-# The checks press at random, and the stand-in has only part of the start menu.
+# The checks press at random, and the mock has only part of the start menu.
 FIRERED = {"game": "firered", "buttons": ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "WAIT"]}
 ON_A_LIBRARY = ("mem0", "langmem")
 ACTIONS = 3
@@ -39,7 +39,7 @@ FACT = {
     "confidence": 1,
     "evidence": "It was shown.",
 }
-# The reply's `memory`, under the policies that the model writes to.
+# The reply's `memory`, under the memories that the model writes to.
 PARTS = {
     "state": STATE,
     "facts": {"operations": [FACT], "used": []},
@@ -81,7 +81,10 @@ def test_a_grid_is_compared_within_its_rows_and_columns(rom, tmp_path):
     }
 
 
-@pytest.mark.parametrize("memory", BUILT_IN)
+@pytest.mark.parametrize(
+    "memory",
+    [pytest.param(m, marks=pytest.mark.slow) if m in ON_A_LIBRARY else m for m in BUILT_IN],
+)
 def test_each_memory_but_window_hands_back_what_was_seen(memory, rom, tmp_path):
     reply = REPLY | {"action": "LEFT", "lookup": "kettle"}
     reply["observation"] = REPLY["observation"] | {"landmarks": [KETTLE]}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from starlette.testclient import TestClient
 from support.forging import TRACE, complaint, events, find, rehash
 from support.studies import rows, run, trials
 
@@ -15,7 +16,11 @@ from parcelrun import BadInput, CheckFailed
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
 from parcelrun.manifest.study import Environment
-from parcelrun.web.play import PlaySession, Press
+from parcelrun.study.checks import earlier_pass
+from parcelrun.study.dry_run import perfect_actions
+from parcelrun.study.planning import draft_plan, scheduled
+from parcelrun.web.play import PlaySession, player
+from parcelrun.web.viewer import viewer
 
 ROOT = Path(__file__).parents[2]
 SAFE = (ROOT / "examples/safe.py").read_text()
@@ -40,6 +45,10 @@ def new_study(root, code=SAFE, game="safe:Safe", **options):
     parcelrun.init_study(root, game=game, pairs=1, **options)
     (root / "safe.py").write_text(code)
     return root
+
+
+def client(site):
+    return TestClient(site, base_url="http://127.0.0.1:8000")
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +85,13 @@ def test_a_bundle_is_replayed_and_reported_without_its_code(copy, tmp_path, monk
     assert (parcelrun.init_study(tmp_path / "new", source=bundle) / "safe.py").read_text() == SAFE
 
 
+def test_the_viewer_shows_it_without_its_code(played, monkeypatch):
+    monkeypatch.setattr("parcelrun.plugins.load.load_class", None)
+    pages = client(viewer(played))
+    assert len(pages.get("/api/trials").json()["trials"]) == 2
+    assert pages.get("/api/runs/p01-facts/steps/1").status_code == 200
+
+
 @pytest.mark.parametrize(("field", "value"), [("frame", "0" * 64), ("frames", 10**9)])
 def test_a_replay_without_the_oracle_finds_a_forged_action(copy, field, value):
     records = events(copy)
@@ -104,14 +120,17 @@ def test_a_fork_takes_the_game_with_it(played, tmp_path):
 
 
 def test_its_walker_proves_the_mission(tmp_path):
-    checks = parcelrun.check_study(new_study(tmp_path / "s", SAFE + WALKER))
+    root = new_study(tmp_path / "s", SAFE + WALKER)
+    checks = parcelrun.check_study(root)
+    assert perfect_actions(earlier_pass(root, scheduled(root, draft_plan(root)))) == 4
     assert "open at action 4" in next(check for check in checks if check.name == "dry run").detail
 
 
 def test_a_person_and_gymnasium_can_play_it(played):
     with PlaySession(played) as session:
-        session.press(Press(button="A"))
-        assert session.state().reading["boundary"] == "night"
+        state = client(player(session)).post("/api/press", json={"button": "A"}).json()
+    assert state["reading"]["boundary"] == "night"
+    assert [(each["id"], each["reached"]) for each in state["milestones"]] == [("open", False)]
     with gymnasium.make("parcelrun:Game-v1", game="safe:Safe") as env:
         env.reset(seed=1)
         assert [env.step(0)[2] for _ in range(4)] == [False, False, False, True]

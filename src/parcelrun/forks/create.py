@@ -204,10 +204,10 @@ def _game_files(study: Study, slot: Slot, options: ForkOptions) -> dict[str, byt
         LOCAL: local_text(_rom_path(study.root, options)).encode(),
     }
     if start.save_sha256:
-        save = read_save(options.save or study.root / SAVE, load_game(study.plan.environment.game))
-        if save is None:
+        path = options.save or study.root / SAVE
+        if not path.exists():
             raise BadInput("The study starts from a save, which is not here: give --save FILE.")
-        files[SAVE] = save
+        files[SAVE] = load_game(study.plan.environment.game).check_save(read_save(path))
     return files
 
 

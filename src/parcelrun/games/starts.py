@@ -109,7 +109,7 @@ def replay_start(root: Path, start: Start, rom: bytes) -> Snapshot:
     check_rom(start, rom)
     save = None
     if start.save_sha256:
-        save = limits.read_limited(root / SAVE, limits.STATE_BYTES, "save")
+        save = read_save(root / SAVE)
         if sha256(save) != start.save_sha256:
             raise BadInput(f"{SAVE} is not the save that the start was made from.")
     with Emulator(rom, save) as emulator:
@@ -165,16 +165,21 @@ def read_start(root: Path) -> Start:
         raise BadInput(f"{root / START} is damaged. Delete it to boot the game again.") from error
 
 
-def read_save(path: Path, game: Game) -> bytes | None:
-    """The flash contents of a save file, if there is one. Raises BadInput."""
-    if not path.exists():
-        return None
-    return game.check_save(limits.read_limited(path, limits.STATE_BYTES, "save"))
+def read_save(path: Path) -> bytes:
+    """The bytes of a save file. Raises BadInput."""
+    return limits.read_limited(path, limits.STATE_BYTES, "save")
+
+
+def stored_save(root: Path) -> bytes | None:
+    """The save that a study begins from, if it has one."""
+    return read_save(root / SAVE) if (root / SAVE).exists() else None
 
 
 def boot_start(root: Path, game: Game, rom: bytes) -> None:
     """Let the game boot itself, and store where it gets to as the study's start."""
-    save = read_save(root / SAVE, game)
+    save = stored_save(root)
+    if save:
+        game.check_save(save)  # `init` cannot ask a plug-in
     with Emulator(rom, save) as emulator, keeping_diagnostic(root):
         recorder = Recorder(emulator)
         game.boot(recorder, rom, save is not None)
@@ -193,8 +198,6 @@ def store_start(
         frame=snapshot.frame.sha256,
         canonical=canonical,
     )
-    if save:
-        write_whole(root / SAVE, save)  # without the footer that the user's file may have
     write_whole(root / SNAPSHOT, snapshot.pack())
     write_whole(root / START_PICTURE, snapshot.frame.png(2))
     write_whole(root / START, start.model_dump_json() + "\n")

@@ -30,9 +30,9 @@ from parcelrun.evidence.study import (
     is_frozen,
 )
 from parcelrun.forks.records import fork_files
-from parcelrun.games.protocol import Game
+from parcelrun.games.protocol import AnyRom, Game
 from parcelrun.games.registry import GAMES, load_game, resolve_scenario
-from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_rom
+from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_rom, read_save
 from parcelrun.manifest.load import load, read_yaml, suggestion, validate
 from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model, read_model_block
 from parcelrun.manifest.study import PLUG_IN, Condition, Environment, Manifest
@@ -257,15 +257,15 @@ def _make_start(
     root: Path, environment: Environment, rom: Path | None, save: Path | None, source: Path | None
 ) -> None:
     """Note where the user's ROM is, and boot it unless `source` has a start to copy."""
-    if save:
-        write_whole(root / SAVE, limits.read_limited(save, limits.STATE_BYTES, "save"))
-    elif source:
-        _copy(source, root, [source / START, source / SAVE])
+    game = _built_in_game(environment)
     if rom is None and source:
         rom = local_rom_path(source)
     if rom:
         write_whole(root / LOCAL, local_text(rom))
-    game = _built_in_game(environment)
+    if save:
+        write_whole(root / SAVE, (game or AnyRom()).check_save(read_save(save)))
+    elif source:
+        _copy(source, root, [source / START, source / SAVE])
     if game is None:  # the first check makes a plug-in's start
         return
     if rom is None:

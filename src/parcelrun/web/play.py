@@ -18,7 +18,7 @@ from parcelrun.emulator import Emulator
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Json
 from parcelrun.evidence.plan import Inputs
-from parcelrun.evidence.study import MANIFEST, SAVE, START, Study, exclusive, is_frozen
+from parcelrun.evidence.study import MANIFEST, START, Study, exclusive, is_frozen
 from parcelrun.games.console import SAMPLE_FRAMES, Recorder
 from parcelrun.games.registry import load_game, resolve_scenario
 from parcelrun.games.starts import (
@@ -27,9 +27,9 @@ from parcelrun.games.starts import (
     local_rom,
     pair_rom,
     pair_seed,
-    read_save,
     read_start,
     store_start,
+    stored_save,
 )
 from parcelrun.manifest.load import Settings, load, validate
 from parcelrun.manifest.study import Button, Environment, Manifest
@@ -145,7 +145,7 @@ class PlaySession(ExitStack):
             self._rom = self._game.cartridge(environment, seed, None)
             return
         self._rom = self._game.cartridge(environment, seed, local_rom(root))
-        self._save = read_save(root / SAVE, self._game)
+        self._save = stored_save(root)
         self._opening = read_start(root).inputs if (root / START).exists() else []
 
     def _load_frozen(self, study: Study) -> None:
@@ -158,7 +158,7 @@ class PlaySession(ExitStack):
         self._opening = pair.inputs
         if plan.start:
             check_rom(plan.start, self._rom)
-            self._save = read_save(study.root / SAVE, self._game)
+            self._save = stored_save(study.root)
             self._opening = plan.start.inputs + pair.inputs
 
 
