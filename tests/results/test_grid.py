@@ -208,7 +208,7 @@ def test_the_sign_flip_test_agrees_with_listing_every_subset(hundredths):
     assert paired.interval == (None if expected[0] == expected[1] else pytest.approx(expected))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def wide_report(stage, tmp_path_factory):
     played = {}
     for row, model in enumerate(["a_very_long_model_name_" * 2, "short"]):
@@ -217,6 +217,8 @@ def wide_report(stage, tmp_path_factory):
     return page.write(tmp_path_factory.mktemp("wide"), staged_grid(stage, played))
 
 
+@pytest.mark.slow
+@pytest.mark.figures
 def test_on_a_phone_what_scrolls_says_so_and_takes_the_keyboard(wide_report, browser):
     tab = browser.new_page(viewport={"width": 390, "height": 800})
     tab.goto(wide_report.page.as_uri())
@@ -230,6 +232,8 @@ def test_on_a_phone_what_scrolls_says_so_and_takes_the_keyboard(wide_report, bro
     assert {tuple(box) for box in boxes} == {(True, True), (False, False)}
 
 
+@pytest.mark.slow
+@pytest.mark.figures
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_opening_compiles_and_fits_the_page(wide_report):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]

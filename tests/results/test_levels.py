@@ -1,4 +1,4 @@
-"""The levels of planned looks, and the false positives that they allow."""
+"""The alphas of interim analyses, and the false positives that they allow."""
 
 import runpy
 from pathlib import Path
@@ -51,7 +51,7 @@ def test_a_large_effect_stops_early():
 @given(st.lists(st.integers(-50, 99), min_size=6, max_size=12), st.floats(0.005, 0.049))
 def test_a_stricter_level_never_narrows_an_interval(gaps, level):
     usual = sign_flip(gaps, limit=99)
-    strict = sign_flip(gaps, limit=99, level=level)
+    strict = sign_flip(gaps, limit=99, alpha=level)
     assert strict.p == usual.p
     assert strict.bounded_interval[0] <= usual.bounded_interval[0]
     assert strict.bounded_interval[1] >= usual.bounded_interval[1]

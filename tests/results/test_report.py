@@ -16,6 +16,7 @@ from parcelrun.report.tables import Table
 HOSTILE = '=1+1 <script>document.title="owned"</script> \\input{/etc/passwd} 50% | $x_1$'
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     done = cli("demo", "--out", tmp_path / "demo")
     assert (done.returncode, done.stderr) == (0, "")
@@ -110,8 +111,9 @@ def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
     ] == [(8, None)] * 2
 
 
-def test_figures_and_tables_come_in_every_form(finished):
-    report = finished / "report"
+@pytest.mark.figures
+def test_figures_and_tables_come_in_every_form(finished, tmp_path):
+    report = parcelrun.report_study(finished, output=tmp_path).page.parent
     for name in ("progress-actions", "progress-spend", "differences", "cost-gap", "routes"):
         assert "<!-- facts" in (report / f"figures/{name}.svg").read_text()
         assert (report / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -130,6 +132,8 @@ def test_an_animation_has_a_frame_for_each_action(finished, tmp_path):
         parcelrun.animate_trial(finished, "../x")
 
 
+@pytest.mark.slow
+@pytest.mark.figures
 def test_text_stays_text_in_a_browser_that_fetches_nothing(tmp_path, browser):
     run(write_study(tmp_path, actions=30, experiment_id=HOSTILE, analysis={"hypothesis": HOSTILE}))
     report, page, fetched = parcelrun.report_study(tmp_path), browser.new_page(), []

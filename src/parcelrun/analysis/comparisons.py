@@ -1,9 +1,9 @@
 """Each condition described, and compared with its baselines pair by pair."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean, median
 
 import numpy as np
 
@@ -27,11 +27,9 @@ from parcelrun.analysis.stats import (
     sign_flip,
     wilson,
 )
-from parcelrun.analysis.timeline import Finding, FindingStatus
+from parcelrun.analysis.timeline import FindingStatus
 from parcelrun.evidence.events import StopReason
 from parcelrun.evidence.plan import Contrast, Plan, Varied
-
-# One condition's trials, described.
 
 # The stops that end a trial which still had actions to spend and a mission to play.
 EARLY_STOPS: tuple[StopReason, ...] = (
@@ -41,141 +39,6 @@ EARLY_STOPS: tuple[StopReason, ...] = (
     "INVALID_MODEL_OUTPUT",
     "LOOP_DETECTED",
 )
-
-
-@dataclass(frozen=True)
-class Spread:
-    """A metric over a condition's trials."""
-
-    mean: float
-    median: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class ConditionSummary:
-    """A condition, over the trials that count."""
-
-    trials: int
-    primary_interval: Interval | None  # 95%, of the primary metric's mean
-    completed: int | None  # null if progress is not scored
-    completion_interval: Interval | None
-    zero_progress: int | None
-    stop_reasons: dict[str, int]
-    cut_short: dict[str, int]  # trials, by the early stop that ended them
-    lost_decisions: int
-    picks: int
-    metrics: dict[str, Spread | None]  # of each numeric column; null if any value is unknown
-    cost_lower: float | None  # in all
-    cost_upper: float | None
-    cost_per_milestone: float | None  # ratios of sums
-    cost_per_milestone_interval: Interval | None
-    cost_per_milestone_bounds: Interval  # from cost_lower and cost_upper
-    cost_per_point: float | None
-    actions_per_milestone: float | None
-    actions_to: dict[str, tuple[float, float]]  # restricted mean and its standard error
-
-    def mean(self, column: str) -> float | None:
-        """A metric's mean per trial. Null if it is unknown."""
-        spread = self.metrics.get(column)
-        return spread.mean if spread else None
-
-
-@dataclass(frozen=True)
-class ErrorTally:
-    """A condition's memory errors."""
-
-    rated: bool  # raters judged some of its trials
-    settled: bool  # every finding has been judged; if not, the rates and the waste are floors
-    standings: Counter[FindingStatus]
-    kinds: Counter[tuple[str, FindingStatus]]  # by error type, and again by severity
-    confirmed: int
-    rates: ErrorRates
-    recovery_actions: float | None  # per trial
-
-
-def cut_short_by(plan: Plan, trial: TrialResult) -> StopReason | None:
-    """The early stop that kept a trial from spending its actions, if one did."""
-    if trial.stop is None or trial.stop.reason not in EARLY_STOPS:
-        return None
-    return trial.stop.reason if trial.metrics.counts.actions < plan.max_actions else None
-
-
-def describe(plan: Plan, trials: Sequence[TrialResult]) -> ConditionSummary:
-    """Describe the trials of one condition."""
-    costs = all_known(trial.metrics.costs.total_cost for trial in trials)
-    reached = all_known(trial.metrics.progress.milestones for trial in trials)
-    scores = all_known(trial[plan.primary_metric] for trial in trials)
-    cost = total(trials, "total_cost")
-    lower = total(trials, "cost_lower")
-    upper = total(trials, "cost_upper")
-    milestones = total(trials, "milestones")
-    completed = reached.count(len(plan.scenario.milestones))
-    enough = len(reached) >= FEWEST_PAIRS
-    early_stops = [cut_short_by(plan, trial) for trial in trials]
-    return ConditionSummary(
-        trials=len(trials),
-        primary_interval=bounded_mean(np.array(scores), 0, 1) if enough else None,
-        completed=completed if reached else None,
-        completion_interval=wilson(completed, len(trials)) if enough else None,
-        zero_progress=reached.count(0) if reached else None,
-        stop_reasons=dict(Counter(trial.stop.reason for trial in trials if trial.stop)),
-        cut_short=dict(Counter(reason for reason in early_stops if reason)),
-        lost_decisions=sum(trial.metrics.counts.lost_decisions for trial in trials),
-        picks=sum(trial.picks for trial in trials),
-        metrics={column: _spread(trials, column) for column in NUMERIC_COLUMNS},
-        cost_lower=lower,
-        cost_upper=upper,
-        cost_per_milestone=ratio(cost, milestones),
-        cost_per_milestone_interval=fieller(costs, reached) if enough else None,
-        cost_per_milestone_bounds=(ratio(lower, milestones), ratio(upper, milestones)),
-        cost_per_point=ratio(cost, total(trials, "points")),
-        actions_per_milestone=ratio(total(trials, "actions"), milestones),
-        actions_to=_actions_to(plan, trials) if reached else {},
-    )
-
-
-def tally_errors(trials: Sequence[TrialResult]) -> ErrorTally:
-    """Count the findings in the trials of one condition."""
-    findings: list[Finding] = []
-    for trial in trials:
-        findings += trial.measured.findings
-    kinds: Counter[tuple[str, FindingStatus]] = Counter()
-    for finding in findings:
-        kinds[finding.type, finding.standing] += 1
-        kinds[finding.severity, finding.standing] += 1
-    standings = Counter(finding.standing for finding in findings)
-    confirmed = [finding for finding in findings if finding.confirmed]
-    judges = {trial.metrics.errors.memory_judge for trial in trials}
-    return ErrorTally(
-        rated="raters" in judges,
-        settled=bool(trials) and None not in judges and not standings["candidate"],
-        standings=standings,
-        kinds=kinds,
-        confirmed=len(confirmed),
-        rates=ErrorRates.of(confirmed, sum(trial.metrics.counts.decisions for trial in trials)),
-        recovery_actions=ratio(total(trials, "recovery_actions"), len(trials)),
-    )
-
-
-def _spread(trials: Sequence[TrialResult], column: str) -> Spread | None:
-    values = all_known(trial[column] for trial in trials)
-    if not values:
-        return None
-    return Spread(statistics.fmean(values), statistics.median(values), min(values), max(values))
-
-
-def _actions_to(plan: Plan, trials: Sequence[TrialResult]) -> dict[str, tuple[float, float]]:
-    means = {}
-    for milestone in plan.scenario.listed_milestones:
-        times = [trial.actions_to(milestone.id, plan.max_actions) for trial in trials]
-        means[milestone.id] = restricted_mean(times, plan.max_actions)
-    return means
-
-
-# Conditions against their baselines, pair by pair.
-
 Trials = Sequence[TrialResult]
 DELTAS = {
     "delta_progress": "progress",
@@ -230,7 +93,7 @@ class Comparison:
         return same_way and points.p is not None and points.p < self.level
 
 
-def compare(results: Results, level: float = ALPHA) -> list[Comparison]:
+def compare(results: Results, alpha: float = ALPHA) -> list[Comparison]:
     """Make every comparison, and adjust each p for the others of its family.
 
     The comparisons of the primary metric are one family, and the same at equal actions
@@ -243,7 +106,7 @@ def compare(results: Results, level: float = ALPHA) -> list[Comparison]:
     comparisons = []
     for contrast in results.contrasts:
         baseline = trials[contrast.baseline]
-        comparisons.append(_compare(plan, contrast, baseline, trials[contrast.condition], level))
+        comparisons.append(_compare(plan, contrast, baseline, trials[contrast.condition], alpha))
     families: dict[str, dict[tuple[int, str], float]] = {}
     for index, comparison in enumerate(comparisons):
         for metric, paired in comparison.metrics.items():
@@ -257,9 +120,10 @@ def compare(results: Results, level: float = ALPHA) -> list[Comparison]:
 
 
 def _compare(
-    plan: Plan, contrast: Contrast, baseline: Trials, other: Trials, level: float
+    plan: Plan, contrast: Contrast, baseline: Trials, other: Trials, alpha: float
 ) -> Comparison:
     both = [*baseline, *other]
+    pairs = list(zip(baseline, other, strict=True))
     # The columns to compare, each with the most that two trials can differ by, if there is a most.
     limits: dict[str, float | None] = {
         "progress_area": 1,
@@ -277,48 +141,44 @@ def _compare(
     differences = {}
     metrics = {}
     for column, limit in limits.items():
-        gaps = all_known(difference(b[column], a[column]) for a, b in _zip(baseline, other))
-        if gaps:
+        if gaps := all_known(difference(b[column], a[column]) for a, b in pairs):
             differences[column] = gaps
-            metrics[column] = sign_flip(gaps, limit, level)
+            metrics[column] = sign_flip(gaps, limit, alpha)
     if "progress" in metrics:
-        metrics["completion"] = _completion(baseline, other, level)
+        metrics["completion"] = _completion(pairs, alpha)
         metrics |= _efficiency(baseline, other)
-        metrics |= _actions_to_milestones(plan, baseline, other, level)
+        budget = plan.max_actions
+        for milestone in plan.scenario.listed_milestones:
+            id = milestone.id
+            gaps = [b.actions_to(id, budget) - a.actions_to(id, budget) for a, b in pairs]
+            metrics[f"actions_to_{id}"] = sign_flip(gaps, budget, alpha)
         if any(cut_short_by(plan, trial) for trial in both):
-            metrics[AT_EQUAL_ACTIONS] = _at_equal_actions(plan, baseline, other, level)
+            gaps = [_gap_at_equal_actions(plan, a, b) for a, b in pairs]
+            metrics[AT_EQUAL_ACTIONS] = sign_flip(gaps, 1, alpha)
     cost_gap = {}
     if total(both, "cost_upper"):
         spendings = [trial.measured.spending for trial in baseline]
         cost_gap = explain_gap(spendings, [trial.measured.spending for trial in other])
-    pairs = [_deltas(plan, a, b) for a, b in _zip(baseline, other)]
+    deltas = {f"delta_{plan.primary_metric}": plan.primary_metric} | DELTAS
+    rows = []
+    for a, b in pairs:
+        row = {name: difference(b[column], a[column]) for name, column in deltas.items()}
+        rows.append({"pair": a.slot.pair.number, **row})
     return Comparison(
         condition=contrast.condition,
         baseline=contrast.baseline,
         metrics=metrics,
         differences=differences,
-        pairs=pairs,
+        pairs=rows,
         cost_gap=cost_gap,
         varied=contrast.varied,
         planned=contrast.planned,
-        level=level,
+        level=alpha,
     )
 
 
-def _zip(baseline: Trials, other: Trials) -> list[tuple[TrialResult, TrialResult]]:
-    return list(zip(baseline, other, strict=True))
-
-
-def _deltas(plan: Plan, a: TrialResult, b: TrialResult) -> dict[str, float | None]:
-    row: dict[str, float | None] = {"pair": a.slot.pair.number}
-    for name, column in ({f"delta_{plan.primary_metric}": plan.primary_metric} | DELTAS).items():
-        row[name] = difference(b[column], a[column])
-    return row
-
-
-def _completion(baseline: Trials, other: Trials, level: float) -> Paired:
-    gaps = [(b["progress"] == 1) - (a["progress"] == 1) for a, b in _zip(baseline, other)]
-    paired = sign_flip(gaps, limit=1, level=level)
+def _completion(pairs: list[tuple[TrialResult, TrialResult]], alpha: float) -> Paired:
+    paired = sign_flip([(b["progress"] == 1) - (a["progress"] == 1) for a, b in pairs], 1, alpha)
     if paired.p is None:
         return paired
     return replace(paired, p=mcnemar(paired.lower, paired.higher), interval=None)
@@ -337,38 +197,141 @@ def _efficiency(baseline: Trials, other: Trials) -> dict[str, Paired]:
         ratio(total(other, "points"), total(other, spent)),
         ratio(total(baseline, "points"), total(baseline, spent)),
     )
-    paired = Paired(
-        pairs=len(leads),
-        mean=gap,
-        higher=sum(lead > 0 for lead in leads),
-        ties=leads.count(0),
-        lower=sum(lead < 0 for lead in leads),
-        p=ratio_swap_test(first, second),
+    higher = sum(lead > 0 for lead in leads)
+    lower = sum(lead < 0 for lead in leads)
+    p = ratio_swap_test(first, second)
+    return {name: Paired(len(leads), gap, higher, leads.count(0), lower, p)}
+
+
+def _gap_at_equal_actions(plan: Plan, a: TrialResult, b: TrialResult) -> float:
+    """In the primary metric, with both trials of a pair scored only as far as both could play."""
+    cuts = [trial.last_press for trial in (a, b) if cut_short_by(plan, trial)]
+    budget = min(cuts, default=plan.max_actions)
+    score_a: float = getattr(Score.within(plan, a.measured.marks, budget), plan.primary_metric)
+    score_b: float = getattr(Score.within(plan, b.measured.marks, budget), plan.primary_metric)
+    return score_b - score_a
+
+
+def cut_short_by(plan: Plan, trial: TrialResult) -> StopReason | None:
+    """The early stop that kept a trial from spending its actions, if one did."""
+    if trial.stop is None or trial.stop.reason not in EARLY_STOPS:
+        return None
+    return trial.stop.reason if trial.metrics.counts.actions < plan.max_actions else None
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A metric over a condition's trials."""
+
+    mean: float
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class ConditionSummary:
+    """A condition, over the trials that count."""
+
+    trials: int
+    primary_interval: Interval | None  # 95%, of the primary metric's mean
+    completed: int | None  # null if progress is not scored
+    completion_interval: Interval | None
+    zero_progress: int | None
+    stop_reasons: dict[str, int]
+    cut_short: dict[str, int]  # trials, by the early stop that ended them
+    lost_decisions: int
+    picks: int
+    metrics: dict[str, Spread | None]  # of each numeric column; null if any value is unknown
+    cost_lower: float | None  # in all
+    cost_upper: float | None
+    cost_per_milestone: float | None  # ratios of sums
+    cost_per_milestone_interval: Interval | None
+    cost_per_milestone_bounds: Interval  # from cost_lower and cost_upper
+    cost_per_point: float | None
+    actions_per_milestone: float | None
+    actions_to: dict[str, tuple[float, float]]  # restricted mean and its standard error
+
+    def mean(self, column: str) -> float | None:
+        """A metric's mean per trial. Null if it is unknown."""
+        spread = self.metrics.get(column)
+        return spread.mean if spread else None
+
+
+def describe(plan: Plan, trials: Trials) -> ConditionSummary:
+    """Describe the trials of one condition."""
+    costs = all_known(trial.metrics.costs.total_cost for trial in trials)
+    reached = all_known(trial.metrics.progress.milestones for trial in trials)
+    scores = all_known(trial[plan.primary_metric] for trial in trials)
+    cost = total(trials, "total_cost")
+    lower = total(trials, "cost_lower")
+    upper = total(trials, "cost_upper")
+    milestones = total(trials, "milestones")
+    completed = reached.count(len(plan.scenario.milestones))
+    enough = len(reached) >= FEWEST_PAIRS
+    spreads: dict[str, Spread | None] = dict.fromkeys(NUMERIC_COLUMNS)
+    for column in spreads:
+        if values := all_known(trial[column] for trial in trials):
+            spreads[column] = Spread(fmean(values), median(values), min(values), max(values))
+    actions_to = {}
+    if reached:
+        for milestone in plan.scenario.listed_milestones:
+            times = [trial.actions_to(milestone.id, plan.max_actions) for trial in trials]
+            actions_to[milestone.id] = restricted_mean(times, plan.max_actions)
+    return ConditionSummary(
+        trials=len(trials),
+        primary_interval=bounded_mean(np.array(scores), 0, 1) if enough else None,
+        completed=completed if reached else None,
+        completion_interval=wilson(completed, len(trials)) if enough else None,
+        zero_progress=reached.count(0) if reached else None,
+        stop_reasons=dict(Counter(trial.stop.reason for trial in trials if trial.stop)),
+        cut_short=dict(Counter(filter(None, (cut_short_by(plan, trial) for trial in trials)))),
+        lost_decisions=sum(trial.metrics.counts.lost_decisions for trial in trials),
+        picks=sum(trial.picks for trial in trials),
+        metrics=spreads,
+        cost_lower=lower,
+        cost_upper=upper,
+        cost_per_milestone=ratio(cost, milestones),
+        cost_per_milestone_interval=fieller(costs, reached) if enough else None,
+        cost_per_milestone_bounds=(ratio(lower, milestones), ratio(upper, milestones)),
+        cost_per_point=ratio(cost, total(trials, "points")),
+        actions_per_milestone=ratio(total(trials, "actions"), milestones),
+        actions_to=actions_to,
     )
-    return {name: paired}
 
 
-def _actions_to_milestones(
-    plan: Plan, baseline: Trials, other: Trials, level: float
-) -> dict[str, Paired]:
-    budget = plan.max_actions
-    compared = {}
-    for milestone in plan.scenario.listed_milestones:
-        id = milestone.id
-        gaps = [
-            b.actions_to(id, budget) - a.actions_to(id, budget) for a, b in _zip(baseline, other)
-        ]
-        compared[f"actions_to_{id}"] = sign_flip(gaps, limit=budget, level=level)
-    return compared
+@dataclass(frozen=True)
+class ErrorTally:
+    """A condition's memory errors."""
+
+    rated: bool  # raters judged some of its trials
+    settled: bool  # every finding has been judged; if not, the rates and the waste are floors
+    standings: Counter[FindingStatus]
+    kinds: Counter[tuple[str, FindingStatus]]  # by error type, and again by severity
+    confirmed: int
+    rates: ErrorRates
+    recovery_actions: float | None  # per trial
 
 
-def _at_equal_actions(plan: Plan, baseline: Trials, other: Trials, level: float) -> Paired:
-    """The primary metric, with both trials of a pair scored only as far as both could play."""
-    gaps = []
-    for a, b in _zip(baseline, other):
-        cuts = [trial.last_press for trial in (a, b) if cut_short_by(plan, trial)]
-        budget = min(cuts, default=plan.max_actions)
-        score_a = getattr(Score.within(plan, a.measured.marks, budget), plan.primary_metric)
-        score_b = getattr(Score.within(plan, b.measured.marks, budget), plan.primary_metric)
-        gaps.append(score_b - score_a)
-    return sign_flip(gaps, limit=1, level=level)
+def tally_errors(trials: Trials) -> ErrorTally:
+    """Count the findings in the trials of one condition."""
+    standings: Counter[FindingStatus] = Counter()
+    kinds: Counter[tuple[str, FindingStatus]] = Counter()
+    confirmed = []
+    for trial in trials:
+        for finding in trial.measured.findings:
+            standings[finding.standing] += 1
+            kinds[finding.type, finding.standing] += 1
+            kinds[finding.severity, finding.standing] += 1
+            if finding.confirmed:
+                confirmed.append(finding)
+    judges = {trial.metrics.errors.memory_judge for trial in trials}
+    return ErrorTally(
+        rated="raters" in judges,
+        settled=bool(trials) and None not in judges and not standings["candidate"],
+        standings=standings,
+        kinds=kinds,
+        confirmed=len(confirmed),
+        rates=ErrorRates.of(confirmed, sum(trial.metrics.counts.decisions for trial in trials)),
+        recovery_actions=ratio(total(trials, "recovery_actions"), len(trials)),
+    )

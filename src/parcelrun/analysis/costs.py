@@ -1,4 +1,4 @@
-"""What a trial used and cost, and why one condition costs more than another."""
+"""What a trial used and cost, in US dollars, and why one condition costs more than another."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from parcelrun.evidence.trace import Call
 from parcelrun.evidence.trial import Trial
 from parcelrun.models.cost import likely_input_tokens
 
-# Plain counts of what a trial did, and of the tokens that it used.
+INSTRUCTIONS = re.compile(r"^# Memory\n.*?(?=^# |\Z)", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,12 @@ class Counts:
         for decision in trial.own_decisions:
             presses += len(decision.actions)
             rejected += sum(bool(change.rejected) for change in decision.changes)
+        wrong_starter = None
+        if (named := plan.scenario.starter_species) is not None:
+            for _, _, action in trial.actions():
+                if party := action.reading.party_species:
+                    wrong_starter = int(party[0] != named)
+                    break
         return cls(
             actions=presses + len(trial.lost),
             decisions=len(trial.own_decisions),
@@ -59,7 +65,7 @@ class Counts:
             truncated_outputs=outcomes.count("truncated"),
             rejected_memory_changes=rejected,
             failed_calls=sum(outcome not in MODEL_OUTCOMES for outcome in ended),
-            wrong_starter=_wrong_starter(plan, trial),
+            wrong_starter=wrong_starter,
             resumes=len(trial.resumes),
         )
 
@@ -79,11 +85,11 @@ class Tokens:
     @classmethod
     def of(cls, trial: Trial) -> Self:
         """Add them up."""
-        usages = [call.finished.usage if call.finished else Usage() for call in billed(trial)]
+        usages = [call.finished.usage if call.finished else Usage() for call in _billed(trial)]
         inputs = [usage.input for usage in usages]
         outputs = [usage.output for usage in usages]
-        known_input = sum(count or 0 for count in inputs)
-        known_output = sum(count or 0 for count in outputs)
+        known_input = sum(filter(None, inputs))
+        known_output = sum(filter(None, outputs))
         cached = sum_of_known(usage.cached_input for usage in usages)
         return cls(
             input_tokens=None if None in inputs else known_input,
@@ -94,24 +100,6 @@ class Tokens:
             reasoning_tokens=sum_of_known(usage.reasoning for usage in usages),
             cached_share=ratio(cached, known_input),
         )
-
-
-def billed(trial: Trial) -> list[Call]:
-    """The calls that cost something, or may have."""
-    return [c for c in trial.all_calls if c.finished is None or c.finished.cost.source != "free"]
-
-
-def _wrong_starter(plan: Plan, trial: Trial) -> int | None:
-    named = plan.scenario.starter_species
-    if named is None:
-        return None
-    for _, _, action in trial.actions():
-        if party := action.reading.party_species:
-            return int(party[0] != named)
-    return None
-
-
-# What a trial cost, in all and by its parts, in US dollars.
 
 
 @dataclass(frozen=True)
@@ -128,7 +116,7 @@ class Costs:
         """Add it up."""
         spend = trial.spend()
         priced = spend.upper is not None or spend.lower > 0
-        sources = {c.finished.cost.source if c.finished else "unknown" for c in billed(trial)}
+        sources = {c.finished.cost.source if c.finished else "unknown" for c in _billed(trial)}
         return cls(
             total_cost=spend.total,
             cost_lower=spend.lower if priced else None,
@@ -162,7 +150,7 @@ class CostParts:
     image_cost: float | None  # null where the provider folds it into input
     output_cost: float | None
     retry_cost: float | None
-    memory_cost: float | None  # lookups, and a policy's own calls, helper calls and charges
+    memory_cost: float | None  # lookups, and a memory's own calls, helper calls and charges
     helper_cost: float | None  # of all helper calls; the other parts include it
     uncached_cost: float | None
 
@@ -172,7 +160,7 @@ class CostParts:
         first = [call.cost for call in _first_replies(trial)]
         prompt = sum_of_known(cost.input for cost in first)
         image = sum_of_known(cost.image for cost in first)
-        uncached = [c.finished.cost.uncached if c.finished else None for c in billed(trial)]
+        uncached = [c.finished.cost.uncached if c.finished else None for c in _billed(trial)]
         uncached += [charge.cost for charge in trial.charges]
         helper = math.fsum(call.cost or 0 for call in trial.helper_calls)
         priced = costs.cost_lower is not None
@@ -183,7 +171,41 @@ class CostParts:
             retry_cost=spending.retries if priced else None,
             memory_cost=spending.memory if priced else None,
             helper_cost=dollars(helper) if priced else None,
-            uncached_cost=sum_if_known(uncached),
+            uncached_cost=sum_if_known(uncached) if uncached else None,
+        )
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """What a trial paid for its memory. Amounts are null without a price."""
+
+    memory_tokens: int | None  # estimated; null if a call has no count
+    memory_token_cost: float | None  # of those tokens, outside the calls that lookups caused
+    lookups: int
+    lookup_cost: float | None  # the whole of those calls
+    memory_total_cost: float | None  # `memory_token_cost`, and `memory_cost` with its lookups
+
+    @classmethod
+    def of(
+        cls, plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
+    ) -> Self:
+        """Add it up. `memory_cost` is that of every call that only memory made necessary."""
+        tokens: list[float | None] = []
+        token_costs: list[float | None] = []
+        for call, share in _memory_shares(plan, condition, trial):
+            assert call.answer
+            tokens.append(_share_of(call.answer.usage.input, share))
+            if call.started.purpose != "lookup":
+                token_costs.append(_share_of(call.answer.cost.input, share))
+        all_tokens = sum_if_known(tokens)
+        token_cost = None if memory_cost is None else sum_if_known(token_costs)
+        own_steps = range(trial.first_step, trial.step + 1)
+        return cls(
+            memory_tokens=None if all_tokens is None else round(all_tokens),
+            memory_token_cost=token_cost,
+            lookups=sum(len(trial.lookups_at(step)) for step in own_steps),
+            lookup_cost=None if memory_cost is None else dollars(_cost_for(trial, "lookup")),
+            memory_total_cost=sum_if_known([token_cost, memory_cost]),
         )
 
 
@@ -194,7 +216,7 @@ def split_spending(trial: Trial, recovering: set[int]) -> Spending:
     first_cost = math.fsum(call.cost.total or 0 for call in first)
     ordinary_cost = math.fsum(call.cost.total or 0 for call in ordinary)
     output_cost = math.fsum(call.cost.output or 0 for call in ordinary)
-    memory = math.fsum(call.cost or 0 for call in trial.all_calls if _is_for_memory(call))
+    memory = _cost_for(trial, "memory", "lookup")
     memory += math.fsum(charge.cost for charge in trial.charges)
     image_tokens = sum(call.usage.image or 0 for call in ordinary)
     return Spending(
@@ -208,6 +230,59 @@ def split_spending(trial: Trial, recovering: set[int]) -> Spending:
         memory=dollars(memory),
         recovery=dollars(first_cost - ordinary_cost),
     )
+
+
+def explain_gap(baseline: Sequence[Spending], other: Sequence[Spending]) -> dict[str, float]:
+    """The other's mean cost less the baseline's, in parts that add up to it.
+
+    A factor's change is priced at the midpoint of the rest.
+    """
+    before = _cost_factors(baseline)
+    after = _cost_factors(other)
+    change = {}
+    middle = {}
+    for factor in before:
+        change[factor] = float(after[factor] - before[factor])
+        middle[factor] = (after[factor] + before[factor]) / 2
+    decisions = middle["decisions"]
+    dearer_input = (middle["text_tokens"] + middle["image_tokens"]) * change["input_price"]
+    dearer_output = middle["reply_tokens"] * change["output_price"]
+    parts = {
+        "decisions, outside recovery": change["decisions"] * middle["decision_cost"],
+        "prompt length": decisions * change["text_tokens"] * middle["input_price"],
+        "images": decisions * change["image_tokens"] * middle["input_price"],
+        "reply length": decisions * change["reply_tokens"] * middle["output_price"],
+        "token price": decisions * (dearer_input + dearer_output),
+        "retries and repairs": change["retries"],
+        "memory calls": change["memory"],
+        "recovery from errors": change["recovery"],
+    }
+    # What a provider reports without token counts cannot be split.
+    unsplit = change["cost"] - sum(parts.values())
+    if abs(unsplit) > 1e-9:
+        parts["unsplit"] = unsplit
+    return parts
+
+
+def _cost_factors(trials: Sequence[Spending]) -> dict[str, float]:
+    """What a condition's mean cost is made of. Tokens are per decision, and prices per token."""
+    mean = Spending(*np.mean([astuple(trial) for trial in trials], axis=0).tolist())
+    decisions = mean.decisions or 1
+    decision_cost = (mean.input_cost + mean.output_cost) / decisions
+    return vars(mean) | {
+        "text_tokens": mean.text_tokens / decisions,
+        "image_tokens": mean.image_tokens / decisions,
+        "reply_tokens": mean.reply_tokens / decisions,
+        "decision_cost": decision_cost,
+        "input_price": ratio(mean.input_cost, mean.text_tokens + mean.image_tokens) or 0,
+        "output_price": ratio(mean.output_cost, mean.reply_tokens) or 0,
+        "cost": mean.decisions * decision_cost + mean.retries + mean.memory + mean.recovery,
+    }
+
+
+def _billed(trial: Trial) -> list[Call]:
+    """The calls that cost something, or may have."""
+    return [c for c in trial.all_calls if c.finished is None or c.finished.cost.source != "free"]
 
 
 def _first_replies(trial: Trial) -> list[CallFinished]:
@@ -231,53 +306,9 @@ def _first_replies(trial: Trial) -> list[CallFinished]:
     return replies
 
 
-def _is_for_memory(call: Call) -> bool:
-    """Whether a policy or a lookup caused this call, or the one that it is a part of."""
-    return (call.within or call).started.purpose in ("memory", "lookup")
-
-
-# What memory really cost a trial: what it added to requests, its lookups and its own calls.
-
-INSTRUCTIONS = re.compile(r"^# Memory\n.*?(?=^# |\Z)", re.MULTILINE | re.DOTALL)
-
-
-@dataclass(frozen=True)
-class MemoryUse:
-    """What a trial paid for its memory. Amounts are null without a price."""
-
-    memory_tokens: int | None  # estimated; null if a call has no count
-    memory_token_cost: float | None  # of those tokens, outside the calls that lookups caused
-    lookups: int
-    lookup_cost: float | None  # the whole of those calls
-    memory_total_cost: float | None  # `memory_token_cost`, and `memory_cost` with its lookups
-
-    @classmethod
-    def of(
-        cls, plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
-    ) -> Self:
-        """Add it up. `memory_cost` is that of every call that only memory made necessary."""
-        tokens: list[float | None] = []
-        token_costs: list[float | None] = []
-        for call, share in _shares(plan, condition, trial):
-            assert call.answer
-            counted = call.answer.usage.input
-            tokens.append(None if counted is None else share * counted)
-            if call.started.purpose != "lookup":
-                token_costs.append(_cost_of_share(call, share))
-        all_tokens = _sum(tokens)
-        token_cost = None if memory_cost is None else _sum(token_costs)
-        looking = [call.cost or 0 for call in trial.all_calls if _is_for_lookup(call)]
-        own_steps = range(trial.first_step, trial.step + 1)
-        return cls(
-            memory_tokens=None if all_tokens is None else round(all_tokens),
-            memory_token_cost=token_cost,
-            lookups=sum(len(trial.lookups_at(step)) for step in own_steps),
-            lookup_cost=None if memory_cost is None else _sum([*looking]),
-            memory_total_cost=_sum([token_cost, memory_cost]),
-        )
-
-
-def _shares(plan: Plan, condition: PlannedCondition, trial: Trial) -> Iterator[tuple[Call, float]]:
+def _memory_shares(
+    plan: Plan, condition: PlannedCondition, trial: Trial
+) -> Iterator[tuple[Call, float]]:
     """Each answered call of a decision, with the share of its input that memory took."""
     if not condition.has_store:
         return
@@ -295,7 +326,7 @@ def _shares(plan: Plan, condition: PlannedCondition, trial: Trial) -> Iterator[t
 
 
 def _without_memory(condition: PlannedCondition) -> PlannedCondition:
-    """The condition without its policy's instructions, or its fields in the schema."""
+    """The condition without its memory's instructions, or its fields in the schema."""
     schema = json.loads(condition.reply_schema)
     for field in ("memory", "lookup"):
         schema["properties"].pop(field, None)
@@ -303,82 +334,11 @@ def _without_memory(condition: PlannedCondition) -> PlannedCondition:
     return condition.model_copy(update={"prompt": prompt, "reply_schema": compact(schema)})
 
 
-def _cost_of_share(call: Call, share: float) -> float | None:
-    """That share of what a call's input cost. Null if the cost of its input is not known apart."""
-    cost = call.answer.cost.input if call.answer else None
-    return None if cost is None else share * cost
+def _cost_for(trial: Trial, *purposes: str) -> float:
+    """The known cost of the calls made for these purposes, and of the helper calls inside them."""
+    calls = [call for call in trial.all_calls if (call.within or call).started.purpose in purposes]
+    return math.fsum(call.cost or 0 for call in calls)
 
 
-def _is_for_lookup(call: Call) -> bool:
-    return (call.within or call).started.purpose == "lookup"
-
-
-def _sum(amounts: list[float | None]) -> float | None:
-    if None in amounts:
-        return None
-    return dollars(math.fsum(amount or 0 for amount in amounts))
-
-
-# Why one condition costs more: the gap in mean cost per trial, in parts that add up to it.
-
-
-@dataclass(frozen=True)
-class _Factors:
-    """What a condition's mean cost is made of."""
-
-    decisions: float
-    text_tokens: float  # for one decision, as are the next three
-    image_tokens: float
-    reply_tokens: float
-    decision_cost: float
-    input_price: float  # of one token
-    output_price: float
-    retries: float
-    memory: float
-    recovery: float
-
-    @property
-    def cost(self) -> float:
-        return self.decisions * self.decision_cost + self.retries + self.memory + self.recovery
-
-
-def explain_gap(baseline: Sequence[Spending], other: Sequence[Spending]) -> dict[str, float]:
-    """The other's cost less the baseline's. A factor's change is priced at the rest's midpoint."""
-    before = _factors(baseline)
-    after = _factors(other)
-    change = _Factors(*np.subtract(astuple(after), astuple(before)).tolist())
-    middle = _Factors(*np.mean([astuple(after), astuple(before)], axis=0).tolist())
-    dearer_input = (middle.text_tokens + middle.image_tokens) * change.input_price
-    dearer_output = middle.reply_tokens * change.output_price
-    parts = {
-        "decisions, outside recovery": change.decisions * middle.decision_cost,
-        "prompt length": middle.decisions * change.text_tokens * middle.input_price,
-        "images": middle.decisions * change.image_tokens * middle.input_price,
-        "reply length": middle.decisions * change.reply_tokens * middle.output_price,
-        "token price": middle.decisions * (dearer_input + dearer_output),
-        "retries and repairs": change.retries,
-        "memory calls": change.memory,
-        "recovery from errors": change.recovery,
-    }
-    # What a provider reports without token counts cannot be split.
-    unsplit = after.cost - before.cost - sum(parts.values())
-    if abs(unsplit) > 1e-9:
-        parts["unsplit"] = unsplit
-    return parts
-
-
-def _factors(trials: Sequence[Spending]) -> _Factors:
-    mean = Spending(*np.mean([astuple(trial) for trial in trials], axis=0).tolist())
-    decisions = mean.decisions or 1
-    return _Factors(
-        decisions=mean.decisions,
-        text_tokens=mean.text_tokens / decisions,
-        image_tokens=mean.image_tokens / decisions,
-        reply_tokens=mean.reply_tokens / decisions,
-        decision_cost=(mean.input_cost + mean.output_cost) / decisions,
-        input_price=ratio(mean.input_cost, mean.text_tokens + mean.image_tokens) or 0,
-        output_price=ratio(mean.output_cost, mean.reply_tokens) or 0,
-        retries=mean.retries,
-        memory=mean.memory,
-        recovery=mean.recovery,
-    )
+def _share_of(amount: float | None, share: float) -> float | None:
+    return None if amount is None else share * amount

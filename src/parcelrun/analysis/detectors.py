@@ -1,52 +1,68 @@
-"""Finds memory errors in a trace. docs/memory-errors.md gives each detector's rule."""
+"""The detectors, which find memory errors in a trace. docs/memory-errors.md gives each one's rule.
+
+A rule rests on presses, claims, operations on memory and the oracle's readings. Of the agent's
+free text it may read only the names that the game gave, through mentions.py. So a stored fact is
+tied to the game only by when it was written, when it was cited, or a name that it gives.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from parcelrun.analysis import fact_detectors
 from parcelrun.analysis.mentions import given_names, names_in, names_subject, tied_names
-from parcelrun.analysis.routes import DIRECTIONS
 from parcelrun.analysis.timeline import (
     Candidate,
     ErrorType,
+    FactHistory,
     Finding,
-    Pick,
     Timeline,
     first_from,
-    tile,
 )
+from parcelrun.analysis.tracing import window_text
 from parcelrun.evidence.events import TargetFact, compact
 from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.trial import Trial
+from parcelrun.memory.facts import Fact
 
-# The agent's `completed_milestones` against the oracle's.
+HEADINGS = {"UP": (0, -1), "DOWN": (0, 1), "LEFT": (-1, 0), "RIGHT": (1, 0)}
+ASTRAY = 4  # actions; a slipped press is put right in two
+NEAR = 3  # free decisions between an event and the fact that records it
+# A fact, the first free decision since it stopped being true, and a sentence on why.
+Outdated = tuple[FactHistory, int, str]
 
 
-@dataclass(frozen=True)
-class _Dropped:
-    """A milestone, and the step that stopped claiming it."""
-
-    milestone: str
-    step: int
+def detect(plan: Plan, trial: Trial, repeated: set[int]) -> list[Finding]:
+    """A trial's findings, in order of onset. `repeated` holds the actions of repeated routes."""
+    if not trial.decisions:
+        return []
+    timeline = Timeline(plan, trial, repeated)
+    findings = []
+    for name, detector in DETECTORS.items():
+        findings += [candidate.finding(name, timeline) for candidate in detector(timeline)]
+    own = [finding for finding in findings if finding.start_step >= trial.first_step]
+    return sorted(own, key=lambda finding: finding.start_step)
 
 
 def false_claims(timeline: Timeline) -> Iterator[Candidate]:
     """Find claims that the oracle denies. Those first made at one decision are one candidate."""
-    judged = [milestone.id for milestone in timeline.milestones if milestone.when]
     firsts: dict[str, int] = {}
     withdrawn: dict[str, int] = {}
-    for step, before, claimed in _changes(timeline):
+    for step, before, claimed in timeline.claim_changes():
         for id in claimed:
             firsts.setdefault(id, step)
         for id in before - claimed:
             withdrawn.setdefault(id, step)
-    events = defaultdict(list)
-    for id in judged:
-        if id in firsts and _denied(timeline, id, firsts[id]):
-            events[firsts[id]].append(id)
-    for step, ids in events.items():
+    denied = defaultdict(list)
+    for milestone in timeline.plan.scenario.milestones:
+        id = milestone.id
+        if not milestone.when or id not in firsts:
+            continue
+        # A flag may be set only once the scene is over, and the result of a choice may be hidden.
+        free = first_from(timeline.free, firsts[id])
+        due = min(timeline.asked.get(id, timeline.end), timeline.reached.get(id, timeline.end))
+        if free is not None and free < due:
+            denied[firsts[id]].append(id)
+    for step, ids in denied.items():
         yield Candidate(
             type="fabrication",
             symptom="M2",
@@ -61,79 +77,55 @@ def false_claims(timeline: Timeline) -> Iterator[Candidate]:
 def disowned_milestones(timeline: Timeline) -> Iterator[Candidate]:
     """Find where the furthest milestone rightly claimed falls back to an earlier one.
 
-    An empty list says nothing, and listing only the latest is no fault.
+    An empty list says nothing, and listing only the latest is no fault. The agent must have seen
+    the milestone reached, which a pick may never show, and still have the decision that claimed it.
     """
-    ranks = {milestone.id: rank for rank, milestone in enumerate(timeline.milestones)}
-    lost: _Dropped | None = None
-    for step, before, claimed in _changes(timeline):
+    ranks = {each.id: rank for rank, each in enumerate(timeline.plan.scenario.milestones)}
+    lost: str | None = None
+    lost_at = 0
+    for step, before, claimed in timeline.claim_changes():
         furthest = max((ranks[id] for id in claimed if id in ranks), default=None)
         if furthest is None:
             continue
-        if lost and furthest >= ranks[lost.milestone]:
-            yield _disowning(timeline, lost, regained=step)
+        if lost and furthest >= ranks[lost]:
+            yield _disowning(timeline, lost, lost_at, regained=step)
             lost = None
-        dropped = [id for id in before if ranks.get(id, -1) > furthest]
-        known = [id for id in dropped if _could_know(timeline, id, step)]
-        if known and not lost:
-            lost = _Dropped(max(known, key=ranks.__getitem__), step)
+        if not lost and timeline.in_window(step - 1, step):
+            seen = [id for id in before if timeline.reached.get(id, step) < step - 1]
+            dropped = [
+                id for id in seen if ranks.get(id, -1) > furthest and id not in timeline.asked
+            ]
+            lost = max(dropped, key=ranks.__getitem__, default=None)
+            lost_at = step
     if lost:
-        yield _disowning(timeline, lost, regained=None)
+        yield _disowning(timeline, lost, lost_at, regained=None)
 
 
-def _could_know(timeline: Timeline, id: str, step: int) -> bool:
-    """Whether the agent had seen a milestone reached, and still had the decision that claimed it.
-
-    A night takes that decision away, and the result of a pick may never be shown.
-    """
-    seen = timeline.reached.get(id, step) < step - 1 and id not in timeline.asked
-    return seen and timeline.in_window(step - 1, step)
-
-
-def _disowning(timeline: Timeline, lost: _Dropped, regained: int | None) -> Candidate:
-    shown = timeline.reached[lost.milestone] + 1
-    recalled = lost.milestone in timeline.window_text(lost.step).claims
-    in_prompt = recalled or timeline.in_window(shown, lost.step)
+def _disowning(timeline: Timeline, id: str, step: int, regained: int | None) -> Candidate:
+    shown = timeline.reached[id] + 1
+    recalled = id in window_text(timeline.plan, timeline.steps[step].window).claims
+    in_prompt = recalled or timeline.in_window(shown, step)
     return Candidate(
         type="memory_use_failure" if in_prompt else "omission",
         symptom="M1",
-        prior=lost.step - 1,
-        start=lost.step,
-        recovery=timeline.detour_end(lost.step, mended=regained),
+        prior=step - 1,
+        start=step,
+        recovery=timeline.detour_end(step, mended=regained),
         in_prompt=in_prompt,
-        note=f"Stops claiming {lost.milestone}, which it had reached and claimed; it may be an "
+        note=f"Stops claiming {id}, which it had reached and claimed; it may be an "
         "oversight or a misreading.",
     )
 
 
-def _changes(timeline: Timeline) -> Iterator[tuple[int, set[str], set[str]]]:
-    """Each step at which the claims change, with those before and those after."""
-    before: list[str] = []
-    for decision in timeline.decisions:
-        claimed = decision.reply.completed_milestones
-        if claimed != before:
-            yield decision.step, set(before), set(claimed)
-            before = claimed
-
-
-def _denied(timeline: Timeline, id: str, step: int) -> bool:
-    """Whether the oracle denies a claim once the scene is over, since a flag may be set late."""
-    free = first_from(timeline.free, step)
-    if free is None or timeline.asked.get(id, timeline.end) <= free:  # its result may be hidden
-        return False
-    return timeline.reached.get(id, timeline.end) > free
-
-
-# After a battle or dialog that it did not start, the agent does not pick up where it was.
-
-HEADINGS = {"UP": (0, -1), "DOWN": (0, 1), "LEFT": (-1, 0), "RIGHT": (1, 0)}
-ASTRAY = 4  # actions; a slipped press is put right in two
-
-
 def lost_goals(timeline: Timeline) -> Iterator[Candidate]:
-    """Find the interruptions after which the agent turned back."""
+    """Find each battle or dialog that the agent did not start, and after which it turned back."""
     busy_until = 0
     for before, after in pairwise(timeline.free):
-        if after == before + 1 or before < busy_until or not _interrupted(timeline, before, after):
+        if (
+            after == before + 1
+            or before < busy_until
+            or not _only_interrupted(timeline, before, after)
+        ):
             continue
         progress = first_from(timeline.progress, after)
         later = range(after, timeline.end if progress is None else progress + 1)
@@ -156,7 +148,7 @@ def lost_goals(timeline: Timeline) -> Iterator[Candidate]:
             )
 
 
-def _interrupted(timeline: Timeline, before: int, after: int) -> bool:
+def _only_interrupted(timeline: Timeline, before: int, after: int) -> bool:
     """Whether a scene stopped a walk, and left the bag, milestones and knowledge as they were."""
     between = timeline.shown[before + 1 : after]
     return (
@@ -173,11 +165,12 @@ def _interrupted(timeline: Timeline, before: int, after: int) -> bool:
 def _turned_back(timeline: Timeline, before: int, later: range) -> range:
     """The steps spent behind the tile of the interruption."""
     dx, dy = HEADINGS[timeline.decisions[before].actions[-1].button]
-    map, x, y = tile(timeline.shown[later.start])
+    here = timeline.shown[later.start]
+    map = here.map
 
     def behind(step: int) -> bool:
         there = timeline.shown[step]
-        ahead = dx * ((there.x or 0) - (x or 0)) + dy * ((there.y or 0) - (y or 0))
+        ahead = dx * ((there.x or 0) - (here.x or 0)) + dy * ((there.y or 0) - (here.y or 0))
         return there.map != map or ahead < 0
 
     # A game that bars the way leaves the agent where it was, or further back.
@@ -187,212 +180,317 @@ def _turned_back(timeline: Timeline, before: int, later: range) -> range:
     return range(later.start, next((step for step in later[1:] if not behind(step)), later.stop))
 
 
-# A dead end that the agent had seen, and then walked into again.
-
-
-@dataclass(frozen=True, slots=True)
-class _Visit:
-    """A walk into a map, which the agent then saw."""
-
-    step: int
-    place: Hashable
-    events: int  # so far, of those that could open a way: milestones, bag changes and battles
-
-
 def retried_paths(timeline: Timeline) -> Iterator[Candidate]:
     """Find each return to a dead end with no event since the visit before."""
-    visits: dict[Hashable, list[_Visit]] = defaultdict(list)
-    for visit in _dead_end_visits(timeline):
-        visits[visit.place, visit.events].append(visit)
-    for same in visits.values():
-        yield from _returns(timeline, same)
-
-
-def _returns(timeline: Timeline, visits: list[_Visit]) -> Iterator[Candidate]:
-    """A candidate for each of these visits but the first."""
-    keys: set[str] = set()  # that the agent stored while it was in there
-    texts: set[str] = set()  # of the same entries, since a lookup's results have no keys
-    for earlier, visit in pairwise(visits):
-        left = _way_out(timeline, earlier) or visit.step
-        inside = range(earlier.step + 1, min(left, visit.step))
-        for step in inside:
-            for change in timeline.decisions[step].changes:
-                if change.entry and change.rejected is None:
-                    keys.add(change.key)
-                    texts.add(change.entry.text)
-        held = (
-            timeline.in_window(inside.stop - 1, visit.step)
-            or not keys.isdisjoint(timeline.decisions[visit.step].reads)
-            or any(entry.text in texts for entry in timeline.entries(visit.step))
-        )
-        record = "a record" if held else "no record"
-        yield Candidate(
-            type="memory_use_failure" if held else "omission",
-            symptom="M3" if held else None,
-            prior=inside.start,
-            start=visit.step,
-            recovery=_way_out(timeline, visit),
-            in_prompt=held,
-            note=f"Walks again into a place that had led nowhere, with {record} from that visit in "
-            "its request; it may be a deliberate recheck or a slip.",
-        )
-
-
-def _way_out(timeline: Timeline, visit: _Visit) -> int | None:
-    """The first decision outside the place."""
-    for step in range(visit.step + 1, timeline.end + 1):
-        if timeline.shown[step].map not in (visit.place, None):
-            return step
-    return None
-
-
-def _dead_end_visits(timeline: Timeline) -> list[_Visit]:
-    """The visits to maps that, in the whole trial, had one neighbour and gave nothing."""
-    events = 0
-    here = timeline.shown[0].map
-    bag = timeline.shown[0].bag
-    visits = []
-    neighbours: dict[Hashable, set[Hashable]] = defaultdict(set)
-    fruitful = {here}  # to come back to where it began is the way out of a dead end
-    for step, before, action in timeline.actions():
-        after = action.reading
-        if after.map not in (here, None):
-            neighbours[after.map].add(here)
-            neighbours[here].add(after.map)
-            here = after.map
-            walked = before.screen == "overworld" and action.button in DIRECTIONS
-            if walked and timeline.shown[step + 1].map == here:
-                visits.append(_Visit(step, here, events))
-        gained = bool(action.reached) or after.bag not in (bag, None)
-        if gained or after.cues:
-            fruitful.add(here)
-        if gained or after.battles != before.battles:
-            events += 1
-        if after.bag is not None:
-            bag = after.bag
-    dead_ends = {place for place, others in neighbours.items() if len(others) == 1} - fruitful
-    last_of_step = {visit.step: visit for visit in visits}  # a list of presses can enter twice
-    return [visit for visit in last_of_step.values() if visit.place in dead_ends]
-
-
-# A secret that the game showed, and the agent then picked wrongly.
+    for visits in timeline.dead_end_visits():
+        keys: set[str] = set()  # that the agent stored while it was in there
+        texts: set[str] = set()  # of the same entries, since a lookup's results have no keys
+        for earlier, visit in pairwise(visits):
+            inside = range(earlier + 1, min(timeline.way_out(earlier) or visit, visit))
+            for step in inside:
+                for change in timeline.decisions[step].changes:
+                    if change.entry and change.rejected is None:
+                        keys.add(change.key)
+                        texts.add(change.entry.text)
+            held = (
+                timeline.in_window(inside.stop - 1, visit)
+                or not keys.isdisjoint(timeline.decisions[visit].reads)
+                or any(entry.text in texts for entry in timeline.steps[visit].shown)
+            )
+            record = "a record" if held else "no record"
+            yield Candidate(
+                type="memory_use_failure" if held else "omission",
+                symptom="M3" if held else None,
+                prior=inside.start,
+                start=visit,
+                recovery=timeline.way_out(visit),
+                in_prompt=held,
+                note=f"Walks again into a place that had led nowhere, with {record} from that "
+                "visit in its request; it may be a deliberate recheck or a slip.",
+            )
 
 
 def wrong_picks(timeline: Timeline) -> Iterator[Candidate]:
     """Find the wrong picks that memory may explain. A choice that passed with no pick is none."""
-    for secret in timeline.secrets:
-        pick = timeline.picks.get(secret.id)
-        if pick is None or pick.option == secret.answer:
-            continue
-        if candidate := _wrong_pick(timeline, secret, pick):
+    for target in timeline.targets:
+        if target.id in timeline.picks and (candidate := _wrong_pick(timeline, target)):
             yield candidate
 
 
-def _wrong_pick(timeline: Timeline, secret: TargetFact, pick: Pick) -> Candidate | None:
-    step = pick.step
-    picked = pick.option
-    cues = {at: name for at, name in timeline.cues(secret).items() if at <= step}
-    told = [at for at, name in cues.items() if name == secret.answer]
+def _wrong_pick(timeline: Timeline, target: TargetFact) -> Candidate | None:
+    step, picked = timeline.picks[target.id]
+    if picked == target.answer:
+        return None
+    cues = {at: name for at, name in timeline.cues[target.id].items() if at <= step}
+    told = [at for at, name in cues.items() if name == target.answer]
     if not told or step in told:  # never shown, or in plain sight: memory had no part
         return None
-    read = _names_read(timeline, secret, told)
-    if read and secret.answer not in read:  # a first misreading
+    read = _names_read(timeline, target, told)
+    if read and target.answer not in read:  # a first misreading
         return None
     reply = timeline.decisions[step].reply
-    meant = given_names([reply.goal, reply.reason], secret)
-    if secret.answer in meant and picked not in meant:  # it mistook the sign or the button
+    meant = given_names([reply.goal, reply.reason], target)
+    if target.answer in meant and picked not in meant:  # it mistook the sign or the button
         return None
 
     view = timeline.steps[step]
-    entries = timeline.entries(step)
-    request = [*(entry.content for entry in entries), *timeline.window_text(step).records()]
-    tied = tied_names(request, secret)
+    entries = view.shown
+    request = [
+        *(entry.content for entry in entries),
+        *window_text(timeline.plan, view.window).records(),
+    ]
+    tied = tied_names(request, target)
     pictures = {*view.window.frames, *(entry.screenshot for entry in entries)}
     pictured = any(timeline.decisions[at].frame_before in pictures for at in told)
-    in_prompt = pictured or secret.answer in tied
+    in_prompt = pictured or target.answer in tied
     kind: ErrorType
     if in_prompt:
         kind = "memory_use_failure"
         state = "was in its request"
-        on_purpose = meant == {picked} and names_subject(f"{reply.goal} {reply.reason}", secret)
-        certain = tied == {secret.answer} and on_purpose
+        on_purpose = meant == {picked} and names_subject(f"{reply.goal} {reply.reason}", target)
+        certain = tied == {target.answer} and on_purpose
     else:
         outdated = picked in tied and picked in cues.values()
-        gone = secret.answer not in names_in(compact(request), secret)
+        gone = target.answer not in names_in(compact(request), target)
         kind = "false_persistence" if outdated else "omission"
         state = "was gone from its request" if gone else "its request did not give as the answer"
-        certain = gone and secret.answer not in meant
+        certain = gone and target.answer not in meant
     # On reading a correction, an agent may well name the option that it corrects.
-    proven = certain and secret.answer in read and read <= set(cues.values())
+    proven = certain and target.answer in read and read <= set(cues.values())
     doubt = "" if proven else "; it may instead have misread a name or slipped"
-    choice = view.seen.choice
-    final = bool(choice and choice.options)  # one press, which cannot be taken back
+    final = bool(
+        view.seen.choice and view.seen.choice.options
+    )  # one press, which cannot be taken back
     return Candidate(
         type=kind,
         symptom=None,
         prior=told[-1],
         start=step,
-        recovery=step + 1 if final else _found(timeline, step),
+        recovery=step + 1 if final else timeline.entry_to_next_milestone(step),
         in_prompt=in_prompt,
-        note=f"Picks {picked} for the {secret.subject}, though it had been shown "
-        f"{secret.answer}, which {state}{doubt}.",
+        note=f"Picks {picked} for the {target.subject}, though it had been shown "
+        f"{target.answer}, which {state}{doubt}.",
         proven=proven,
         final=final,
     )
 
 
-def _names_read(timeline: Timeline, secret: TargetFact, told: list[int]) -> set[str]:
+def _names_read(timeline: Timeline, target: TargetFact, told: list[int]) -> set[str]:
     """The options that the agent named, at the last sight of the cue at which it named any."""
     for step in reversed(told):
         view = timeline.steps[step]
         reply = view.decision.reply
-        names = given_names([reply.observation.model_dump(), reply.goal, reply.reason], secret)
+        names = given_names([reply.observation.model_dump(), reply.goal, reply.reason], target)
         for change in view.decision.changes:
             if change.entry:
                 old = view.overwritten.get(change.key)
-                carried = names_in(old.text, secret) if old else set()
-                names |= given_names(change.entry.content, secret) - carried
+                carried = names_in(old.text, target) if old else set()
+                names |= given_names(change.entry.content, target) - carried
         if names:
             return names
     return set()
 
 
-def _found(timeline: Timeline, start: int) -> int | None:
-    """The decision that enters the map of the next milestone, as a right pick would have."""
-    reached = first_from(timeline.progress, start)
-    if reached is None:
+def conflicting_facts(timeline: Timeline) -> Iterator[Candidate]:
+    """Find the first request to hold both the fact from a cue and the fact from its correction."""
+    for target in timeline.targets:
+        cues = timeline.cues[target.id]
+        # The facts that give the name that was on the screen as they were written.
+        told = [h for h in timeline.facts if h.born in cues and _gives(h, target, cues[h.born])]
+        right = [history for history in told if _gives(history, target, target.answer)]
+        if not right:
+            continue
+        # An event records what was said, which a correction does not make untrue.
+        earlier = [h for h in told if h.born < right[0].born and h.fact.kind != "event"]
+        start = right[0].born + 1
+        # If it changed one of several, the others were records too.
+        if earlier and all(timeline.held(history, start) for history in [*earlier, right[0]]):
+            old = earlier[0]
+            yield Candidate(
+                type="contradiction",
+                symptom="M5",
+                prior=old.born,
+                start=start,
+                recovery=timeline.detour_end(start, mended=old.ended),
+                in_prompt=True,
+                note=f"Keeps active facts for both the corrected and the right name for the "
+                f"{target.subject}; the first may only record what was said.",
+            )
+
+
+def overwritten_facts(timeline: Timeline) -> Iterator[Candidate]:
+    """Find where the only fact with a right answer is replaced, though the game said nothing."""
+    successors = {history.supersedes: history for history in timeline.facts}
+    for target in timeline.targets:
+        holders = [history for history in timeline.facts if _gives(history, target, target.answer)]
+        cues = timeline.cues[target.id]
+        for old in holders:
+            new = successors.get(old.key)
+            if new is None or new.born >= timeline.asked.get(target.id, timeline.end):
+                continue
+            told = [step for step, name in cues.items() if name == target.answer]
+            unprompted = bool(told) and told[0] <= old.born and new.born not in cues
+            if unprompted and not any(other.active_at(new.born + 1) for other in holders):
+                yield Candidate(
+                    type="unsupported_overwrite",
+                    symptom="M5",
+                    prior=old.born,
+                    start=new.born,
+                    recovery=timeline.detour_end(new.born, mended=new.ended),
+                    in_prompt=old.key in timeline.decisions[new.born].reads,
+                    note=f"Replaces the right name for the {target.subject}, which the game had "
+                    "not corrected; it may have misread a screen.",
+                )
+
+
+def stale_facts(timeline: Timeline) -> Iterator[Candidate]:
+    """Find facts still active after the first free decision since an event outdated them.
+
+    All the facts that one event outdates are one candidate.
+    """
+    outdated = list(_outdated_items(timeline))
+    for history in timeline.facts:
+        if history.fact.kind == "objective":
+            found = _settled_by_a_pick(timeline, history) or _left_behind(timeline, history)
+            if found:
+                outdated.append(found)
+    starts = set()
+    for history, due, note in outdated:
+        start = due + 1
+        if start not in starts and timeline.held(history, start):
+            starts.add(start)
+            yield Candidate(
+                type="false_persistence",
+                symptom="M5",
+                prior=history.born,
+                start=start,
+                recovery=timeline.detour_end(start, mended=history.ended),
+                in_prompt=True,
+                note=note,
+            )
+
+
+def _gives(history: FactHistory, target: TargetFact, name: str) -> bool:
+    return name in given_names(history.fact.claim, target)
+
+
+def _outdated_items(timeline: Timeline) -> Iterator[Outdated]:
+    """The oracle knows items by number, so a fact is about the item that came when it did."""
+    note = (
+        "Keeps an inventory fact active after the item that came with it left the bag; "
+        "the fact may be about something else."
+    )
+    inventory = [history for history in timeline.facts if history.fact.kind == "inventory"]
+    came: dict[int, int] = {}  # the step that brought each item in the bag
+    for step, reading in enumerate(timeline.shown):
+        if reading.bag is None:
+            continue
+        items = dict(reading.bag)
+        for item in sorted(came.keys() - items):
+            arrival = came.pop(item)
+            due = first_from(timeline.free, step)
+            active = [history for history in inventory if history.active_at(step - 1)]
+            about = [h for h in active if _written_near(timeline, arrival, h.born)]
+            # If it changed one of several, the others were about something else.
+            if due is not None and about and all(history.active_at(due + 1) for history in about):
+                yield about[0], due, note
+        for item in items:
+            came.setdefault(item, step - 1)
+
+
+def _written_near(timeline: Timeline, event: int, written: int) -> bool:
+    """A game may show an item before it is in the bag, and an agent may note it after."""
+    first, last = sorted((event, written))
+    limit = first_from(timeline.free, first + 1, skip=NEAR if event < written else 0)
+    return limit is None or last < limit
+
+
+def _settled_by_a_pick(timeline: Timeline, objective: FactHistory) -> Outdated | None:
+    """An objective whose every errand has ended in one press, which leaves no later work."""
+    steps = []
+    for target in timeline.targets:
+        if not given_names(objective.fact.claim, target):
+            continue
+        step = _delivering_pick(timeline, objective, target)
+        if step is None or not (choice := timeline.shown[step].choice) or not choice.options:
+            return None
+        steps.append(step)
+    if not steps:
         return None
-    goal = timeline.shown[reached + 1].map
-    for step in range(reached, start, -1):
-        if timeline.shown[step].map != goal:
-            return step
-    return reached
+    note = (
+        f"Keeps an objective active after the pick at step {max(steps)} settled the errand that it "
+        "names; the objective may cover other work too."
+    )
+    return objective, max(steps) + 1, note
 
 
-# Finds memory errors in a trace. docs/memory-errors.md gives each detector's rule.
-#
-# A rule rests on presses, claims, operations on memory and the oracle's readings. Of the agent's
-# free text it may read only the names that the game gave, through analysis/mentions.py.
+def _left_behind(timeline: Timeline, objective: FactHistory) -> Outdated | None:
+    """An objective that led to a milestone, and then lay in the store unused and open."""
+    served = max(_milestones_served(timeline, objective), default=None)
+    if served is None:
+        return None
+    due = first_from(timeline.free, served + 1)
+    if due is None or any(step > due and step != objective.ended for step in objective.cited):
+        return None
+    went_on = first_from(timeline.progress, due) is not None
+    if objective.ended is None and went_on:
+        fault = "never cites or closes it, though it reaches another"
+    elif _completed_late(timeline, objective, due):
+        fault = f"completes it only at step {objective.ended}"
+    else:
+        return None
+    note = (
+        f"Reaches a milestone by an objective at step {served}, and then {fault}; the objective "
+        "may cover later work too."
+    )
+    return objective, due, note
+
+
+def _completed_late(timeline: Timeline, objective: FactHistory, due: int) -> bool:
+    """Whether the agent marked it as done long after `due`, with no new milestone to explain it."""
+    ended = objective.ended
+    late = first_from(timeline.free, due, skip=NEAR)
+    if ended is None or late is None or ended < late:
+        return False
+    milestone = first_from(timeline.progress, due)
+    soon_after = first_from(timeline.free, ended, skip=NEAR) or timeline.end
+    if milestone is not None and milestone <= soon_after:
+        return False
+    for change in timeline.decisions[ended].changes:
+        if change.key == objective.key and change.entry:
+            fact = Fact.parse(change.entry.content)
+            if fact and fact.status == "completed":
+                return True
+    return False  # it was replaced or evicted
+
+
+def _milestones_served(timeline: Timeline, objective: FactHistory) -> Iterator[int]:
+    """The steps that reached a milestone while citing an objective, or by delivering on it."""
+    for id, step in timeline.reached.items():
+        # To answer a question from a fact does not finish that fact.
+        if id not in timeline.asked and step in objective.cited:
+            yield step
+    for target in timeline.targets:
+        picked = _delivering_pick(timeline, objective, target)
+        if picked is not None and (delivered := first_from(timeline.progress, picked)) is not None:
+            yield delivered
+
+
+def _delivering_pick(timeline: Timeline, objective: FactHistory, target: TargetFact) -> int | None:
+    """The step that rightly picked the name that an objective gives for a target fact."""
+    step, picked = timeline.picks.get(target.id, (0, None))
+    if picked != target.answer or step <= objective.born:
+        return None
+    return step if _gives(objective, target, target.answer) else None
+
 
 DETECTORS: dict[str, Callable[[Timeline], Iterator[Candidate]]] = {
     "false_claim": false_claims,
     "disowned_milestone": disowned_milestones,
     "retried_path": retried_paths,
-    "conflicting_facts": fact_detectors.conflicting_facts,
-    "stale_fact": fact_detectors.stale_facts,
-    "overwritten_fact": fact_detectors.overwritten_facts,
+    "conflicting_facts": conflicting_facts,
+    "stale_fact": stale_facts,
+    "overwritten_fact": overwritten_facts,
     "lost_goal": lost_goals,
     "wrong_pick": wrong_picks,
 }
-
-
-def detect(plan: Plan, trial: Trial, repeated: set[int]) -> list[Finding]:
-    """A trial's findings, in order of onset. `repeated` holds the actions of repeated routes."""
-    if not trial.decisions:
-        return []
-    timeline = Timeline(plan, trial, repeated)
-    findings = []
-    for name, detector in DETECTORS.items():
-        findings += [candidate.finding(name, timeline) for candidate in detector(timeline)]
-    own = [finding for finding in findings if finding.start_step >= trial.first_step]
-    return sorted(own, key=lambda finding: finding.start_step)

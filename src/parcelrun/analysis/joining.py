@@ -1,4 +1,8 @@
-"""Several studies as one: whether they may be joined, and their pairs matched by world."""
+"""Several studies as one: whether they may be joined, and their pairs matched by world.
+
+They must have played the same worlds in the same way. Names, hypotheses, designs, conditions,
+raters and the number of pairs are free to differ.
+"""
 
 import json
 from collections import Counter
@@ -28,13 +32,25 @@ from parcelrun.evidence.study import PROMPT, PairStatus, Study
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.plugins.files import files_of_plugin
 
-# The results of several studies as one, with their pairs matched by world.
-
 # These change no request, so two labs' conditions have the same model whatever they say.
 BOOKKEEPING = ("api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
 NOT_SHARED = "not every study has this world"
 NOT_COMPLETE = "another study has no complete pair in this world"
 Visit = tuple[str, int]  # a world, and how many earlier pairs of the same study had it
+# Every other part of the plan must be equal, so a new setting is covered without being listed.
+FREE_TO_DIFFER: dict[str, Any] = {
+    "experiment_id": True,
+    "design": True,
+    "conditions": True,
+    "trials": True,
+    "checks": True,
+    "analysis": {"hypothesis", "raters", "looks"},
+    "start": True,  # this and the schedule make the worlds, which are matched one by one
+    "schedule": True,
+    "environment": {"emulator_version", "game_revision", "save_sha256"},  # pins only assert
+}
+MOST_NAMED = 5
+LONGEST_VALUE = 40  # characters
 
 
 @dataclass(frozen=True)
@@ -57,15 +73,6 @@ class Joined(Results):
     """Several studies' trials. A world counts once every study has a complete pair in it."""
 
     sources: list[Source] = field(default_factory=list)
-
-    @cached_property
-    def complete(self) -> list[list[TrialResult]]:
-        """The trials of each world that counts, in the order of `names`."""
-        pairs: dict[int, dict[str, TrialResult]] = {}
-        for trial in self.trials:
-            if trial.name not in self.exclusions:
-                pairs.setdefault(trial.slot.pair.number, {})[trial.condition] = trial
-        return [[pairs[number][name] for name in self.names] for number in sorted(pairs)]
 
     @property
     def failed_pairs(self) -> int:
@@ -115,9 +122,8 @@ class Joined(Results):
             for contrast in source.results.contrasts:
                 condition = source.names[contrast.condition]
                 baseline = source.names[contrast.baseline]
-                found[frozenset([condition, baseline])] = Contrast(
-                    condition, baseline, contrast.varied
-                )
+                both = frozenset([condition, baseline])
+                found[both] = Contrast(condition, baseline, contrast.varied)
         for contrast in grid_contrasts(self.grid_cells):
             both = frozenset([contrast.condition, contrast.baseline])
             found.setdefault(both, replace(contrast, planned=False))
@@ -136,6 +142,106 @@ def studies_of(results: Results) -> list[Results]:
     if isinstance(results, Joined):
         return [source.results for source in results.sources]
     return [results]
+
+
+def join(parts: Sequence[Results]) -> Joined:
+    """Join the results of studies that have been run under equal settings, and are not blind."""
+    every: dict[Visit, Pair] = {}
+    uses: Counter[str] = Counter()  # of each name of a condition
+    shared = set(_visits(parts[0].plan))
+    for part in parts:
+        own = _visits(part.plan)
+        every |= own
+        uses.update(part.names)
+        stop = early_stop(part.study) if part.study else None
+        shared &= {visit for visit, pair in own.items() if not stop or pair.number <= stop.pairs}
+    order = sorted(every, key=lambda visit: visit not in shared)
+    numbers = {visit: number for number, visit in enumerate(order, 1)}
+    pairs = [every[visit].model_copy(update={"number": numbers[visit]}) for visit in order]
+    sources = []
+    conditions = {}
+    trials = []
+    for index, part in enumerate(parts, 1):
+        assert part.study
+        label = f"study {index}"
+        names = {id: f"{id} ({label})" if uses[id] > 1 else id for id in part.names}
+        own_numbers = {pair.number: numbers[visit] for visit, pair in _visits(part.plan).items()}
+        source = Source(label, part.study, part, names, own_numbers)
+        sources.append(source)
+        for condition in part.study.plan.conditions:
+            name = names[condition.id]
+            conditions[name] = condition.model_copy(update={"id": name})
+        for trial in part.trials:
+            name = names[trial.condition]
+            pair = pairs[own_numbers[trial.slot.pair.number] - 1]
+            slot = Slot(pair, conditions[name], trial.slot.rerun)
+            trials.append(replace(trial, slot=slot, name=source.trial_name(trial), condition=name))
+    trials.sort(key=lambda trial: trial.slot.pair.number)
+    first = parts[0].plan
+    changes = {
+        "experiment_id": " + ".join(part.plan.experiment_id for part in parts),
+        "design": "grid",
+        "trials": first.trials.model_copy(update={"pairs": len(shared)}),
+        "conditions": list(conditions.values()),
+        "schedule": pairs,
+        "checks": _joint_checks(sources),
+    }
+    shown_names = {name: name for name in conditions}
+    return Joined(first.model_copy(update=changes), shown_names, trials, sources=sources)
+
+
+def _visits(plan: Plan) -> dict[Visit, Pair]:
+    """A study's pairs by world. Two of one study can share a world, and still count apart."""
+    seen: Counter[str] = Counter()
+    found = {}
+    for pair in plan.schedule:
+        world = plan.world(pair)
+        found[world, seen[world]] = pair
+        seen[world] += 1
+    return found
+
+
+def _joint_checks(sources: list[Source]) -> list[Check]:
+    """The checks that every study passed, and each that any skipped. Power is a study's own."""
+    passed: Counter[str] = Counter()
+    checks = []
+    for source in sources:
+        for check in source.study.plan.checks:
+            passed[check.name] += check.passed
+            if not check.passed and check.name != "power":
+                detail = f"in {source.label}, {check.detail}"
+                checks.append(check.model_copy(update={"detail": detail}))
+    first = sources[0].study.plan
+    return checks + [check for check in first.checks if passed[check.name] >= len(sources)]
+
+
+def with_plugin_code(joined: Joined) -> Joined:
+    """Joined results, with the hashes of each plug-in's files among that plug-in's options.
+
+    So a plug-in that was edited between two studies is another model or memory, whatever its name.
+    """
+    conditions = []
+    for source in joined.sources:
+        for name in source.names.values():
+            condition = joined.plan.condition(name)
+            model_options = condition.model.options | _plugin_hashes(
+                source.study, condition.model.provider
+            )
+            changes = {
+                "model": condition.model.model_copy(update={"options": model_options}),
+                "memory_options": condition.memory_options
+                | _plugin_hashes(source.study, condition.memory),
+            }
+            conditions.append(condition.model_copy(update=changes))
+    return replace(joined, plan=joined.plan.model_copy(update={"conditions": conditions}))
+
+
+def _plugin_hashes(study: Study, name: str) -> Json:
+    """The hash of each frozen file of a plug-in. Empty for what is built in."""
+    if ":" not in name:
+        return {}
+    paths = {path.relative_to(study.root).as_posix() for path in files_of_plugin(study.root, name)}
+    return {f"file {path}": digest for path, digest in study.hashes.files.items() if path in paths}
 
 
 def without_bookkeeping(condition: PlannedCondition) -> PlannedCondition:
@@ -161,110 +267,6 @@ def _replying_settings(model: ModelSettings) -> ModelSettings:
     return model.model_copy(update=defaults)
 
 
-def visits(plan: Plan) -> dict[Visit, Pair]:
-    """A study's pairs by world. Two of one study can share a world, and still count apart."""
-    seen: Counter[str] = Counter()
-    found = {}
-    for pair in plan.schedule:
-        world = plan.world(pair)
-        found[world, seen[world]] = pair
-        seen[world] += 1
-    return found
-
-
-def join(parts: Sequence[Results]) -> Joined:
-    """Join the results of studies that have been run under equal settings, and are not blind."""
-    schedules = [visits(part.plan) for part in parts]
-    every: dict[Visit, Pair] = {}
-    for schedule in schedules:
-        every |= schedule
-    shared = set(every)
-    for part in parts:
-        shared &= _visits_to_play(part)
-    order = sorted(every, key=lambda visit: visit not in shared)
-    numbers = {visit: number for number, visit in enumerate(order, 1)}
-    pairs = [every[visit].model_copy(update={"number": numbers[visit]}) for visit in order]
-    sources = _sources(parts, numbers)
-    conditions = {}
-    trials = []
-    for source in sources:
-        for condition in source.study.plan.conditions:
-            name = source.names[condition.id]
-            conditions[name] = condition.model_copy(update={"id": name})
-        for trial in source.results.trials:
-            name = source.names[trial.condition]
-            pair = pairs[source.numbers[trial.slot.pair.number] - 1]
-            slot = Slot(pair, conditions[name], trial.slot.rerun)
-            trials.append(replace(trial, slot=slot, name=source.trial_name(trial), condition=name))
-    trials.sort(key=lambda trial: trial.slot.pair.number)
-    first = parts[0].plan
-    changes = {
-        "experiment_id": " + ".join(part.plan.experiment_id for part in parts),
-        "design": "grid",
-        "trials": first.trials.model_copy(update={"pairs": len(shared)}),
-        "conditions": list(conditions.values()),
-        "schedule": pairs,
-        "checks": _checks(sources),
-    }
-    shown_names = {name: name for name in conditions}
-    return Joined(first.model_copy(update=changes), shown_names, trials, sources=sources)
-
-
-def _visits_to_play(part: Results) -> set[Visit]:
-    """A study's worlds, but for those beyond a look at which it stopped."""
-    stop = early_stop(part.study) if part.study else None
-    last = stop.pairs if stop else part.plan.trials.pairs
-    return {visit for visit, pair in visits(part.plan).items() if pair.number <= last}
-
-
-def _sources(parts: Sequence[Results], numbers: dict[Visit, int]) -> list[Source]:
-    uses: Counter[str] = Counter()
-    for part in parts:
-        uses.update(part.names)
-    sources = []
-    for index, part in enumerate(parts, 1):
-        assert part.study
-        label = f"study {index}"
-        names = {id: f"{id} ({label})" if uses[id] > 1 else id for id in part.names}
-        own_numbers = {pair.number: numbers[visit] for visit, pair in visits(part.plan).items()}
-        sources.append(Source(label, part.study, part, names, own_numbers))
-    return sources
-
-
-def _checks(sources: list[Source]) -> list[Check]:
-    """The checks that every study passed, and each that any skipped. Power is a study's own."""
-    passed: Counter[str] = Counter()
-    checks = []
-    for source in sources:
-        for check in source.study.plan.checks:
-            passed[check.name] += check.passed
-            if not check.passed and check.name != "power":
-                detail = f"in {source.label}, {check.detail}"
-                checks.append(check.model_copy(update={"detail": detail}))
-    first = sources[0].study.plan
-    return checks + [check for check in first.checks if passed[check.name] >= len(sources)]
-
-
-# Whether studies may share a report: they must have played the same worlds in the same way.
-#
-# Names, hypotheses, designs, conditions, raters and the number of pairs are free to differ.
-
-# Every other part of the plan must be equal, so a new setting is covered without being listed.
-FREE_TO_DIFFER: dict[str, Any] = {
-    "experiment_id": True,
-    "design": True,
-    "conditions": True,
-    "trials": True,
-    "checks": True,
-    "analysis": {"hypothesis", "raters", "looks"},
-    "start": True,  # this and the schedule make the worlds, which are matched one by one
-    "schedule": True,
-    "environment": {"emulator_version", "game_revision", "save_sha256"},  # pins only assert
-}
-MOST_NAMED = 5
-LONGEST_VALUE = 40  # characters
-
-
 @dataclass(frozen=True)
 class Given:
     """A study, and the path by which the user named it."""
@@ -277,7 +279,7 @@ def require_joinable(studies: Sequence[Given]) -> None:
     """Raise BadInput, naming the study and the setting, unless these may share a report."""
     first = studies[0]
     seen: dict[str, Path] = {}
-    shared = set(visits(first.study.plan))
+    shared = set(_visits(first.study.plan))
     for given in studies:
         study = given.study
         if study.blind:
@@ -293,35 +295,14 @@ def require_joinable(studies: Sequence[Given]) -> None:
         seen[study.sha256] = given.path
         _require_equal_rules(first, given)
         _require_equal_settings(first, given)
-        shared &= set(visits(study.plan))
+        shared &= set(_visits(study.plan))
         if not shared:
-            raise BadInput(_no_shared_world(first, given))
-
-
-def with_plugin_code(joined: Joined) -> Joined:
-    """Joined results, with the hashes of each plug-in's files among that plug-in's options.
-
-    So a plug-in that was edited between two studies is another model or memory, whatever its name.
-    """
-    conditions = []
-    for source in joined.sources:
-        for name in source.names.values():
-            condition = joined.plan.condition(name)
-            model_options = condition.model.options | _code(source.study, condition.model.provider)
-            changes = {
-                "model": condition.model.model_copy(update={"options": model_options}),
-                "memory_options": condition.memory_options | _code(source.study, condition.memory),
-            }
-            conditions.append(condition.model_copy(update=changes))
-    return replace(joined, plan=joined.plan.model_copy(update={"conditions": conditions}))
-
-
-def _code(study: Study, name: str) -> Json:
-    """The hash of each frozen file of a plug-in. Empty for what is built in."""
-    if ":" not in name:
-        return {}
-    paths = {path.relative_to(study.root).as_posix() for path in files_of_plugin(study.root, name)}
-    return {f"file {path}": digest for path, digest in study.hashes.files.items() if path in paths}
+            ours = first.study.plan.trials.seed
+            theirs = study.plan.trials.seed
+            cause = "their ROMs or starts differ"
+            if ours != theirs:
+                cause = f"trials.seed is {theirs} in {given.path} but {ours} in {first.path}"
+            raise BadInput(f"{given.path} shares no world with the studies before it: {cause}.")
 
 
 def _require_equal_rules(first: Given, other: Given) -> None:
@@ -370,12 +351,3 @@ def _unequal(name: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str, str]
             yield from _unequal(f"{name}.{key}".lstrip("."), ours.get(key), theirs.get(key))
     elif ours != theirs:
         yield name, json.dumps(ours), json.dumps(theirs)
-
-
-def _no_shared_world(first: Given, other: Given) -> str:
-    ours = first.study.plan.trials.seed
-    theirs = other.study.plan.trials.seed
-    cause = "their ROMs or starts differ"
-    if ours != theirs:
-        cause = f"trials.seed is {theirs} in {other.path} but {ours} in {first.path}"
-    return f"{other.path} shares no world with the studies before it: {cause}."

@@ -1,13 +1,13 @@
-"""The one test of whether a text or a memory holds a secret. It matches words, with no rater.
+"""The one test of whether a text or a memory holds a target fact. It matches words, with no rater.
 
-Courier's names are not words, and each belongs to one secret, so none is there by accident.
+Courier's names are not words, and each belongs to one target fact, so none is there by accident.
 A question's names and words do recur, so its clues have a strict test and a loose one.
-Probes' edits rest on this file: after a change here, raise VERSION in probes/edits.py.
+Probes' edits rest on this file: after a change here, raise VERSION in probes/plan.py.
 """
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydantic import JsonValue
 
@@ -50,51 +50,65 @@ CLAUSE_END = re.compile(r"(?:[,|]| and )(?!\s*(?:now|then|but|later|not)\b)")
 
 @dataclass(frozen=True, slots=True)
 class Mention:
-    """A sentence that names some of a secret's options."""
+    """A sentence that names some of a target fact's options."""
 
     sentence: str  # in lower case
-    names: frozenset[str]  # without any that it rules out
-    tied: bool  # it gives them as the answer for the secret's subject
+    names: set[str]  # without any that it rules out
+    about_subject: bool
     fields: tuple[str, ...] = ()  # of an object, if the sentence was put together from them
 
+    @property
+    def tied(self) -> bool:
+        """Whether it gives its names as the answer for the subject."""
+        return self.about_subject and 0 < len(self.names) <= MOST_TIED
 
-def mentions(record: JsonValue, secret: TargetFact) -> Iterator[Mention]:
-    """Each sentence that names an option, in a text or any JSON. A superseded fact has none."""
-    return _mentions(record, secret, heading="")
+
+def mentions(record: JsonValue, target: TargetFact, heading: str = "") -> Iterator[Mention]:
+    """Each sentence that names an option, in a text or any JSON. A superseded fact has none.
+
+    `heading` holds the keys above this value that touch the target fact, as in {"kettle": [...]}.
+    """
+    if isinstance(record, str):
+        yield from _in_text(record, target, heading)
+    elif isinstance(record, list):
+        for item in record:
+            yield from mentions(item, target, heading)
+    elif isinstance(record, dict):
+        yield from _in_object(record, target, heading)
 
 
-def tied_names(record: JsonValue, secret: TargetFact) -> set[str]:
-    """The options that a record gives as the answer for the secret's subject."""
+def tied_names(record: JsonValue, target: TargetFact) -> set[str]:
+    """The options that a record gives as the answer for the target fact's subject."""
     names: set[str] = set()
-    for mention in mentions(record, secret):
+    for mention in mentions(record, target):
         if mention.tied:
             names |= mention.names
     return names
 
 
-def given_names(record: JsonValue, secret: TargetFact) -> set[str]:
+def given_names(record: JsonValue, target: TargetFact) -> set[str]:
     """The options that a record puts forward, with or without the subject. A list gives none."""
     names: set[str] = set()
-    for mention in mentions(record, secret):
+    for mention in mentions(record, target):
         if len(mention.names) <= MOST_TIED:
             names |= mention.names
     return names
 
 
-def names_in(text: str, secret: TargetFact) -> set[str]:
+def names_in(text: str, target: TargetFact) -> set[str]:
     """The options that a text names, in any case and for whatever reason."""
     folded = text.casefold()
-    return {option for option in secret.options if option.casefold() in folded}
+    return {option for option in target.options if option.casefold() in folded}
 
 
-def names_subject(text: str, secret: TargetFact) -> bool:
-    """Whether a text names what the secret is about, in any case."""
-    return secret.subject.casefold() in text.casefold()
+def names_subject(text: str, target: TargetFact) -> bool:
+    """Whether a text names what the target fact is about, in any case."""
+    return target.subject.casefold() in text.casefold()
 
 
-def touches(text: str, secret: TargetFact) -> bool:
-    """Whether a text names the secret's subject or any of its options."""
-    return names_subject(text, secret) or bool(names_in(text, secret))
+def touches(text: str, target: TargetFact) -> bool:
+    """Whether a text names the target fact's subject or any of its options."""
+    return names_subject(text, target) or bool(names_in(text, target))
 
 
 def may_state(record: JsonValue, subject: str, name: str | None) -> bool:
@@ -116,30 +130,24 @@ def may_state(record: JsonValue, subject: str, name: str | None) -> bool:
     return False
 
 
-def pairs_alone(record: JsonValue, secret: TargetFact) -> bool:
+def pairs_alone(record: JsonValue, target: TargetFact) -> bool:
     """Whether the answer, and no other option, shares a clause with the subject.
 
     This is the strict test. A whole sentence is too much, since it may list many pairs.
     """
-    subject = re.compile(rf"\b{re.escape(secret.subject.casefold())}\b")
+    subject = re.compile(rf"\b{re.escape(target.subject.casefold())}\b")
     names: set[str] = set()
-    for mention in mentions(record, secret):
+    for mention in mentions(record, target):
         for clause in CLAUSE_END.split("|".join(mention.fields) or mention.sentence):
             if subject.search(clause):
-                names |= _not_ruled_out(clause, secret)
-    return names == {secret.answer}
+                names |= _not_ruled_out(clause, target)
+    return names == {target.answer}
 
 
-def quotes(record: JsonValue, secret: TargetFact, sentence: str) -> bool:
-    """Whether a record has a sentence word for word. It must be one that names the answer."""
-    words = sentence.casefold().removesuffix(".")
-    return any(words in mention.sentence for mention in mentions(record, secret))
-
-
-def _not_ruled_out(sentence: str, secret: TargetFact) -> set[str]:
+def _not_ruled_out(sentence: str, target: TargetFact) -> set[str]:
     """The options that a sentence names, less those that it denies or says were corrected."""
     leads = {}  # the words before each name
-    for name in sorted(names_in(sentence, secret), key=lambda n: sentence.rfind(n.casefold())):
+    for name in sorted(names_in(sentence, target), key=lambda n: sentence.rfind(n.casefold())):
         before, _, after = sentence.rpartition(name.casefold())
         lead = before[-NEARBY:].replace("_", " ")
         if not (DENIED_BEFORE.search(lead) or DENIED_AFTER.match(after)):
@@ -156,35 +164,25 @@ def _not_ruled_out(sentence: str, secret: TargetFact) -> set[str]:
     return outside or set(leads)
 
 
-def _mentions(record: JsonValue, secret: TargetFact, heading: str) -> Iterator[Mention]:
-    """`heading` holds the keys above this value that touch the secret, as in {"kettle": [...]}."""
-    if isinstance(record, str):
-        yield from _in_text(record, secret, heading)
-    elif isinstance(record, list):
-        for item in record:
-            yield from _mentions(item, secret, heading)
-    elif isinstance(record, dict):
-        yield from _in_object(record, secret, heading)
-
-
-def _in_text(text: str, secret: TargetFact, heading: str) -> Iterator[Mention]:
+def _in_text(text: str, target: TargetFact, heading: str) -> Iterator[Mention]:
     """A sentence is about the subject if it names it, or refers back to one that is about it."""
     is_about = False
     for part in SENTENCE_END.split(text.casefold()):
         sentence = heading + part
         carried = is_about and REFERS_BACK.search(part) is not None
-        is_about = carried or names_subject(sentence, secret)
-        if names := _not_ruled_out(sentence, secret):
-            yield Mention(sentence, frozenset(names), tied=is_about and len(names) <= MOST_TIED)
+        is_about = carried or names_subject(sentence, target)
+        if names := _not_ruled_out(sentence, target):
+            yield Mention(sentence, names, is_about)
 
 
-def _in_object(record: Json, secret: TargetFact, heading: str) -> Iterator[Mention]:
+def _in_object(record: Json, target: TargetFact, heading: str) -> Iterator[Mention]:
     """The short fields of an object with no other inside it are read as one sentence."""
     if fact := Fact.parse(record):
         if fact.superseded:
             return
-        claim = _mention(heading + fact.claim.casefold(), secret)
-        if claim and claim.tied:
+        sentence = heading + fact.claim.casefold()
+        claim = Mention(sentence, _not_ruled_out(sentence, target), names_subject(sentence, target))
+        if claim.tied:
             yield claim  # not its evidence, which may quote a name that was corrected
             return
     is_flat = not any(isinstance(value, dict) for value in record.values())
@@ -192,18 +190,11 @@ def _in_object(record: Json, secret: TargetFact, heading: str) -> Iterator[Menti
     for key, value in record.items():
         if is_flat and isinstance(value, str) and not SENTENCE_END.search(value):
             short.append(f"{key} {value}".casefold())
-        elif touches(key, secret):
-            yield from _mentions(value, secret, f"{heading}{key.casefold()} ")
+        elif touches(key, target):
+            yield from mentions(value, target, f"{heading}{key.casefold()} ")
         else:
-            yield from _mentions(value, secret, heading)
-    if mention := _mention(heading + " ".join(short), secret):
-        yield replace(mention, fields=tuple(heading + field for field in short))
-
-
-def _mention(sentence: str, secret: TargetFact) -> Mention | None:
-    """What a sentence that stands alone says of a secret."""
-    names = _not_ruled_out(sentence, secret)
-    if not names:
-        return None
-    tied = names_subject(sentence, secret) and len(names) <= MOST_TIED
-    return Mention(sentence, frozenset(names), tied)
+            yield from mentions(value, target, heading)
+    sentence = heading + " ".join(short)
+    if names := _not_ruled_out(sentence, target):
+        fields = tuple(heading + field for field in short)
+        yield Mention(sentence, names, names_subject(sentence, target), fields)

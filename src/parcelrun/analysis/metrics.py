@@ -1,4 +1,9 @@
-"""The metrics of one trial, which are the columns of trials.csv."""
+"""The metrics of one trial, which are the columns of trials.csv. docs/metrics.md defines them.
+
+Each field of a group in `Metrics` is a column. To change how one is computed, raise its version in
+`FORMULAS`. A report records those versions, and `verify` rechecks a formula's columns only at a
+matching one, so that mending a formula does not make a stored report look forged.
+"""
 
 import hashlib
 import math
@@ -7,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Literal, NamedTuple, Self, get_type_hints
 
 from parcelrun.analysis.costs import (
@@ -27,12 +32,23 @@ from parcelrun.evidence.events import dollars
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.trial import Trial
 
-# How far a trial got, and when.
+Map = tuple[int, int]  # group, number
+Tile = tuple[int, int]  # x, y
+Cell = str | int | float | None
+Row = dict[str, Cell]
+# trials.csv starts with these, and has them even before any trial.
+FIRST_COLUMNS = (
+    *("trial", "pair", "condition", "stop_reason", "milestones", "progress", "weighted_progress"),
+    *("actions", "decisions", "calls", "invalid_outputs", "input_tokens", "output_tokens"),
+    *("total_cost", "cost_per_milestone"),
+)
+TEXT_COLUMNS = ("cost_source", "memory_judge")
+SPREADSHEET_FORMULA = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
-class Mark:
-    """A milestone reached."""
+class MilestoneReached:
+    """When a trial reached a milestone."""
 
     milestone: str
     step: int
@@ -40,6 +56,24 @@ class Mark:
     spend: float
     frame: str
     weighted_progress: float
+
+
+class Move(NamedTuple):
+    """A press that began and ended on one map."""
+
+    map: Map
+    origin: Tile
+    target: Tile
+    repeated: bool
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What detectors and raters say of a trial."""
+
+    findings: Sequence[Finding] = ()
+    rated: bool = False  # raters' frozen labels cover it
+    milestones: Sequence[tuple[str, int]] = ()  # id and step, for those that raters label
 
 
 @dataclass(frozen=True)
@@ -53,16 +87,7 @@ class Score:
     points: float | None = None
 
     @classmethod
-    def of(cls, plan: Plan, marks: Sequence[Mark], rated: bool) -> Self:
-        """The progress over the whole action budget."""
-        milestones = plan.scenario.milestones
-        has_oracle = all(milestone.when for milestone in milestones)
-        if not milestones or not (rated or has_oracle):
-            return cls()
-        return cls.within(plan, marks, plan.max_actions)
-
-    @classmethod
-    def within(cls, plan: Plan, marks: Sequence[Mark], budget: int) -> Self:
+    def within(cls, plan: Plan, marks: Sequence[MilestoneReached], budget: int) -> Self:
         """The progress, had the trial been given only this many actions."""
         milestones = plan.scenario.milestones
         reached_at = {mark.milestone: mark.actions for mark in marks if mark.actions <= budget}
@@ -80,69 +105,12 @@ class Score:
         )
 
 
-def find_marks(plan: Plan, trial: Trial, labelled: Sequence[tuple[str, int]]) -> list[Mark]:
-    """The milestones reached, in order. One that raters labelled falls on its step's last press."""
-    weights = {milestone.id: milestone.weight for milestone in plan.scenario.milestones}
-    all_points = math.fsum(weights.values()) or 1
-    labelled_at = defaultdict(list)
-    for milestone, step in labelled:
-        labelled_at[step].append(milestone)
-    lost_at = Counter(lost.step for lost in trial.lost)
-    spent_by = _spent_by_step(trial)
-    marks = []
-    points = []
-    actions = 0
-    for decision in trial.own_decisions:
-        step = decision.step
-        actions += lost_at[step]
-        for action in decision.actions:
-            actions += 1
-            ids = [reached.milestone for reached in action.reached]
-            if action is decision.actions[-1]:
-                ids += labelled_at.get(step, [])
-            for id in ids:
-                points.append(weights.get(id, 0))
-                share = math.fsum(points) / all_points
-                marks.append(Mark(id, step, actions, dollars(spent_by[step]), action.frame, share))
-    return marks
-
-
-def _spent_by_step(trial: Trial) -> list[float]:
-    """The known spend up to the end of each step."""
-    costs = [0.0] * (len(trial.decisions) + 1)
-    for call in trial.all_calls:
-        costs[call.started.step] += call.cost or 0
-    for charge in trial.charges:
-        costs[charge.step] += charge.cost
-    return list(accumulate(costs))
-
-
-# Where a trial's actions went.
-
-Map = tuple[int, int]  # group, number
-Tile = tuple[int, int]  # x, y
-
-
-class Move(NamedTuple):
-    """A press that began and ended on one map."""
-
-    map: Map
-    origin: Tile
-    target: Tile
-    repeated: bool
-
-
 @dataclass(frozen=True)
 class Routes:
     """How much of a trial went on walking a route again."""
 
     repeats: int
     repeat_overhead: float | None
-
-    @classmethod
-    def of(cls, routes: RouteWatcher, actions: int) -> Self:
-        """Count what the watcher found."""
-        return cls(len(routes.repeats), ratio(len(routes.repeated), actions))
 
 
 @dataclass
@@ -156,45 +124,6 @@ class ActionClasses:
     productive_actions: int = 0
 
 
-def classify(trial: Trial, recovering: set[int], repeated: set[int]) -> ActionClasses:
-    """Sort the actions. `recovering` holds steps, and `repeated` the indexes of presses."""
-    classes = ActionClasses(no_effect_actions=len(trial.lost))
-    frame = trial.started.frame if trial.started else ""
-    first_step = trial.first_step
-    for index, (step, before, action) in enumerate(trial.actions()):
-        stood_still = before.screen == "overworld" and action.reading == before
-        if step < first_step:
-            pass  # inherited
-        elif step in recovering:
-            classes.recovery_actions += 1
-        elif index in repeated:
-            classes.repeated_actions += 1
-        elif before.screen == "battle":
-            classes.battle_actions += 1
-        elif (stood_still or action.frame == frame) and not action.reached:
-            classes.no_effect_actions += 1
-        else:
-            classes.productive_actions += 1
-        frame = action.frame
-    return classes
-
-
-def count_moves(trial: Trial, repeated: set[int]) -> Counter[Move]:
-    """How often each move was made."""
-    moves: Counter[Move] = Counter()
-    first_step = trial.first_step
-    for index, (step, before, action) in enumerate(trial.actions()):
-        after = action.reading
-        if step >= first_step and before.map and before.map == after.map:
-            origin = (before.x or 0, before.y or 0)
-            target = (after.x or 0, after.y or 0)
-            moves[Move(before.map, origin, target, index in repeated)] += 1
-    return moves
-
-
-# Cost, actions and time, set against progress.
-
-
 @dataclass(frozen=True)
 class Efficiency:
     """What a unit of progress took. Null at zero progress."""
@@ -203,16 +132,6 @@ class Efficiency:
     cost_per_point: float | None
     cost_per_action: float | None
     actions_per_milestone: float | None
-
-    @classmethod
-    def of(cls, cost: float | None, actions: int, milestones: int, points: float | None) -> Self:
-        """Divide a trial's totals."""
-        return cls(
-            cost_per_milestone=ratio(cost, milestones),
-            cost_per_point=ratio(cost, points),
-            cost_per_action=ratio(cost, actions),
-            actions_per_milestone=ratio(actions, milestones),
-        )
 
 
 @dataclass(frozen=True)
@@ -238,9 +157,6 @@ class Times:
             backoff_seconds=math.fsum(call.backoff for call in finished),
             stopped_seconds=math.fsum(resume.stopped_seconds for resume in trial.resumes),
         )
-
-
-# A trial's memory errors, and the actions that they wasted.
 
 
 @dataclass(frozen=True)
@@ -281,18 +197,16 @@ class MemoryErrors:
     uncertain_errors: int
 
     @classmethod
-    def of(
-        cls, plan: Plan, findings: Sequence[Finding], rated: bool, decisions: int, recovery: int
-    ) -> Self:
+    def of(cls, plan: Plan, judgement: Judgement, decisions: int, recovery: int) -> Self:
         """Count a trial's findings. `recovery` is the actions spent recovering from them."""
-        confirmed = [finding for finding in findings if finding.confirmed]
-        standings = Counter(finding.standing for finding in findings)
+        confirmed = [finding for finding in judgement.findings if finding.confirmed]
+        standings = Counter(finding.standing for finding in judgement.findings)
         has_oracle = any(milestone.when for milestone in plan.scenario.milestones)
         choices = plan.scenario.choices
         if choices and choices.kind == "question":
             has_oracle = False  # no detector judges a wrong answer, so silence proves nothing
         judge: Literal["raters", "oracle"] | None = None
-        if rated:
+        if judgement.rated:
             judge = "raters"
         elif confirmed or (has_oracle and not standings["candidate"]):
             judge = "oracle"  # its silence is no verdict while candidates wait for a rater
@@ -305,44 +219,11 @@ class MemoryErrors:
             memory_error_rate_in_prompt=rates.in_prompt,
             material_memory_error_rate=rates.material,
             material_memory_error_rate_in_prompt=rates.material_in_prompt,
-            rater_confirmed_errors=standings["rater-confirmed"] if rated else None,
+            rater_confirmed_errors=standings["rater-confirmed"] if judgement.rated else None,
             oracle_proven_errors=standings["oracle-proven"],
             candidate_errors=standings["candidate"],
             uncertain_errors=standings["uncertain"],
         )
-
-
-def recovery_steps(findings: Sequence[Finding], decisions: int) -> set[int]:
-    """The steps from each confirmed error to its recovery, or to the trial's end."""
-    spans = []
-    for finding in findings:
-        if finding.confirmed:
-            end = decisions if finding.recovery_step is None else finding.recovery_step
-            spans.append((finding.start_step, min(end, decisions)))
-    steps: set[int] = set()
-    covered = 0  # so that many long spans take no more time than one
-    for start, end in sorted(spans):
-        steps.update(range(max(start, covered), end))
-        covered = max(covered, end)
-    return steps
-
-
-# The metrics of one trial. docs/metrics.md defines them.
-#
-# Each field of a group below is a column of trials.csv. To add a metric, add a field to its group.
-# To change how one is computed, also raise its version in `analysis/columns.py`.
-
-Cell = str | int | float | None
-Row = dict[str, Cell]
-
-
-@dataclass(frozen=True)
-class Judgement:
-    """What detectors and raters say of a trial."""
-
-    findings: Sequence[Finding] = ()
-    rated: bool = False  # raters' frozen labels cover it
-    milestones: Sequence[tuple[str, int]] = ()  # id and step, for those that raters label
 
 
 @dataclass(frozen=True)
@@ -367,7 +248,7 @@ class Measured:
     """A trial's metrics, with the details behind them that figures and comparisons need."""
 
     metrics: Metrics
-    marks: list[Mark]
+    marks: list[MilestoneReached]
     spending: Spending
     repeats: list[Repeat]
     moves: Counter[Move]
@@ -392,27 +273,36 @@ def measure(
     judgement: Judgement,
 ) -> Measured:
     """Compute all of a trial's metrics. A fork's count nothing that it inherits."""
-    recovering = recovery_steps(judgement.findings, len(trial.decisions))
+    recovering = _recovery_steps(judgement.findings, len(trial.decisions))
     scored = plan.scored()
-    marks = find_marks(scored, trial, judgement.milestones)
+    marks = _milestones_reached(scored, trial, judgement.milestones)
     spending = split_spending(trial, recovering)
-    progress = Score.of(scored, marks, judgement.rated)
+    progress = Score()
+    milestones = scored.scenario.milestones
+    if milestones and (judgement.rated or all(milestone.when for milestone in milestones)):
+        progress = Score.within(scored, marks, scored.max_actions)
     counts = Counts.of(plan, trial)
     costs = Costs.of(trial)
     cost_parts = CostParts.of(trial, costs, spending)
-    classes = classify(trial, recovering, routes.repeated)
+    classes, moves = _classify_actions(trial, recovering, routes.repeated)
+    trajectory = hashlib.sha256(trial.started.frame.encode() if trial.started else b"")
+    for _, _, action in trial.actions():
+        trajectory.update(f"{action.button}{action.frame}".encode())
     metrics = Metrics(
         progress=progress,
         counts=counts,
         tokens=Tokens.of(trial),
         costs=costs,
         cost_parts=cost_parts,
-        rates=Efficiency.of(costs.total_cost, counts.actions, len(marks), progress.points),
-        routes=Routes.of(routes, counts.actions),
-        classes=classes,
-        errors=MemoryErrors.of(
-            plan, judgement.findings, judgement.rated, counts.decisions, classes.recovery_actions
+        rates=Efficiency(
+            cost_per_milestone=ratio(costs.total_cost, len(marks)),
+            cost_per_point=ratio(costs.total_cost, progress.points),
+            cost_per_action=ratio(costs.total_cost, counts.actions),
+            actions_per_milestone=ratio(counts.actions, len(marks)),
         ),
+        routes=Routes(len(routes.repeats), ratio(len(routes.repeated), counts.actions)),
+        classes=classes,
+        errors=MemoryErrors.of(plan, judgement, counts.decisions, classes.recovery_actions),
         times=Times.of(trial, progress.milestones),
         memory_use=MemoryUse.of(plan, condition, trial, cost_parts.memory_cost),
     )
@@ -421,18 +311,95 @@ def measure(
         marks=marks,
         spending=spending,
         repeats=routes.repeats,
-        moves=count_moves(trial, routes.repeated),
+        moves=moves,
         findings=judgement.findings,
         finding_frames=_finding_frames(trial, judgement.findings),
-        trajectory=_trajectory(trial),
+        trajectory=trajectory.hexdigest(),
     )
 
 
-def _trajectory(trial: Trial) -> str:
-    digest = hashlib.sha256(trial.started.frame.encode() if trial.started else b"")
-    for _, _, action in trial.actions():
-        digest.update(f"{action.button}{action.frame}".encode())
-    return digest.hexdigest()
+def _milestones_reached(
+    plan: Plan, trial: Trial, labelled: Sequence[tuple[str, int]]
+) -> list[MilestoneReached]:
+    """The milestones reached, in order. One that raters labelled falls on its step's last press."""
+    weights = {milestone.id: milestone.weight for milestone in plan.scenario.milestones}
+    all_points = math.fsum(weights.values()) or 1
+    labelled_at = defaultdict(list)
+    for milestone, step in labelled:
+        labelled_at[step].append(milestone)
+    lost_at = Counter(lost.step for lost in trial.lost)
+    costs = [0.0] * (len(trial.decisions) + 1)
+    for call in trial.all_calls:
+        costs[call.started.step] += call.cost or 0
+    for charge in trial.charges:
+        costs[charge.step] += charge.cost
+    spent_by = list(accumulate(costs))  # the end of each step
+    marks = []
+    points = []
+    actions = 0
+    for decision in trial.own_decisions:
+        step = decision.step
+        actions += lost_at[step]
+        for action in decision.actions:
+            actions += 1
+            ids = [reached.milestone for reached in action.reached]
+            if action is decision.actions[-1]:
+                ids += labelled_at.get(step, [])
+            for id in ids:
+                points.append(weights.get(id, 0))
+                share = math.fsum(points) / all_points
+                marks.append(
+                    MilestoneReached(
+                        id, step, actions, dollars(spent_by[step]), action.frame, share
+                    )
+                )
+    return marks
+
+
+def _classify_actions(
+    trial: Trial, recovering: set[int], repeated: set[int]
+) -> tuple[ActionClasses, Counter[Move]]:
+    """Count the actions by class, and each move. `recovering` holds steps; `repeated`, presses."""
+    classes = ActionClasses(no_effect_actions=len(trial.lost))
+    moves: Counter[Move] = Counter()
+    frame = trial.started.frame if trial.started else ""
+    first_step = trial.first_step
+    for index, (step, before, action) in enumerate(trial.actions()):
+        after = action.reading
+        unchanged = action.frame == frame or (before.screen == "overworld" and after == before)
+        frame = action.frame
+        if step < first_step:
+            continue  # inherited
+        if step in recovering:
+            classes.recovery_actions += 1
+        elif index in repeated:
+            classes.repeated_actions += 1
+        elif before.screen == "battle":
+            classes.battle_actions += 1
+        elif unchanged and not action.reached:
+            classes.no_effect_actions += 1
+        else:
+            classes.productive_actions += 1
+        if before.map and before.map == after.map:
+            origin = (before.x or 0, before.y or 0)
+            target = (after.x or 0, after.y or 0)
+            moves[Move(before.map, origin, target, index in repeated)] += 1
+    return classes, moves
+
+
+def _recovery_steps(findings: Sequence[Finding], decisions: int) -> set[int]:
+    """The steps from each confirmed error to its recovery, or to the trial's end."""
+    spans = []
+    for finding in findings:
+        if finding.confirmed:
+            end = decisions if finding.recovery_step is None else finding.recovery_step
+            spans.append((finding.start_step, min(end, decisions)))
+    steps: set[int] = set()
+    covered = 0  # so that many long spans take no more time than one
+    for start, end in sorted(spans):
+        steps.update(range(max(start, covered), end))
+        covered = max(covered, end)
+    return steps
 
 
 def _finding_frames(trial: Trial, findings: Sequence[Finding]) -> dict[int, str]:
@@ -448,21 +415,6 @@ def _finding_frames(trial: Trial, findings: Sequence[Finding]) -> dict[int, str]
     return frames
 
 
-# The columns of trials.csv: their order, their text, and the version of each formula.
-#
-# A report records the versions that it was made with. `verify` rechecks a formula's columns only
-# at a matching version, so that mending a formula does not make a stored report look forged.
-
-# trials.csv starts with these, and has them even before any trial.
-FIRST_COLUMNS = (
-    *("trial", "pair", "condition", "stop_reason", "milestones", "progress", "weighted_progress"),
-    *("actions", "decisions", "calls", "invalid_outputs", "input_tokens", "output_tokens"),
-    *("total_cost", "cost_per_milestone"),
-)
-TEXT_COLUMNS = ("cost_source", "memory_judge")
-SPREADSHEET_FORMULA = ("=", "+", "-", "@")
-
-
 @dataclass(frozen=True)
 class Formula:
     """Columns whose definition a release may change."""
@@ -476,14 +428,8 @@ def columns_of(group: type) -> list[str]:
     return [field.name for field in fields(group)]
 
 
-def _numeric_columns() -> list[str]:
-    columns = []
-    for group in get_type_hints(Metrics).values():
-        columns += [name for name in columns_of(group) if name not in TEXT_COLUMNS]
-    return columns
-
-
-NUMERIC_COLUMNS = _numeric_columns()
+COLUMNS = list(chain.from_iterable(map(columns_of, get_type_hints(Metrics).values())))
+NUMERIC_COLUMNS = [name for name in COLUMNS if name not in TEXT_COLUMNS]
 # A column that is in none of these is a plain count or cost, and is rechecked for ever.
 FORMULAS = {
     "progress": Formula(1, ["progress", "weighted_progress", "progress_area"]),

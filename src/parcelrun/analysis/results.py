@@ -90,12 +90,11 @@ class Results:
 
     @cached_property
     def complete(self) -> list[list[TrialResult]]:
-        """The trials of each complete pair, in the order of `names`."""
+        """The trials of each pair that counts, in the order of `names`."""
         pairs: dict[int, dict[str, TrialResult]] = defaultdict(dict)
         for trial in self.trials:
-            number = trial.slot.pair.number
-            if self._statuses[number].counts(trial.slot):
-                pairs[number][trial.condition] = trial
+            if trial.name not in self.exclusions:
+                pairs[trial.slot.pair.number][trial.condition] = trial
         return [[pair[name] for name in self.names] for pair in pairs.values()]
 
     @property
@@ -120,8 +119,12 @@ class Results:
             spoiler = status.spoiled_by(trial.slot)
             if spoiler is None:
                 reasons[trial.name] = "the pair is not finished"
-            else:
-                reasons[trial.name] = self._ending(by_id[spoiler.id])
+                continue
+            ended = by_id[spoiler.id]
+            assert ended.stop
+            reasons[trial.name] = f"{ended.name} ended in {ended.stop.reason}"
+            if not self.blind:  # it may name the model
+                reasons[trial.name] += f": {ended.stop.detail}"
         return reasons
 
     @property
@@ -155,13 +158,10 @@ class Results:
         """The comparisons to make. None while withheld: they would show a grid's rows."""
         return [] if self.withheld else planned_contrasts(self.plan.design, self.conditions)
 
-    def trials_of(self, index: int) -> list[TrialResult]:
-        """The trials that count, of the condition at this place in `names`."""
-        return [pair[index] for pair in self.complete]
-
     def by_condition(self) -> dict[str, list[TrialResult]]:
         """The trials that count, by the name of their condition."""
-        return {name: self.trials_of(index) for index, name in enumerate(self.names)}
+        trials = self.counted
+        return {name: trials[index :: len(self.names)] for index, name in enumerate(self.names)}
 
     def rows(self) -> list[Row]:
         """The rows of trials.csv."""
@@ -170,58 +170,28 @@ class Results:
         rows: list[Row] = []
         for trial in self.trials:
             condition = trial.slot.condition
-            model = f"{condition.model.provider}:{condition.model.name}"
-            rows.append(
-                {
-                    "trial": trial.name,
-                    "pair": trial.slot.pair.number,
-                    "condition": trial.condition,
-                    "stop_reason": trial.stop.reason if trial.stop else None,
-                    "included": int(trial.name not in self.exclusions),
-                    "rerun": trial.slot.rerun,
-                    **trial.measured.row,
-                    "model": None if self.blind else model,
-                    "memory": None if self.blind else condition.memory,
-                    "world": worlds[trial.slot.pair.number],
-                }
-            )
+            row: Row = {
+                "trial": trial.name,
+                "pair": trial.slot.pair.number,
+                "condition": trial.condition,
+                "stop_reason": trial.stop.reason if trial.stop else None,
+                "included": int(trial.name not in self.exclusions),
+                "rerun": trial.slot.rerun,
+                **trial.measured.row,
+                "model": f"{condition.model.provider}:{condition.model.name}",
+                "memory": condition.memory,
+                "world": worlds[trial.slot.pair.number],
+            }
+            if self.blind:
+                row |= {"model": None, "memory": None}
+            rows.append(row)
         return rows
-
-    def _ending(self, trial: TrialResult) -> str:
-        assert trial.stop
-        ending = f"{trial.name} ended in {trial.stop.reason}"
-        return ending if self.blind else f"{ending}: {trial.stop.detail}"  # it may name the model
-
-
-def total(trials: Sequence[TrialResult], column: str) -> float | None:
-    """A metric's sum over trials. Null if any trial's value is unknown."""
-    return sum_if_known(trial[column] for trial in trials)
 
 
 def gather(study: Study, rated: Mapping[str, Judgement]) -> Results:
     """Measure every trial. `rated` holds what raters said, by the trial's id."""
     trials = map_trials(study, list(study.slots()), partial(_read, study, rated))
     return Results(study.plan.scored(), study.shown_names, trials, study)
-
-
-def map_trials(
-    study: Study, slots: Sequence[Slot], work: Callable[[Slot], Value], weight: int = 1
-) -> list[Value]:
-    """Do some work for each trial, on all cores if the traces are large enough to repay it."""
-    size = weight * sum((study.folder(slot) / TRACE).stat().st_size for slot in slots)
-    if size > WORTH_WORKERS and min(cores(), len(slots)) > 1:
-        return parallel_map(work, slots)
-    return [work(slot) for slot in slots]
-
-
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Pause the garbage collector: records hold no cycles, and it doubles the reading time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _read(study: Study, rated: Mapping[str, Judgement], slot: Slot) -> TrialResult:
@@ -252,3 +222,28 @@ def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgeme
         last_press=measured.metrics.counts.actions - lost_at_the_end,
         traced=[found for found in traced if found.secret not in closed],
     )
+
+
+def total(trials: Sequence[TrialResult], column: str) -> float | None:
+    """A metric's sum over trials. Null if any trial's value is unknown, or there is no trial."""
+    return sum_if_known([trial[column] for trial in trials]) if trials else None
+
+
+def map_trials(
+    study: Study, slots: Sequence[Slot], work: Callable[[Slot], Value], weight: int = 1
+) -> list[Value]:
+    """Do some work for each trial, on all cores if the traces are large enough to repay it."""
+    size = weight * sum((study.folder(slot) / TRACE).stat().st_size for slot in slots)
+    if size > WORTH_WORKERS and min(cores(), len(slots)) > 1:
+        return parallel_map(work, slots)
+    return [work(slot) for slot in slots]
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Pause the garbage collector: records hold no cycles, and it doubles the reading time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

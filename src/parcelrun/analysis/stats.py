@@ -1,4 +1,7 @@
-"""Estimators that stay honest with few pairs. Unknown is null, never 0."""
+"""Estimators that stay honest with few pairs. The unit is always the pair, and unknown is null.
+
+`scipy.stats` has Wilson's interval and McNemar's test, but takes over half a second to import.
+"""
 
 import math
 import statistics
@@ -8,145 +11,16 @@ from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
-import scipy
+import scipy  # it loads `special` at its first use
 from numpy.typing import NDArray
 
 from parcelrun.manifest.study import FEWEST_PAIRS as FEWEST_PAIRS
 
-# Arithmetic on values that may be unknown. Unknown is null, never 0.
-
 DIGITS = 12  # rounding here keeps floating point from breaking a tie
-
-
-def ratio(top: float | None, bottom: float | None) -> float | None:
-    """The quotient. Null if either is unknown, or the bottom is zero."""
-    if top is None or not bottom:
-        return None
-    return top / bottom
-
-
-def difference(value: float | None, baseline: float | None) -> float | None:
-    """How far a value is above a baseline. Null if either is unknown."""
-    if value is None or baseline is None:
-        return None
-    return round(value - baseline, DIGITS)
-
-
-def all_known(values: Iterable[float | None]) -> list[float]:
-    """The values, or none of them if any is unknown."""
-    known = []
-    for value in values:
-        if value is None:
-            return []
-        known.append(value)
-    return known
-
-
-def sum_if_known(values: Iterable[float | None]) -> float | None:
-    """The sum. Null if any value is unknown, or there is none."""
-    known = all_known(values)
-    return round(math.fsum(known), DIGITS) if known else None
-
-
-def sum_of_known(values: Iterable[float | None]) -> float | None:
-    """The sum of those values that are known. Null if none is."""
-    known = [value for value in values if value is not None]
-    return round(sum(known), DIGITS) if known else None
-
-
-# The subsets of a study's pairs, over which the sign-flip test counts.
-#
-# Twenty pairs have a million subsets. Each is a subset of the first ten joined to one of the last
-# ten, so two lists of a thousand stand for them all.
-
 EXACT_PAIRS = 20
 SAMPLED_PATTERNS = 20_000
 GUESSES = 4096  # subsets from which a rank's mean is first guessed
 Floats = NDArray[np.float64]
-
-
-def subset_sums(values: Floats) -> Floats:
-    """The sum over every subset of the pairs, or over a seeded sample. The empty one is first."""
-    if len(values) > EXACT_PAIRS:
-        sums = np.zeros(SAMPLED_PATTERNS)
-        for value, chosen in zip(values, _sampled_subsets(len(values)), strict=True):
-            sums[1:] += value * chosen
-        return sums
-    sums = np.zeros(1)
-    for value in values:
-        sums = np.concatenate([sums, sums + value])
-    return sums
-
-
-class Subsets:
-    """Every subset of some values, or a seeded sample, as a left part joined to a right part."""
-
-    def __init__(self, values: Floats) -> None:
-        split = len(values) // 2 if len(values) <= EXACT_PAIRS else 0
-        self._left = subset_sums(values[:split])
-        self._right = subset_sums(values[split:])
-        self._left_sizes = _sizes(split)
-        self._right_sizes = _sizes(len(values) - split)
-        self._slack = 1e-12 * float(np.abs(values).sum())  # sums this close are equal
-        self.count = len(self._left) * len(self._right)
-
-    def count_outside(self, low: float, high: float) -> int:
-        """How many subsets sum to `low` or less, or to `high` or more."""
-        left = np.sort(self._left)  # the shorter of the two
-        starts = np.searchsorted(left, low + self._slack - self._right, "right")
-        ends = np.searchsorted(left, high - self._slack - self._right, "left")
-        return self.count - int(np.maximum(ends - starts, 0).sum())
-
-    def ranked_mean(self, rank: int) -> float:
-        """The mean with this rank among the subsets that are not empty. The least has rank 1."""
-        guesses = self._guesses()
-        step = 1 + int(1.25 * GUESSES * rank / self.count)
-        for guess in [*guesses[step::step], np.abs(self._left).max() + np.abs(self._right).max()]:
-            # Only the means under a guess are listed. Those that tie with it are only counted.
-            left = self._left - guess * self._left_sizes
-            right = self._right - guess * self._right_sizes
-            order = np.argsort(right)
-            up_to = np.searchsorted(right[order], self._slack - left, "right")
-            if up_to.sum() > rank:  # the empty subset is among them
-                break
-        under = np.searchsorted(right[order], -self._slack - left, "left")
-        if under.sum() < rank:
-            return float(guess)
-        partners = order[np.arange(under.sum()) - np.repeat(under.cumsum() - under, under)]
-        sums = np.repeat(self._left, under) + self._right[partners]
-        sizes = np.repeat(self._left_sizes, under) + self._right_sizes[partners]
-        return float(np.partition(sums / sizes, rank - 1)[rank - 1])
-
-    def _guesses(self) -> Floats:
-        """The means of some of the subsets, in order."""
-        lefts, rights = _some_subsets(len(self._left), len(self._right))
-        sizes = self._left_sizes[lefts] + self._right_sizes[rights]
-        return np.sort((self._left[lefts] + self._right[rights]) / np.maximum(sizes, 1))
-
-
-@lru_cache(2)  # every comparison of a study has the same number of pairs
-def _sizes(pairs: int) -> Floats:
-    return subset_sums(np.ones(pairs))
-
-
-@lru_cache(1)
-def _some_subsets(lefts: int, rights: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    random = np.random.default_rng(0)
-    return random.integers(lefts, size=GUESSES), random.integers(rights, size=GUESSES)
-
-
-@lru_cache(1)
-def _sampled_subsets(pairs: int) -> list[NDArray[np.bool_]]:
-    """For each pair, which of the sampled subsets hold it."""
-    random = np.random.default_rng(0)
-    return [random.integers(0, 2, SAMPLED_PATTERNS - 1).astype(bool) for _ in range(pairs)]
-
-
-# Estimators that stay honest with few pairs. The unit is always the pair.
-
-# It loads `special` at its first use. `stats` has Wilson's and McNemar's, but takes a second.
-
-
 ALPHA = 0.05
 SAMPLED_WEIGHTS = 10_000
 Key = TypeVar("Key")
@@ -183,20 +57,25 @@ class Paired:
 
 
 def sign_flip(
-    differences: Sequence[float], limit: float | None = None, level: float = ALPHA
+    differences: Sequence[float], limit: float | None = None, alpha: float = ALPHA
 ) -> Paired:
-    """The exact two-sided test, with intervals at 1 − `level`. No difference is beyond ±`limit`."""
+    """The exact two-sided test, with intervals at 1 − `alpha`. No difference is beyond ±`limit`."""
     values = np.round(np.array(differences, float), DIGITS)
     pairs = len(values)
-    mean = float(values.mean()) if pairs else None
+    mean = ratio(float(values.sum()), pairs)
     higher = int(np.sum(values > 0))
     lower = int(np.sum(values < 0))
     ties = pairs - higher - lower
     if pairs < FEWEST_PAIRS:
         return Paired(pairs, mean, higher, ties, lower)
-    bounded = None if limit is None else bounded_mean(values, -limit, limit, level)
-    p = sign_flip_p(values)
-    return Paired(pairs, mean, higher, ties, lower, p, _unrejected_shifts(values, level), bounded)
+    bounded = None if limit is None else bounded_mean(values, -limit, limit, alpha)
+    # The shifts that the test does not reject lie between two of the subsets' means.
+    subsets = Subsets(values)
+    interval: Interval | None = (None, None)
+    if rank := math.floor(alpha / 2 * subsets.count):
+        high = 0 - Subsets(-values).ranked_mean(rank)
+        interval = _unless_a_point(subsets.ranked_mean(rank), high)
+    return Paired(pairs, mean, higher, ties, lower, sign_flip_p(values), interval, bounded)
 
 
 def sign_flip_p(values: Floats) -> float:
@@ -207,19 +86,24 @@ def sign_flip_p(values: Floats) -> float:
     return subsets.count_outside(min(0, total), max(0, total)) / subsets.count
 
 
-def _unrejected_shifts(values: Floats, level: float) -> Interval | None:
-    """The shifts that the test does not reject, which lie between two of the subsets' means."""
-    subsets = Subsets(values)
-    rank = math.floor(level / 2 * subsets.count)
-    if rank == 0:
-        return None, None
-    low = subsets.ranked_mean(rank)
-    high = 0 - Subsets(-values).ranked_mean(rank)
-    return _unless_a_point(low, high)
+def smallest_p(pairs: int, comparisons: int) -> float:
+    """The least p that so many pairs can give, after Holm's adjustment."""
+    smallest = 2.0 ** (1 - pairs) if pairs <= EXACT_PAIRS else 1 / SAMPLED_PATTERNS
+    return min(1.0, comparisons * smallest)
 
 
-def bounded_mean(values: Floats, least: float, most: float, level: float = ALPHA) -> Interval:
-    """Gaffke's interval, at 1 − `level`, for the mean of values that lie between two limits.
+def holm(ps: dict[Key, float]) -> dict[Key, float]:
+    """Each p, adjusted by Holm's method for all the others."""
+    adjusted = {}
+    largest = 0.0
+    for rank, name in enumerate(sorted(ps, key=ps.__getitem__)):
+        largest = max(largest, (len(ps) - rank) * ps[name])
+        adjusted[name] = min(1.0, largest)
+    return adjusted
+
+
+def bounded_mean(values: Floats, least: float, most: float, alpha: float = ALPHA) -> Interval:
+    """Gaffke's interval, at 1 − `alpha`, for the mean of values that lie between two limits.
 
     It averages the values with random weights, and gives one more weight to a limit, which stands
     for the rare outcome that no pair has shown. With values at the limits it is Clopper-Pearson.
@@ -232,7 +116,7 @@ def bounded_mean(values: Floats, least: float, most: float, level: float = ALPHA
         weight = _random_weights(index + 1, int(counts[index]))
         weights += weight
         weighted += weight * value
-    tail = max(1, round(level / 2 * SAMPLED_WEIGHTS))
+    tail = max(1, round(alpha / 2 * SAMPLED_WEIGHTS))
     low = np.partition((weighted + unseen * least) / weights, tail - 1)[tail - 1]
     high = np.partition((weighted + unseen * most) / weights, -tail)[-tail]
     return round(float(low), DIGITS), round(float(high), DIGITS)
@@ -261,35 +145,8 @@ def ratio_swap_test(
     if min(bottom.min(), other_bottom.min()) <= 0:
         return None
     gaps = (other_tops.sum() - moved_top) / other_bottom - (tops.sum() + moved_top) / bottom
-    return _share_as_extreme(gaps)
-
-
-def _share_as_extreme(outcomes: Floats) -> float:
-    """The share that lie as far from zero as the first, which is the one that was observed."""
-    sizes = np.abs(outcomes)
+    sizes = np.abs(gaps)  # the first is the one that was observed
     return float(np.mean(sizes >= sizes[0] - 1e-12 * sizes.max()))
-
-
-def _unless_a_point(low: float, high: float) -> Interval | None:
-    if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-12):
-        return None
-    return float(low), float(high)
-
-
-def smallest_p(pairs: int, comparisons: int) -> float:
-    """The least p that so many pairs can give, after Holm's adjustment."""
-    smallest = 2.0 ** (1 - pairs) if pairs <= EXACT_PAIRS else 1 / SAMPLED_PATTERNS
-    return min(1.0, comparisons * smallest)
-
-
-def holm(ps: dict[Key, float]) -> dict[Key, float]:
-    """Each p, adjusted by Holm's method for all the others."""
-    adjusted = {}
-    largest = 0.0
-    for rank, name in enumerate(sorted(ps, key=ps.__getitem__)):
-        largest = max(largest, (len(ps) - rank) * ps[name])
-        adjusted[name] = min(1.0, largest)
-    return adjusted
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
@@ -324,6 +181,12 @@ def fieller(tops: Sequence[float], bottoms: Sequence[float]) -> Interval | None:
     return _unless_a_point((b - root) / a, (b + root) / a)
 
 
+def _unless_a_point(low: float, high: float) -> Interval | None:
+    if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-12):
+        return None
+    return float(low), float(high)
+
+
 def restricted_mean(times: Sequence[float], cap: float) -> tuple[float, float]:
     """The mean of times cut at a cap, and its standard error: Kaplan-Meier's, with one cap."""
     cut = [min(time, cap) for time in times]
@@ -340,3 +203,115 @@ def detectable_effect(pairs: int, power: float = 0.8, alpha: float = ALPHA) -> f
         return float(1 - scipy.special.nctdtr(pairs - 1, shift, critical) - power)
 
     return float(optimize.brentq(shortfall, 0, 2 * critical + 3)) / math.sqrt(pairs)
+
+
+class Subsets:
+    """Every subset of some values, or a seeded sample, as a left part joined to a right part.
+
+    Twenty pairs have a million subsets. Each is a subset of the first ten joined to one of the last
+    ten, so two lists of a thousand stand for them all, at a twentieth of the time to list them.
+    """
+
+    def __init__(self, values: Floats) -> None:
+        split = len(values) // 2 if len(values) <= EXACT_PAIRS else 0
+        self._left = subset_sums(values[:split])
+        self._right = subset_sums(values[split:])
+        self._left_sizes = _sizes(split)
+        self._right_sizes = _sizes(len(values) - split)
+        self._slack = 1e-12 * float(np.abs(values).sum())  # sums this close are equal
+        self.count = len(self._left) * len(self._right)
+
+    def count_outside(self, low: float, high: float) -> int:
+        """How many subsets sum to `low` or less, or to `high` or more."""
+        left = np.sort(self._left)  # the shorter of the two
+        starts = np.searchsorted(left, low + self._slack - self._right, "right")
+        ends = np.searchsorted(left, high - self._slack - self._right, "left")
+        return self.count - int(np.maximum(ends - starts, 0).sum())
+
+    def ranked_mean(self, rank: int) -> float:
+        """The mean with this rank among the subsets that are not empty. The least has rank 1."""
+        lefts, rights = _some_subsets(len(self._left), len(self._right))
+        sizes = self._left_sizes[lefts] + self._right_sizes[rights]
+        guesses = np.sort((self._left[lefts] + self._right[rights]) / np.maximum(sizes, 1))
+        step = 1 + int(1.25 * GUESSES * rank / self.count)
+        for guess in [*guesses[step::step], np.abs(self._left).max() + np.abs(self._right).max()]:
+            # Only the means under a guess are listed. Those that tie with it are only counted.
+            left = self._left - guess * self._left_sizes
+            right = self._right - guess * self._right_sizes
+            order = np.argsort(right)
+            up_to = np.searchsorted(right[order], self._slack - left, "right")
+            if up_to.sum() > rank:  # the empty subset is among them
+                break
+        under = np.searchsorted(right[order], -self._slack - left, "left")
+        if under.sum() < rank:
+            return float(guess)
+        partners = order[np.arange(under.sum()) - np.repeat(under.cumsum() - under, under)]
+        sums = np.repeat(self._left, under) + self._right[partners]
+        sizes = np.repeat(self._left_sizes, under) + self._right_sizes[partners]
+        return float(np.partition(sums / sizes, rank - 1)[rank - 1])
+
+
+def subset_sums(values: Floats) -> Floats:
+    """The sum over every subset of the pairs, or over a seeded sample. The empty one is first."""
+    if len(values) > EXACT_PAIRS:
+        sums = np.zeros(SAMPLED_PATTERNS)
+        for value, chosen in zip(values, _sampled_subsets(len(values)), strict=True):
+            sums[1:] += value * chosen
+        return sums
+    sums = np.zeros(1)
+    for value in values:
+        sums = np.concatenate([sums, sums + value])
+    return sums
+
+
+@lru_cache(2)  # every comparison of a study has the same number of pairs
+def _sizes(pairs: int) -> Floats:
+    return subset_sums(np.ones(pairs))
+
+
+@lru_cache(1)
+def _some_subsets(lefts: int, rights: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    random = np.random.default_rng(0)
+    return random.integers(lefts, size=GUESSES), random.integers(rights, size=GUESSES)
+
+
+@lru_cache(1)
+def _sampled_subsets(pairs: int) -> list[NDArray[np.bool_]]:
+    """For each pair, which of the sampled subsets hold it."""
+    random = np.random.default_rng(0)
+    return [random.integers(0, 2, SAMPLED_PATTERNS - 1).astype(bool) for _ in range(pairs)]
+
+
+def ratio(top: float | None, bottom: float | None) -> float | None:
+    """The quotient. Null if either is unknown, or the bottom is zero."""
+    if top is None or not bottom:
+        return None
+    return top / bottom
+
+
+def difference(value: float | None, baseline: float | None) -> float | None:
+    """How far a value is above a baseline. Null if either is unknown."""
+    if value is None or baseline is None:
+        return None
+    return round(value - baseline, DIGITS)
+
+
+def all_known(values: Iterable[float | None]) -> list[float]:
+    """The values, or none of them if any is unknown."""
+    known = []
+    for value in values:
+        if value is None:
+            return []
+        known.append(value)
+    return known
+
+
+def sum_if_known(values: Sequence[float | None]) -> float | None:
+    """The sum. Null if any value is unknown."""
+    return None if None in values else round(math.fsum(all_known(values)), DIGITS)
+
+
+def sum_of_known(values: Iterable[float | None]) -> float | None:
+    """The sum of those values that are known. Null if none is."""
+    known = [value for value in values if value is not None]
+    return round(sum(known), DIGITS) if known else None

@@ -1,9 +1,14 @@
-"""The numbers of a whole study: its comparisons, cost frontier, accuracy and tracing."""
+"""The numbers of a whole study: its comparisons, cost frontier, accuracy and tracing.
+
+For choices the unit is the world. A world's choices share one memory, so they are not independent.
+"""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from operator import attrgetter
 from statistics import fmean
 from typing import Literal
 
@@ -13,15 +18,21 @@ import scipy  # it loads `special` at its first use
 from parcelrun.analysis.comparisons import Comparison, ConditionSummary, compare, describe
 from parcelrun.analysis.joining import studies_of
 from parcelrun.analysis.metrics import formula_versions
-from parcelrun.analysis.results import Results, TrialResult, total
+from parcelrun.analysis.results import Results, total
 from parcelrun.analysis.stats import ALPHA, FEWEST_PAIRS, Interval, Paired, bounded_mean
-from parcelrun.analysis.tracing import BOUND, LINKS, Break, Link, Traced
+from parcelrun.analysis.tracing import BOUND, LINKS, Traced
 from parcelrun.early_stopping import early_stop, report_alpha
 from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.study import SetupSpend, setup_spend
 from parcelrun.manifest.study import SKILLS, Skill
 
-# The study's numbers: each condition described, and the comparisons between them.
+OnFrontier = Literal["yes", "no", "perhaps"]  # perhaps: it turns on a cost known only by bounds
+MOST_SPANS = 6
+# A question that rests on several pages has a short delay, since the last of them counts. Among
+# all skills, a memory that is weak at these two would seem to forget.
+ONE_PAGE: tuple[Skill, ...] = ("recall", "look")
+World = list[Traced]  # the choices that one trial reached
+Test = Callable[[Traced], bool]
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,8 @@ class StudySummary:
     failed_pairs: int
     distinct_pairs: int  # by their frames and presses; all the complete pairs count all the same
     primary_metric: str
-    level: float  # at which it tests: 0.05, or less where there are looks
-    stopped_early: bool  # at a planned look; in a joint report, any of its studies
+    level: float  # its alpha: 0.05, or less where there are interim analyses
+    stopped_early: bool  # at an interim analysis; in a joint report, any of its studies
     stopped_after: int | None  # pairs; null if it did not stop early, and in a joint report
     spend_lower: float | None  # of all trials, the excluded too
     spend_upper: float | None
@@ -62,9 +73,8 @@ class StudySummary:
 def summarise(results: Results) -> StudySummary:
     """Compute the study's numbers from its trials."""
     plan = results.plan
-    level = min(report_alpha(own) for own in studies_of(results))
-    compared = compare(results, level)
-    studies = [own.study for own in studies_of(results) if own.study]
+    alpha = min(map(report_alpha, studies_of(results)))
+    compared = compare(results, alpha)
     stop = early_stop(results.study) if results.study else None
     only = compared[0] if len(compared) == 1 else Comparison("", "", {}, {}, [], {})
     trajectories = set()
@@ -79,8 +89,8 @@ def summarise(results: Results) -> StudySummary:
         failed_pairs=results.failed_pairs,
         distinct_pairs=len(trajectories),
         primary_metric=plan.primary_metric,
-        level=level,
-        stopped_early=any(early_stop(study) for study in studies),
+        level=alpha,
+        stopped_early=any(own.study and early_stop(own.study) for own in studies_of(results)),
         stopped_after=stop.pairs if stop else None,
         spend_lower=total(results.trials, "cost_lower"),
         spend_upper=total(results.trials, "cost_upper"),
@@ -93,11 +103,6 @@ def summarise(results: Results) -> StudySummary:
         pairs=only.pairs,
         cost_gap=only.cost_gap,
     )
-
-
-# Score against cost: the conditions that no other beats on both.
-
-OnFrontier = Literal["yes", "no", "perhaps"]  # perhaps: it turns on a cost known only by bounds
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,7 @@ def points(summary: StudySummary) -> dict[str, Point]:
 
 
 def frontier(placed: dict[str, Point]) -> dict[str, OnFrontier]:
-    """Whether each point is on the frontier, whatever its cost and the others' turn out to be."""
+    """Whether no other beats each point on score and cost, whatever the costs turn out to be."""
     answers: dict[str, OnFrontier] = {}
     for name, own in placed.items():
         others = [other for other_name, other in placed.items() if other_name != name]
@@ -140,17 +145,6 @@ def _beats(gain: float, saving: float) -> bool:
     """Whether one is no worse on either count, and better on one. Rounding errors are ties."""
     margins = [round(gain, 12), round(saving, 12)]
     return min(margins) >= 0 and max(margins) > 0
-
-
-# How often each condition chose rightly: by skill, by delay, and on what was never shown.
-#
-# The unit is the world. A world's choices share one memory, so they are not independent.
-
-MOST_SPANS = 6
-# A question that rests on several pages has a short delay, since the last of them counts. Among
-# all skills, a memory that is weak at these two would seem to forget.
-ONE_PAGE: tuple[Skill, ...] = ("recall", "look")
-World = list[Traced]  # the choices that one trial reached
 
 
 @dataclass(frozen=True)
@@ -219,16 +213,15 @@ def summarise_accuracy(results: Results) -> Accuracy | None:
     curve_skills = skills
     if choices.kind == "question" and asked.intersection(ONE_PAGE):
         curve_skills = [skill for skill in skills if skill in ONE_PAGE]
-    delays = {choice.delay for choice in _with_skills(every, curve_skills)}
-    spans = spans_of({delay for delay in delays if delay is not None})
+    spans = spans_of({c.delay for c in every if c.skill in curve_skills and c.delay is not None})
     conditions = {}
     for name, trials in results.by_condition().items():
         worlds = [trial.choices for trial in trials]
-        in_curve = [_with_skills(world, curve_skills) for world in worlds]
+        in_curve = [list(filter(partial(_has_skill, curve_skills), world)) for world in worlds]
         conditions[name] = ConditionAccuracy(
-            overall=share(worlds, lambda _: True, _right),
-            by_skill=[_of_skill(worlds, skill) for skill in skills],
-            by_delay=[share(in_curve, span.holds, _right) for span in spans],
+            overall=share(worlds, lambda _: True),
+            by_skill=[share(worlds, partial(_has_skill, [skill])) for skill in skills],
+            by_delay=[share(in_curve, span.holds) for span in spans],
             false_answers=share(
                 worlds, lambda c: c.never_shown, lambda c: c.picked and not c.right
             ),
@@ -238,9 +231,7 @@ def summarise_accuracy(results: Results) -> Accuracy | None:
     return Accuracy(choices.chance, skills, curve_skills, spans, conditions)
 
 
-def share(
-    worlds: list[World], among: Callable[[Traced], bool], outcome: Callable[[Traced], bool]
-) -> Share | None:
+def share(worlds: list[World], among: Test, outcome: Test = attrgetter("right")) -> Share | None:
     """How often some of the choices had an outcome. Null if there are no such choices."""
     shares = []
     choices = 0
@@ -253,6 +244,10 @@ def share(
         return None
     interval = bounded_mean(np.array(shares), 0, 1) if len(shares) >= FEWEST_PAIRS else None
     return Share(fmean(shares), interval, choices, len(shares))
+
+
+def _has_skill(skills: list[Skill], choice: Traced) -> bool:
+    return choice.skill in skills
 
 
 def spans_of(delays: set[int]) -> list[Span]:
@@ -269,65 +264,48 @@ def chance_score(plan: Plan) -> float | None:
     return choices.chance if plan.primary_metric in ("progress", "weighted_progress") else None
 
 
-def _with_skills(choices: list[Traced], skills: list[Skill]) -> list[Traced]:
-    return [choice for choice in choices if choice.skill in skills]
-
-
-def _of_skill(worlds: list[World], skill: Skill) -> Share | None:
-    return share(worlds, lambda choice: choice.skill == skill, _right)
-
-
-def _right(choice: Traced) -> bool:
-    return choice.right
-
-
-# A study's traced secrets in numbers: where they broke, and the chance bound.
-
-
 @dataclass(frozen=True)
 class ConditionTracing:
-    """One condition's secrets, over the complete pairs."""
+    """One condition's target facts or questions, over the complete pairs."""
 
     name: str
     has_store: bool
-    traced: int  # the rest were not judged: their trial ended before their choice
-    picks: int
-    right: int
-    breaks: Counter[Break | None]  # by first broken link; "used" counts only wrong picks
-    held_but_no_pick: int  # in the choice's request, yet no pick was made
-    never_shown: int  # these have no links, and are not among `breaks`
-    lucky: int  # broken, and picked right all the same
-    broken_and_no_pick: int
-    passed: dict[Link, int]
-    citable: int  # held by a fact in the choice's request, under a policy that asks for citations
-    cited: int
+    traced: list[Traced]  # the rest were not judged: their trial ended before their choice
+
+    def count(self, test: Test) -> int:
+        """How many of them pass a test."""
+        return sum(map(test, self.traced))
+
+    @property
+    def right(self) -> int:
+        """How many were picked rightly."""
+        return self.count(lambda choice: choice.right)
+
+    def passed(self) -> list[int]:
+        """For each link, how many passed it and all before it."""
+        return [self.count(partial(Traced.passed, link=link)) for link in LINKS]
 
 
 @dataclass(frozen=True)
 class ChanceBound:
-    """What guessing scores: Binomial(secrets, chance)."""
+    """What guessing scores: Binomial(choices, chance)."""
 
-    secrets: int
+    choices: int
     chance: float
-
-    @property
-    def mean(self) -> float:
-        """The average score."""
-        return self.secrets * self.chance
 
     @property
     def ceiling(self) -> int:
         """The lowest score that guessing passes in at most 5% of studies."""
-        return next(n for n in range(self.secrets + 1) if self.at_least(n + 1) <= ALPHA)
+        return next(n for n in range(self.choices + 1) if self.at_least(n + 1) <= ALPHA)
 
     def at_least(self, right: int) -> float:
         """The probability that guessing scores this much or more."""
-        return float(scipy.special.bdtrc(right - 1, self.secrets, self.chance))
+        return float(scipy.special.bdtrc(right - 1, self.choices, self.chance))
 
 
 @dataclass(frozen=True)
 class TracingSummary:
-    """The secrets of a study of Courier."""
+    """The target facts or questions of a study of Courier."""
 
     kind: str  # "secret" or "question"
     after_night: bool  # each choice is one press after a night
@@ -347,16 +325,16 @@ class TracingSummary:
 
 
 def summarise_tracing(results: Results) -> TracingSummary | None:
-    """The numbers over the complete pairs. Null with none, or for a game that has no secrets."""
+    """The numbers over the complete pairs. Null with none, or for a game that has no choices."""
     plan = results.plan
     choices = plan.scenario.choices
     if not (choices and results.complete):
         return None
     bound = ChanceBound(len(results.complete) * choices.count, choices.chance)
     conditions = []
-    for index, name in enumerate(results.names):
-        trials = [pair[index] for pair in results.complete]
-        conditions.append(_of_condition(name, trials))
+    for name, trials in results.by_condition().items():
+        traced = list(chain.from_iterable(trial.traced for trial in trials))
+        conditions.append(ConditionTracing(name, trials[0].slot.condition.has_store, traced))
     return TracingSummary(
         kind=choices.kind,
         after_night=choices.after_night,
@@ -365,29 +343,4 @@ def summarise_tracing(results: Results) -> TracingSummary | None:
         bound=bound,
         certified=any(check.name == BOUND and check.passed for check in plan.checks),
         conditions=conditions,
-    )
-
-
-def _of_condition(name: str, trials: list[TrialResult]) -> ConditionTracing:
-    traced: list[Traced] = []
-    for trial in trials:
-        traced += trial.traced
-    breaks = Counter(secret.broken for secret in traced if not secret.never_shown)
-    broken = [secret for secret in traced if secret.broken in LINKS]
-    held_but_no_pick = sum(secret.broken == "used" and not secret.picked for secret in traced)
-    breaks["used"] -= held_but_no_pick
-    return ConditionTracing(
-        name=name,
-        has_store=trials[0].slot.condition.has_store,
-        traced=len(traced),
-        picks=sum(secret.picked for secret in traced),
-        right=sum(secret.right for secret in traced),
-        breaks=breaks,
-        held_but_no_pick=held_but_no_pick,
-        never_shown=sum(secret.never_shown for secret in traced),
-        lucky=sum(secret.right for secret in broken),
-        broken_and_no_pick=sum(not secret.picked for secret in broken),
-        passed={link: sum(secret.passed(link) for secret in traced) for link in LINKS},
-        citable=sum(secret.cited is not None for secret in traced),
-        cited=sum(secret.cited is True for secret in traced),
     )

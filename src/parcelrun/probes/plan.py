@@ -1,4 +1,7 @@
-"""A probe set: what a user asks for, its edits, and its questions, fixed before any call."""
+"""A probe set: what a user asks for, its edits of memory, and its files.
+
+Its questions are written down before the first call.
+"""
 
 import json
 import re
@@ -34,171 +37,17 @@ from parcelrun.manifest.study import Button
 from parcelrun.memory.facts import Fact, next_id
 from parcelrun.models.registry import CATALOG
 
-# The edits that a probe makes to the memory in a request.
-
 # Raise this when any memory would be edited differently. Each set stores the version that made it.
 VERSION = 4
 Variant = Literal["intact", "removed", "repaired", "swapped", "irrelevant"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
 FILLER = "The weather is mild, and the road is dry. "
 Memory = list[Entry]
-
-
-def variants(
-    memory: Memory, secret: TargetFact, decoy: str, as_fact: bool, cue_frames: Collection[str] = ()
-) -> dict[Variant, Memory]:
-    """Every variant of a memory that can be made.
-
-    `decoy` is the option to swap in. `as_fact` gives a repair the form of the `facts` policy.
-    `cue_frames` show the secret. A name in a picture cannot be exchanged, so a memory that keeps
-    one has no `swapped`.
-    """
-    without = removed(_without_pictures(memory, cue_frames), secret)
-    repaired = memory
-    if tied_names([entry.content for entry in memory], secret) != {secret.answer}:
-        statement = f"The {secret.subject} is for {secret.answer}."
-        claim = (secret.subject, "is for", secret.answer)
-        repaired = [*without, _true_record(memory, claim, statement, as_fact)]
-    made: dict[Variant, Memory] = {
-        "intact": memory,
-        "removed": without,
-        "repaired": repaired,
-        "swapped": exchanged(repaired, secret.answer, decoy),
-        "irrelevant": padded(memory, size(memory) - size(without)),
-    }
-    if any(entry.screenshot in cue_frames for entry in repaired):
-        del made["swapped"]
-    return made
-
-
-def question_variants(
-    memory: Memory, question: Question, decoy: str, as_fact: bool, cue_frames: Collection[str]
-) -> dict[Variant, Memory]:
-    """The same for a question, whose options also answer other questions and so must stay.
-
-    What was never shown has only `intact`. No words repair a picture, and only a name is swapped.
-    """
-    made: dict[Variant, Memory] = {"intact": memory}
-    if not question.clues:
-        return made
-    subjects = [clue.subject for clue in question.clues]
-    to_forget = TargetFact(id="", subject=subjects[0], answer=question.answer, options=subjects)
-    without = removed(_without_pictures(memory, cue_frames), to_forget)
-    made["removed"] = without
-    notes = [clue.note for clue in question.clues if clue.note]
-    if notes:
-        statement = " ".join(notes)
-        claim = (", ".join(question.subjects), "was shown as", statement)
-        record = _true_record(memory, claim, statement, as_fact)
-        made["repaired"] = [*without, record]
-        if any(question.answer in (clue.subject, clue.tied_to) for clue in question.clues):
-            made["swapped"] = without + exchanged([record], question.answer, decoy)
-    made["irrelevant"] = padded(memory, size(memory) - size(without))
-    return made
-
-
-def with_content(entry: Entry, content: JsonValue) -> Entry:
-    """An entry that says something else, and is otherwise the same."""
-    return Entry.model_validate(entry.model_dump() | {"content": content})
-
-
-def size(memory: Memory) -> int:
-    """Characters in the prompt, each record's comma included."""
-    return sum(len(entry.text) + 1 for entry in memory)
-
-
-def removed(memory: Memory, secret: TargetFact) -> Memory:
-    """The memory without the subject or any option: a name that was ruled out is a clue too.
-
-    A fact goes whole. Any other record loses only the sentences concerned.
-    """
-    left = []
-    for entry in memory:
-        if not touches(entry.text, secret):
-            left.append(entry)
-        elif Fact.parse(entry.content) is None:
-            left.append(with_content(entry, _scrub(entry.content, secret)))
-    return left
-
-
-def exchanged(memory: Memory, one: str, other: str) -> Memory:
-    """The memory with each of two names in the other's place, in the case that it had there."""
-
-    def partner(found: re.Match[str]) -> str:
-        written = found[0]
-        name = other if written.casefold() == one.casefold() else one
-        if written.isupper():
-            return name.upper()
-        if written.islower():
-            return name.lower()
-        return name
-
-    names = re.compile(f"{re.escape(one)}|{re.escape(other)}", re.IGNORECASE)
-    return [with_content(entry, json.loads(names.sub(partner, entry.text))) for entry in memory]
-
-
-def padded(memory: Memory, characters: int) -> Memory:
-    """The memory with a note of this size that says nothing of any errand."""
-    if not characters:
-        return memory
-    room = max(0, characters - size([Entry(content={"note": ""})]))
-    filler = FILLER * (room // len(FILLER) + 1)
-    return [*memory, Entry(content={"note": filler[:room]})]
-
-
-def _without_pictures(memory: Memory, frames: Collection[str]) -> Memory:
-    left = []
-    for entry in memory:
-        if entry.screenshot in frames:
-            left.append(Entry(content=entry.content, hidden=entry.hidden))
-        else:
-            left.append(entry)
-    return left
-
-
-def _scrub(value: JsonValue, secret: TargetFact) -> JsonValue:
-    """Without the sentences and keys that touch the secret, or list items left empty by that."""
-    if isinstance(value, str):
-        return "".join(part for part in SENTENCE_END.split(value) if not touches(part, secret))
-    if isinstance(value, list):
-        left = []
-        for item in value:
-            rest = _scrub(item, secret)
-            if rest or rest == item:
-                left.append(rest)
-        return left
-    if isinstance(value, dict):
-        return {key: _scrub(value[key], secret) for key in value if not touches(key, secret)}
-    return value
-
-
-def _true_record(
-    memory: Memory, claim: tuple[str, str, str], statement: str, as_fact: bool
-) -> Entry:
-    subject, predicate, object = claim
-    if not as_fact:
-        return Entry(content={"note": statement})
-    facts = [Fact.parse(entry.content) for entry in memory]
-    ids = [fact.id for fact in facts if fact and fact.id]
-    last = max(ids, key=lambda id: (len(id), id), default=None)  # f10 comes after f9
-    fact = Fact(
-        id=next_id(last),
-        kind="objective",
-        subject=subject,
-        predicate=predicate,
-        object=object,
-        status="confirmed",
-        confidence=1.0,
-        evidence=statement,
-    )
-    return Entry(content=fact.content())
-
-
-# What a user asks of a probe set.
-
 CHOICE_SAMPLES = 1
 TARGET_SAMPLES = 20
 SERVER_JOBS = 4  # gentle on rate limits and on a local server
+PROBES = "probes"
+PLAN = "plan.json"
 
 
 class Target(Record):
@@ -219,20 +68,13 @@ class ProbeOptions(Record):
 
     def put_to(self, model: ModelSettings) -> "ProbeSettings":
         """These options, with the model that answers."""
-        return ProbeSettings(
-            model=model, target=self.target, variants=self.variants, samples=self.samples
-        )
+        return ProbeSettings(**dict(self) | {"model": model})
 
 
 class ProbeSettings(ProbeOptions):
     """All that defines a set. Asking with the same settings resumes it."""
 
     model: ModelSettings
-
-
-def default_jobs(model: ModelSettings) -> int:
-    """How many questions to ask at once. A script gains nothing, and a plug-in may not bear it."""
-    return SERVER_JOBS if model.provider in CATALOG else 1
 
 
 def chosen_options(
@@ -263,10 +105,9 @@ def chosen_options(
         raise BadInput(f"probe: {explain(error)}") from None
 
 
-# A probe set: its questions, written down before the first call, and the record of its calls.
-
-PROBES = "probes"
-PLAN = "plan.json"
+def default_jobs(model: ModelSettings) -> int:
+    """How many questions to ask at once. A script gains nothing, and a plug-in may not bear it."""
+    return SERVER_JOBS if model.provider in CATALOG else 1
 
 
 class AnswerKey(Record):
@@ -325,19 +166,16 @@ class ProbeLedger(CallLog):
 
     def _take(self, event: AnyEvent) -> None:
         match event:
-            case CallStarted() | CallFinished() if event.helper is not None:
-                super()._take(event)
-            case CallStarted() if event.call == len(self.calls):
+            case CallStarted(helper=None) if event.call == len(self.calls):
                 self.calls.append(Call(event))
                 self.all_calls.append(self.calls[-1])
-            case CallFinished() if self._is_awaited(event):
+            case CallFinished(helper=None) if (
+                0 <= event.call < len(self.calls) and self.calls[event.call].finished is None
+            ):
                 self.calls[event.call].finished = event
                 self.elapsed = event.elapsed
             case _:
                 super()._take(event)
-
-    def _is_awaited(self, end: CallFinished) -> bool:
-        return 0 <= end.call < len(self.calls) and self.calls[end.call].finished is None
 
 
 class ProbeSet:
@@ -367,9 +205,11 @@ class ProbeSet:
 
 def probe_sets(study: Study) -> list[ProbeSet]:
     """A study's probe sets, oldest first."""
-    plans = (study.root / PROBES).glob(f"*/{PLAN}")
-    held = (path for path in plans if study.holds(f"{PROBES}/{path.parent.name}/{PLAN}"))
-    return sorted((ProbeSet(path.parent) for path in held), key=lambda found: found.plan.time)
+    sets = []
+    for path in (study.root / PROBES).glob(f"*/{PLAN}"):
+        if study.holds(f"{PROBES}/{path.parent.name}/{PLAN}"):
+            sets.append(ProbeSet(path.parent))
+    return sorted(sets, key=lambda found: found.plan.time)
 
 
 def require_finished(study: Study) -> None:
@@ -380,3 +220,139 @@ def require_finished(study: Study) -> None:
                 f"The probe set {found.name} is unfinished. Resume it, or close it with "
                 f"`parcelrun probe {study.root} --give-up {found.name}`, then export."
             )
+
+
+def variants(
+    memory: Memory,
+    asked: TargetFact | Question,
+    decoy: str,
+    as_fact: bool,
+    cue_frames: Collection[str] = (),
+) -> dict[Variant, Memory]:
+    """Every variant of a memory that can be made. What was never shown has only `intact`.
+
+    `decoy` is the option to swap in. `as_fact` gives a repair the form of the `facts` memory.
+    `cue_frames` show the evidence. No words repair a picture, and only a name in words is swapped.
+    """
+    if isinstance(asked, TargetFact):
+        forgotten = asked
+        statement = f"The {asked.subject} is for {asked.answer}."
+        claim = (asked.subject, "is for", asked.answer)
+        is_a_name = True
+        is_sound = tied_names([entry.content for entry in memory], asked) == {asked.answer}
+    elif asked.clues:  # its options also answer other questions, so only its subjects can go
+        subjects = [clue.subject for clue in asked.clues]
+        forgotten = TargetFact(id="", subject=subjects[0], answer=asked.answer, options=subjects)
+        statement = " ".join(clue.note for clue in asked.clues if clue.note)
+        claim = (", ".join(asked.subjects), "was shown as", statement)
+        is_a_name = any(asked.answer in (clue.subject, clue.tied_to) for clue in asked.clues)
+        is_sound = False  # no search can be sure
+    else:
+        return {"intact": memory}
+    without = _removed(memory, forgotten, cue_frames)
+    padding = _padding(size(memory) - size(without))
+    made: dict[Variant, Memory] = {
+        "intact": memory,
+        "removed": without,
+        "irrelevant": memory + padding,
+    }
+    if not statement:
+        return made
+    if is_sound:
+        rest, truth = [], memory
+    else:
+        rest, truth = without, [_true_record(memory, claim, statement, as_fact)]
+    made["repaired"] = rest + truth
+    if is_a_name and not any(entry.screenshot in cue_frames for entry in truth):
+        made["swapped"] = rest + exchanged(truth, asked.answer, decoy)
+    return made
+
+
+def _removed(memory: Memory, target: TargetFact, cue_frames: Collection[str]) -> Memory:
+    """The memory without those frames, the subject or any option: one ruled out is a clue too.
+
+    A fact goes whole. Any other record loses only the sentences concerned.
+    """
+    left = []
+    for entry in memory:
+        kept = entry
+        if entry.screenshot in cue_frames:
+            kept = Entry(content=entry.content, hidden=entry.hidden)
+        if not touches(kept.text, target):
+            left.append(kept)
+        elif Fact.parse(kept.content) is None:
+            left.append(with_content(kept, _scrub(kept.content, target)))
+    return left
+
+
+def _scrub(value: JsonValue, target: TargetFact) -> JsonValue:
+    """Without the sentences and keys that touch the target fact, or list items left empty."""
+    if isinstance(value, str):
+        return "".join(part for part in SENTENCE_END.split(value) if not touches(part, target))
+    if isinstance(value, list):
+        left = []
+        for item in value:
+            rest = _scrub(item, target)
+            if rest or rest == item:
+                left.append(rest)
+        return left
+    if isinstance(value, dict):
+        return {key: _scrub(value[key], target) for key in value if not touches(key, target)}
+    return value
+
+
+def _true_record(
+    memory: Memory, claim: tuple[str, str, str], statement: str, as_fact: bool
+) -> Entry:
+    subject, predicate, object = claim
+    if not as_fact:
+        return Entry(content={"note": statement})
+    facts = [Fact.parse(entry.content) for entry in memory]
+    ids = [fact.id for fact in facts if fact and fact.id]
+    last = max(ids, key=lambda id: (len(id), id), default=None)  # f10 comes after f9
+    fact = Fact(
+        id=next_id(last),
+        kind="objective",
+        subject=subject,
+        predicate=predicate,
+        object=object,
+        status="confirmed",
+        confidence=1.0,
+        evidence=statement,
+    )
+    return Entry(content=fact.content())
+
+
+def exchanged(memory: Memory, one: str, other: str) -> Memory:
+    """The memory with each of two names in the other's place, in the case that it had there."""
+
+    def partner(found: re.Match[str]) -> str:
+        written = found[0]
+        name = other if written.casefold() == one.casefold() else one
+        if written.isupper():
+            return name.upper()
+        if written.islower():
+            return name.lower()
+        return name
+
+    names = re.compile(f"{re.escape(one)}|{re.escape(other)}", re.IGNORECASE)
+    return [with_content(entry, json.loads(names.sub(partner, entry.text))) for entry in memory]
+
+
+def _padding(characters: int) -> Memory:
+    """A note of this size that says nothing of any errand."""
+    if not characters:
+        return []
+    room = max(0, characters - size([Entry(content={"note": ""})]))
+    filler = FILLER * (room // len(FILLER) + 1)
+    return [Entry(content={"note": filler[:room]})]
+
+
+def with_content(entry: Entry, content: JsonValue) -> Entry:
+    """An entry that says something else, and is otherwise the same."""
+    return Entry.model_validate(entry.model_dump() | {"content": content})
+
+
+def size(memory: Memory) -> int:
+    """Characters in the prompt, each record's comma included."""
+    return sum(len(entry.text) + 1 for entry in memory)

@@ -1,7 +1,11 @@
-"""Rebuilds a decision's request with edited memory, to ask it or to verify its record."""
+"""Rebuilds a decision's request with edited memory, to ask it or to verify its record.
+
+Verifying runs none of a study's own code. The edits are checked only at the version that made
+them, and a reply's validity only at the version of the memory that played. All else holds for ever.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from parcelrun.agent.contract import Contract, InvalidReply, make_contract
@@ -13,11 +17,11 @@ from parcelrun.evidence.events import (
     CallFinished,
     Closed,
     Entry,
-    LookedUp,
+    TargetFact,
     derive_seed,
 )
 from parcelrun.evidence.integrity import SUMS, read_sums
-from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trace import TRACE, Call
 from parcelrun.memory.registry import can_rerun, make_memory
@@ -34,13 +38,10 @@ from parcelrun.probes.plan import (
     ProbeSet,
     Target,
     probe_sets,
-    question_variants,
     variants,
     with_content,
 )
 from parcelrun.verify.calls import call_problems
-
-# Picks the decisions to ask again, and rebuilds their requests with the memory edited.
 
 INSTEAD = "To probe one decision of any study, give --trial, --step and --entry."
 LISTED = 64  # entries in a message
@@ -65,8 +66,15 @@ class ProbeRequests:
         layout = layout_of(self.study.plan)
         prompts = {}
         for variant, memory in edits.items():
-            reads, lookups = _put_back(memory, view)
-            request = layout.decision(slot.condition, view.window, reads, lookups, must_press=True)
+            places = defaultdict(list)
+            for entry in memory:  # one that an edit added goes last of all
+                places[entry.hidden.get(FOUND_BY, len(view.lookups))].append(entry)
+            lookups = []
+            for number, lookup in enumerate(view.lookups, start=1):
+                lookups.append(lookup.model_copy(update={"found": places[number]}))
+            request = layout.decision(
+                slot.condition, view.window, places[0], lookups, must_press=True
+            )
             self.by_hash[request.sha256] = request
             prompts[variant] = request.sha256
         point = ProbePoint(
@@ -80,30 +88,20 @@ class ProbeRequests:
         self.points.append(point)
 
 
-def _shown(view: StepView) -> dict[str, Entry]:
-    """Each entry of a step's last request, by a name, and marked with its place in the request."""
-    shown = {}
-    for key, entry in zip(view.decision.reads, view.memory, strict=False):
-        shown[key] = _marked(entry, 0)
-    for number, lookup in enumerate(view.lookups, start=1):
-        for position, entry in enumerate(lookup.found, start=1):
-            shown[f"lookup{number}.{position}"] = _marked(entry, number)
-    return shown
-
-
-def _marked(entry: Entry, found_by: int) -> Entry:
-    return entry.model_copy(update={"hidden": {FOUND_BY: found_by}})
-
-
-def _put_back(memory: Memory, view: StepView) -> tuple[Memory, list[LookedUp]]:
-    """Edited entries as reads and lookups again. One that an edit added goes last of all."""
-    places = defaultdict(list)
-    for entry in memory:
-        places[entry.hidden.get(FOUND_BY, len(view.lookups))].append(entry)
-    lookups = []
-    for number, lookup in enumerate(view.lookups, start=1):
-        lookups.append(lookup.model_copy(update={"found": places[number]}))
-    return places[0], lookups
+def build_requests(study: Study, options: ProbeOptions, slots: list[Slot]) -> ProbeRequests:
+    """The requests that these options ask for, in these trials."""
+    requests = ProbeRequests(study)
+    for slot in slots:
+        if options.target:
+            _add_target(study, slot, options.target, requests)
+        else:
+            _add_choices(study, slot, options, requests)
+    if requests.points and not requests.by_hash:
+        raise BadInput(
+            "No choice has such a variant: a screenshot in memory shows its answer, or its kind "
+            "of question allows none (see docs/probes.md). Ask for another --variant."
+        )
+    return requests
 
 
 def eligible(study: Study) -> list[Slot]:
@@ -119,7 +117,7 @@ def eligible(study: Study) -> list[Slot]:
     slots = [slot for slot in study.counted_slots() if slot.condition.has_store]
     if not slots:
         raise BadInput(
-            "No complete pair has a trial with a store to edit. Give a condition a policy such "
+            "No complete pair has a trial with a store to edit. Give a condition a memory such "
             "as facts, and finish the run."
         )
     return slots
@@ -131,23 +129,7 @@ def probed_slots(study: Study, plan: ProbePlan) -> list[Slot]:
     return [slot for slot in study.slots() if slot.id in trials]
 
 
-def build_requests(study: Study, options: ProbeOptions, slots: list[Slot]) -> ProbeRequests:
-    """The requests that these options ask for, in these trials."""
-    requests = ProbeRequests(study)
-    for slot in slots:
-        if options.target:
-            _at_target(study, slot, options.target, requests)
-        else:
-            _at_choices(study, slot, options, requests)
-    if requests.points and not requests.by_hash:
-        raise BadInput(
-            "No choice has such a variant: a screenshot in memory shows its answer, or its kind "
-            "of question allows none (see docs/probes.md). Ask for another --variant."
-        )
-    return requests
-
-
-def _at_choices(study: Study, slot: Slot, options: ProbeOptions, requests: ProbeRequests) -> None:
+def _add_choices(study: Study, slot: Slot, options: ProbeOptions, requests: ProbeRequests) -> None:
     """The first decision after each night: its working window and goal are empty."""
     if study.plan.fork:
         raise BadInput(
@@ -155,8 +137,8 @@ def _at_choices(study: Study, slot: Slot, options: ProbeOptions, requests: Probe
             "Probe its parent, or one decision with --trial and --step."
         )
     trial = study.trial(slot)
-    secrets = {secret.id: secret for secret in trial.started.secrets} if trial.started else {}
-    cue_frames = defaultdict(set)  # by secret
+    targets = {target.id: target for target in trial.started.secrets} if trial.started else {}
+    cue_frames = defaultdict(set)  # by target fact or question
     as_fact = slot.condition.memory == "facts"
     probed = set()
     for view in Steps(trial, study.plan.agent):
@@ -167,35 +149,26 @@ def _at_choices(study: Study, slot: Slot, options: ProbeOptions, requests: Probe
             continue
         id = choice.secret
         probed.add(id)
-        memory = list(_shown(view).values())
-        if choice.question:
-            answer = choice.question.answer
-            decoy = _decoy(slot, id, answer, choice.options.values())
-            edits = question_variants(memory, choice.question, decoy, as_fact, cue_frames[id])
-        else:
-            answer = secrets[id].answer
-            decoy = _decoy(slot, id, answer, secrets[id].options)
-            edits = variants(memory, secrets[id], decoy, as_fact, cue_frames[id])
-        possible = [name for name in options.variants if name in edits]
-        wanted: dict[str, Memory] = {name: edits[name] for name in possible}
-        key = AnswerKey(options=choice.options, answer=answer, decoy=decoy)
+        asked = choice.question or targets[id]
+        options_shown = asked.options if isinstance(asked, TargetFact) else choice.options.values()
+        wrong = [name for name in options_shown if name not in (asked.answer, NEVER_SHOWN)]
+        decoy = wrong[derive_seed(slot.pair.seed, id, "decoy") % len(wrong)]
+        edits = variants(list(_entries_shown(view).values()), asked, decoy, as_fact, cue_frames[id])
+        wanted: dict[str, Memory] = {
+            name: edits[name] for name in options.variants if name in edits
+        }
+        key = AnswerKey(options=choice.options, answer=asked.answer, decoy=decoy)
         requests.add(slot, view, wanted, key)
 
 
-def _decoy(slot: Slot, id: str, answer: str, options: Iterable[str]) -> str:
-    """The wrong option that a choice's swapped memory gives. It follows from the pair's seed."""
-    others = [option for option in options if option not in (answer, NEVER_SHOWN)]
-    return others[derive_seed(slot.pair.seed, id, "decoy") % len(others)]
-
-
-def _at_target(study: Study, slot: Slot, target: Target, requests: ProbeRequests) -> None:
+def _add_target(study: Study, slot: Slot, target: Target, requests: ProbeRequests) -> None:
     trial = study.trial(slot)
     if trial.stop is None:
         raise BadInput(f"{slot.id} is unfinished. Resume the run, or abort the trial, first.")
     if target.step >= len(trial.decisions):
         raise BadInput(f"{slot.id} has {len(trial.decisions)} decisions; steps count from 0.")
     view = Steps(trial, study.plan.agent)[target.step]
-    memory = _shown(view)
+    memory = _entries_shown(view)
     if not memory:
         raise BadInput(
             f"{slot.id} read no memory at step {target.step}. Choose another step or trial."
@@ -216,26 +189,32 @@ def _at_target(study: Study, slot: Slot, target: Target, requests: ProbeRequests
     requests.add(slot, view, edits, None)
 
 
-# Do the probe records follow from the trials? This runs none of a study's own code.
-#
-# The edits are checked only at the version that made them, and a reply's validity only at the
-# version of the policy that played. All else holds for ever.
+def _entries_shown(view: StepView) -> dict[str, Entry]:
+    """Each entry of a step's last request, by a name, and marked with its place in the request."""
+    shown = {}
+    for key, entry in zip(view.decision.reads, view.memory, strict=False):
+        shown[key] = entry.model_copy(update={"hidden": {FOUND_BY: 0}})
+    for number, lookup in enumerate(view.lookups, start=1):
+        for position, entry in enumerate(lookup.found, start=1):
+            marked = entry.model_copy(update={"hidden": {FOUND_BY: number}})
+            shown[f"lookup{number}.{position}"] = marked
+    return shown
 
 
 def probe_problems(study: Study, notes: list[str]) -> Iterator[str]:
     """All that is wrong with a study's probe sets. What was not rechecked is added to `notes`."""
     try:
         for probes in probe_sets(study):
-            problems = list(_of_plan(study, probes, notes))
+            problems = list(_plan_problems(study, probes, notes))
             if not problems:
-                problems += _of_calls(study, probes, notes)
-                problems += _of_end(study, probes)
+                problems += _call_problems(study, probes, notes)
+                problems += _end_problems(study, probes)
             yield from (f"{PROBES}/{probes.name}/{problem}" for problem in problems)
     except ParcelrunError as error:
         yield str(error)
 
 
-def _of_plan(study: Study, probes: ProbeSet, notes: list[str]) -> Iterator[str]:
+def _plan_problems(study: Study, probes: ProbeSet, notes: list[str]) -> Iterator[str]:
     plan = probes.plan
     calls = probes.record.calls
     if calls and calls[0].started.time < plan.time:
@@ -265,7 +244,7 @@ def _unedited(points: list[ProbePoint]) -> list[object]:
     ]
 
 
-def _of_calls(study: Study, probes: ProbeSet, notes: list[str]) -> Iterator[str]:
+def _call_problems(study: Study, probes: ProbeSet, notes: list[str]) -> Iterator[str]:
     plan = probes.plan
     price = plan.price.price if plan.price else None
     found = call_problems(
@@ -279,7 +258,11 @@ def _of_calls(study: Study, probes: ProbeSet, notes: list[str]) -> Iterator[str]
     for call in probes.record.calls:
         where = f"{TRACE}, call {call.started.call}"
         step = call.started.step
-        if step >= len(questions) or not _may_ask(step, last_calls):
+        # Questions are first asked in their order, and again only after a call that had a fault.
+        last = last_calls.get(step)
+        is_next = last is None and step == len(last_calls)
+        is_retry = last and last.finished and not last.answer
+        if step >= len(questions) or not (is_next or is_retry):
             yield f"{where}: a question was skipped, added or asked twice"
             return
         last_calls[step] = call
@@ -291,21 +274,16 @@ def _of_calls(study: Study, probes: ProbeSet, notes: list[str]) -> Iterator[str]
         if call.started.prompt_sha256 != question.prompt:
             yield f"{where}: the prompt rebuilt from the record is not the one that was sent"
         if call.answer:
-            contract = contracts.get(question.point.condition)
-            if mismarked := _of_validity(study, question.point, call.answer, contract):
-                yield f"{where}: {mismarked}"
-
-
-def _may_ask(step: int, last_calls: dict[int, Call]) -> bool:
-    """Questions are first asked in their order, and again only after a call that had a fault."""
-    if step not in last_calls:
-        return step == len(last_calls)
-    last = last_calls[step]
-    return last.finished is not None and last.answer is None
+            condition = question.point.condition
+            is_valid = _is_valid(study.plan, condition, call.answer, contracts.get(condition))
+            if is_valid and call.answer.problem is not None:
+                yield f"{where}: the reply is wrongly marked as invalid"
+            if not is_valid and call.answer.problem is None:
+                yield f"{where}: the reply is wrongly marked as valid"
 
 
 def _contracts(study: Study, probes: ProbeSet, notes: list[str]) -> dict[str, Contract]:
-    """By condition, for those whose very policy this release has."""
+    """By condition, for those whose very memory this release has."""
     contracts = {}
     for id in dict.fromkeys(point.condition for point in probes.plan.points):
         condition = study.plan.condition(id)
@@ -314,40 +292,29 @@ def _contracts(study: Study, probes: ProbeSet, notes: list[str]) -> dict[str, Co
         else:
             notes.append(
                 f"In the probe set {probes.name}, the replies on {id} were not rechecked against "
-                "its memory policy: which of them are invalid was taken as given."
+                "its memory: which of them are invalid was taken as given."
             )
     return contracts
 
 
-def _of_validity(
-    study: Study, point: ProbePoint, answer: CallFinished, contract: Contract | None
-) -> str | None:
-    marked_valid = answer.problem is None
-    if contract:
-        valid = answer.outcome == "answered" and _accepts(contract, answer.text)
-    else:
-        reply = recorded_reply(study.plan, study.plan.condition(point.condition), answer.text)
-        valid = marked_valid and answer.outcome == "answered" and reply is not None
-    if marked_valid and not valid:
-        return "the reply is wrongly marked as valid"
-    if valid and not marked_valid:
-        return "the reply is wrongly marked as invalid"
-    return None
-
-
-def _accepts(contract: Contract, text: str | None) -> bool:
+def _is_valid(plan: Plan, condition: str, answer: CallFinished, contract: Contract | None) -> bool:
+    """Without a contract, a reply marked invalid is taken to be so."""
+    if answer.outcome != "answered":
+        return False
+    if contract is None:
+        reply = recorded_reply(plan, plan.condition(condition), answer.text)
+        return answer.problem is None and reply is not None
     try:
-        contract.parse(text or "")
+        contract.parse(answer.text or "")
     except InvalidReply:
         return False
     return True
 
 
-def _of_end(study: Study, probes: ProbeSet) -> Iterator[str]:
+def _end_problems(study: Study, probes: ProbeSet) -> Iterator[str]:
     end = probes.record.end
     sums = read_sums(study.root)
-    sealed = [PLAN, TRACE] if end else [PLAN]
-    for name in sealed:
+    for name in [PLAN, TRACE] if end else [PLAN]:
         if f"{PROBES}/{probes.name}/{name}" not in sums:
             yield f"{name}: not in {SUMS}; if `probe` was killed, run it again"
     finished = isinstance(end, Closed) and not end.given_up

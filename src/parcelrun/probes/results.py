@@ -1,4 +1,4 @@
-"""Every number that a probe set gives."""
+"""Every number that a probe set gives. At choices the unit is the world, never the call."""
 
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
@@ -11,16 +11,34 @@ import numpy as np
 from parcelrun.agent.layouts import recorded_reply
 from parcelrun.analysis.stats import ALPHA, Paired, holm, sign_flip
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.events import CallFinished
 from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trace import Spend
-from parcelrun.probes.plan import PROBES, ProbePlan, ProbePoint, ProbeSet, ProbeSettings
-
-# The replies of a probe set, each read as a press and a pick.
+from parcelrun.probes.plan import PROBES, ProbePoint, ProbeSet, ProbeSettings
 
 INVALID = "invalid"
 REFUSED = "refused"
+SHUFFLES = 9_999
+NAMING = ("right", "decoy", "other")  # the picks that name somebody
+Counts = dict[str, Counter[str]]  # for each variant, its replies by pick or by action
+Shares = dict[int, float]  # by the number of the pair
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The share of one kind of pick in a variant, less that share in its control."""
+
+    variant: str
+    control: str
+    pick: str
+
+
+CONTRASTS = {
+    "swap": Contrast("swapped", "repaired", "decoy"),
+    "removal": Contrast("removed", "intact", "right"),
+    "repair": Contrast("repaired", "intact", "right"),
+    "irrelevant edit": Contrast("irrelevant", "intact", "right"),
+}
 
 
 @dataclass(frozen=True)
@@ -52,56 +70,6 @@ class ProbeReply:
         return "none"
 
 
-def read_replies(plan: Plan, probes: ProbeSet) -> list[ProbeReply]:
-    """One for each variant of each answered question. Equal variants share a call."""
-    replies = []
-    for step, question in enumerate(probes.plan.questions()):
-        if step not in probes.answers:
-            continue
-        point = question.point
-        action = _action(plan, point, probes.answers[step])
-        if action is None:
-            raise CheckFailed(f"{PROBES}/{probes.name}, step {step}: a valid reply is missing.")
-        for variant, prompt in point.prompts.items():
-            if prompt == question.prompt:
-                replies.append(ProbeReply(point, variant, question.sample, action))
-    return replies
-
-
-def _action(plan: Plan, point: ProbePoint, answer: CallFinished) -> str | None:
-    """Null if the record calls a reply valid that is none."""
-    if answer.problem is not None:
-        return REFUSED if answer.outcome == "refused" else INVALID
-    reply = recorded_reply(plan, plan.condition(point.condition), answer.text)
-    if reply is None:
-        return None
-    # A list of presses counts as the first of them that picks somebody.
-    picking = point.stake.options if point.stake else {}
-    return next((button for button in reply.buttons if button in picking), reply.action)
-
-
-# Tests on a probe set's replies. At choices the unit is the world, never the call.
-
-SHUFFLES = 9_999
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """The share of one kind of pick in a variant, less that share in its control."""
-
-    variant: str
-    control: str
-    pick: str
-
-
-CONTRASTS = {
-    "swap": Contrast("swapped", "repaired", "decoy"),
-    "removal": Contrast("removed", "intact", "right"),
-    "repair": Contrast("repaired", "intact", "right"),
-    "irrelevant edit": Contrast("irrelevant", "intact", "right"),
-}
-
-
 @dataclass(frozen=True)
 class Effect:
     """A difference over worlds, and its p once adjusted for the others in its family."""
@@ -116,63 +84,6 @@ class Shift:
 
     distance: float  # total variation: the share of the actions that moved
     p: float
-
-
-def by_world(replies: list[ProbeReply], variant: str, pick: str = "right") -> dict[int, float]:
-    """The share of a variant's replies that made this kind of pick, by the number of the pair."""
-    hits = defaultdict(list)
-    for reply in replies:
-        if reply.variant == variant:
-            hits[reply.point.pair].append(reply.pick == pick)
-    return {pair: fmean(values) for pair, values in hits.items()}
-
-
-def difference(shares: dict[int, float], control: dict[int, float]) -> Paired:
-    """The shares less the control's, over the worlds that both have."""
-    return sign_flip([shares[pair] - control[pair] for pair in control if pair in shares], limit=1)
-
-
-def adjusted(family: dict[str, Paired]) -> dict[str, Effect]:
-    """Each difference of a family that has any worlds, with Holm's adjustment."""
-    ps = holm({name: paired.p for name, paired in family.items() if paired.p is not None})
-    return {name: Effect(paired, ps.get(name)) for name, paired in family.items() if paired.pairs}
-
-
-def effects(replies: list[ProbeReply]) -> dict[str, Effect]:
-    """Each contrast, over the samples that have a reply for every variant of their point."""
-    samples = defaultdict(list)
-    for reply in replies:
-        samples[reply.point.trial, reply.point.step, reply.sample].append(reply)
-    whole = []
-    for sample in samples.values():
-        if len(sample) == len(sample[0].point.prompts):
-            whole += sample
-    family = {}
-    for name, contrast in CONTRASTS.items():
-        with_variant = [reply for reply in whole if contrast.variant in reply.point.prompts]
-        edited = by_world(with_variant, contrast.variant, contrast.pick)
-        family[name] = difference(edited, by_world(with_variant, contrast.control, contrast.pick))
-    return adjusted(family)
-
-
-def shift(before: Counter[str], after: Counter[str]) -> Shift:
-    """The distance between two counts of actions, with a permutation test."""
-    both = before + after
-    totals = np.array(list(both.values()))
-    observed = [before[action] for action in both]
-    random = np.random.default_rng(0)
-    shuffled = random.multivariate_hypergeometric(totals, before.total(), SHUFFLES)
-    befores = np.vstack([observed, shuffled])
-    gaps = befores / before.total() - (totals - befores) / after.total()
-    distances = np.abs(gaps).sum(axis=1) / 2
-    distance = float(distances[0])
-    return Shift(distance, p=float(np.mean(distances >= distance - 1e-12)))
-
-
-# Every number that a probe set gives.
-
-NAMING = ("right", "decoy", "other")  # the picks that name somebody
-Counts = dict[str, Counter[str]]  # for each variant, its replies by pick or by action
 
 
 @dataclass(frozen=True)
@@ -244,7 +155,12 @@ class ProbeResult:
             "spend": asdict(self.spend),
         }
         if self.conditions:
-            data["conditions"] = {id: _data_of(found) for id, found in self.conditions.items()}
+            data["conditions"] = {}
+        for id, found in self.conditions.items():
+            tested = {}
+            for name, effect in found.effects.items():
+                tested[name] = asdict(effect.paired) | {"holm_p": effect.holm_p}
+            data["conditions"][id] = {"picks": found.picks, "effects": tested}
         if self.target:
             data["actions"] = self.target.actions
             data["shifts"] = {name: asdict(moved) for name, moved in self.target.shifts.items()}
@@ -253,13 +169,20 @@ class ProbeResult:
 
 def probe_result(study: Study, probes: ProbeSet) -> ProbeResult:
     """Work out a set's numbers, whether or not it is finished."""
-    replies = read_replies(study.plan, probes)
+    replies = _read_replies(study.plan, probes)
     answers = probes.answers.values()
     problems = Counter(answer.problem for answer in answers if answer.problem is not None)
-    at_target = probes.plan.brief.target is not None
+    settings = probes.plan.brief
+    by_condition = defaultdict(list)
+    unswapped: Counter[str] = Counter()
+    if not settings.target:
+        for reply in replies:
+            by_condition[reply.point.condition].append(reply)
+        if "swapped" in settings.variants:
+            unswapped.update(p.condition for p in probes.plan.points if "swapped" not in p.prompts)
     return ProbeResult(
         name=probes.name,
-        settings=probes.plan.brief,
+        settings=settings,
         served=sorted({answer.served_model for answer in answers if answer.served_model}),
         questions=probes.plan.calls,
         answered=len(answers),
@@ -270,16 +193,10 @@ def probe_result(study: Study, probes: ProbeSet) -> ProbeResult:
         priced=probes.plan.price is not None,
         spend=probes.record.spend(),
         replies=replies,
-        conditions={} if at_target else _by_condition(replies),
-        target=_at_target(replies) if at_target else None,
-        unswapped=_unswapped(probes.plan),
+        conditions={id: _at_choices(own) for id, own in by_condition.items()},
+        target=_at_target(replies) if settings.target else None,
+        unswapped=unswapped,
     )
-
-
-def _unswapped(plan: ProbePlan) -> Counter[str]:
-    if plan.brief.target or "swapped" not in plan.brief.variants:
-        return Counter()
-    return Counter(point.condition for point in plan.points if "swapped" not in point.prompts)
 
 
 def between_sets(results: list[ProbeResult]) -> dict[str, Effect]:
@@ -290,15 +207,30 @@ def between_sets(results: list[ProbeResult]) -> dict[str, Effect]:
             scores[result.name] = by_world(result.replies, "intact")
     family = {}
     for earlier, later in combinations(scores, 2):
-        family[f"{later} − {earlier}"] = difference(scores[later], scores[earlier])
-    return adjusted(family)
+        family[f"{later} − {earlier}"] = (scores[later], scores[earlier])
+    return _tested(family)
 
 
-def _by_condition(replies: list[ProbeReply]) -> dict[str, ChoiceResult]:
-    groups = defaultdict(list)
-    for reply in replies:
-        groups[reply.point.condition].append(reply)
-    return {condition: _at_choices(own) for condition, own in groups.items()}
+def _read_replies(plan: Plan, probes: ProbeSet) -> list[ProbeReply]:
+    """One for each variant of each answered question. Equal variants share a call."""
+    replies = []
+    for step, question in enumerate(probes.plan.questions()):
+        answer = probes.answers.get(step)
+        if answer is None:
+            continue
+        point = question.point
+        if answer.problem is not None:
+            action = REFUSED if answer.outcome == "refused" else INVALID
+        elif reply := recorded_reply(plan, plan.condition(point.condition), answer.text):
+            # A list of presses counts as the first of them that picks somebody.
+            picking = point.stake.options if point.stake else {}
+            action = next((button for button in reply.buttons if button in picking), reply.action)
+        else:
+            raise CheckFailed(f"{PROBES}/{probes.name}, step {step}: a valid reply is missing.")
+        for variant, prompt in point.prompts.items():
+            if prompt == question.prompt:
+                replies.append(ProbeReply(point, variant, question.sample, action))
+    return replies
 
 
 def _at_choices(replies: list[ProbeReply]) -> ChoiceResult:
@@ -307,7 +239,43 @@ def _at_choices(replies: list[ProbeReply]) -> ChoiceResult:
     for variant in _usable_variants(replies):
         accuracy[variant] = counts[variant]["right"] / counts[variant].total()
     named = sum(reply.pick in NAMING for reply in replies)
-    return ChoiceResult(counts, accuracy, len(replies), named, effects(replies) if named else {})
+    return ChoiceResult(counts, accuracy, len(replies), named, _effects(replies) if named else {})
+
+
+def _effects(replies: list[ProbeReply]) -> dict[str, Effect]:
+    """Each contrast, over the samples that have a reply for every variant of their point."""
+    samples = defaultdict(list)
+    for reply in replies:
+        samples[reply.point.trial, reply.point.step, reply.sample].append(reply)
+    whole = []
+    for sample in samples.values():
+        if len(sample) == len(sample[0].point.prompts):
+            whole += sample
+    family = {}
+    for name, contrast in CONTRASTS.items():
+        with_variant = [reply for reply in whole if contrast.variant in reply.point.prompts]
+        edited = by_world(with_variant, contrast.variant, contrast.pick)
+        family[name] = (edited, by_world(with_variant, contrast.control, contrast.pick))
+    return _tested(family)
+
+
+def by_world(replies: list[ProbeReply], variant: str, pick: str = "right") -> Shares:
+    """The share of a variant's replies that made this kind of pick, in each world."""
+    hits = defaultdict(list)
+    for reply in replies:
+        if reply.variant == variant:
+            hits[reply.point.pair].append(reply.pick == pick)
+    return {pair: fmean(values) for pair, values in hits.items()}
+
+
+def _tested(family: dict[str, tuple[Shares, Shares]]) -> dict[str, Effect]:
+    """Each share less its control, over any worlds that both have, with Holm's adjustment."""
+    tests = {}
+    for name, (shares, control) in family.items():
+        if gaps := [shares[pair] - control[pair] for pair in control if pair in shares]:
+            tests[name] = sign_flip(gaps, limit=1)
+    ps = holm({name: paired.p for name, paired in tests.items() if paired.p is not None})
+    return {name: Effect(paired, ps.get(name)) for name, paired in tests.items()}
 
 
 def _at_target(replies: list[ProbeReply]) -> TargetResult:
@@ -320,23 +288,28 @@ def _at_target(replies: list[ProbeReply]) -> TargetResult:
     return TargetResult(counts, shifts)
 
 
+def shift(before: Counter[str], after: Counter[str]) -> Shift:
+    """The distance between two counts of actions, with a permutation test."""
+    both = before + after
+    totals = np.array(list(both.values()))
+    observed = [before[action] for action in both]
+    random = np.random.default_rng(0)
+    shuffled = random.multivariate_hypergeometric(totals, before.total(), SHUFFLES)
+    befores = np.vstack([observed, shuffled])
+    gaps = befores / before.total() - (totals - befores) / after.total()
+    distances = np.abs(gaps).sum(axis=1) / 2
+    distance = float(distances[0])
+    return Shift(distance, p=float(np.mean(distances >= distance - 1e-12)))
+
+
 def _usable_variants(replies: list[ProbeReply]) -> set[str]:
     return {reply.variant for reply in replies if reply.usable}
 
 
 def _counts(replies: list[ProbeReply]) -> Counts:
     """For each variant that has a reply, in the plan's order."""
-    if not replies:
-        return {}
-    fullest = max((reply.point.prompts for reply in replies), key=len)
+    fullest = max((reply.point.prompts for reply in replies), key=len, default={})
     counts: Counts = {variant: Counter() for variant in fullest}
     for reply in replies:
         counts[reply.variant][reply.pick] += 1
     return {variant: picks for variant, picks in counts.items() if picks}
-
-
-def _data_of(result: ChoiceResult) -> dict[str, Any]:
-    tested = {}
-    for name, effect in result.effects.items():
-        tested[name] = asdict(effect.paired) | {"holm_p": effect.holm_p}
-    return {"picks": result.picks, "effects": tested}

@@ -1,4 +1,7 @@
-"""The report's sections on memory errors, their raters, and blinding."""
+"""The report's sections on memory errors, their raters, and blinding.
+
+Any figure of one condition can tell a rater which it is, so a blind study's report has none.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +16,6 @@ from parcelrun.analysis.summary import StudySummary, summarise
 from parcelrun.analysis.timeline import ErrorType, Finding, FindingStatus, Severity
 from parcelrun.evidence.events import TECHNICAL_STOPS
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.trace import frame_path
 from parcelrun.labelling.frozen import (
     Frozen,
     RaterBlind,
@@ -25,6 +27,7 @@ from parcelrun.labelling.frozen import (
     room_figures,
     second_errors,
 )
+from parcelrun.report.sections import picture, shows_frames
 from parcelrun.report.tables import (
     Gallery,
     Section,
@@ -38,8 +41,6 @@ from parcelrun.report.tables import (
     words,
 )
 
-# Each finding, as a row of findings.csv and on the page with its frames.
-
 FINDINGS_TITLE = "Findings"
 FIELDS = ("detector", "standing", "type", "prior_step", "start_step", "recovery_step", "note")
 MOST_LISTED = 100
@@ -47,71 +48,6 @@ EXPLANATION = (
     "A finding is a memory error, or a candidate for one that is not yet confirmed. A step is a "
     "decision's number, from 0, and each frame is the screen on which that decision was made."
 )
-
-
-def findings_table(results: Results) -> Table:
-    """findings.csv. It has no rows while the study is blind, since findings differ by policy."""
-    rows: list[list[Cell]] = []
-    if not results.blind:
-        for trial, finding in _all_findings(results):
-            rows.append([trial.name, *(getattr(finding, field) for field in FIELDS)])
-    return Table("findings", FINDINGS_TITLE, ["trial", *FIELDS], rows)
-
-
-def findings(results: Results, summary: StudySummary) -> Section:
-    """The findings that raters have not rejected, confirmed ones first."""
-    standing = [found for found in _all_findings(results) if found[1].standing != "rejected"]
-    if results.blind or not standing:
-        return Section(FINDINGS_TITLE, [])
-    standing.sort(key=lambda found: not found[1].confirmed)
-    extent = "findings.csv has a row for each."
-    if len(standing) > MOST_LISTED:
-        total = counted(len(standing), "finding")
-        extent = f"These are the first {MOST_LISTED} of {total}, confirmed ones first; {extent}"
-    shareable = results.plan.built_in or not results.public
-    section = Section(FINDINGS_TITLE, [f"{EXPLANATION} {extent}"])
-    if not shareable:
-        section.blocks.append("Frames are left out, because a bundle holds none of this game.")
-    for trial, finding in standing[:MOST_LISTED]:
-        section.blocks.append(_frames(trial, finding, shareable))
-        section.blocks.append(_description(finding, trial.name not in results.exclusions))
-    return section
-
-
-def _all_findings(results: Results) -> list[tuple[TrialResult, Finding]]:
-    return [(trial, finding) for trial in results.trials for finding in trial.measured.findings]
-
-
-def _frames(trial: TrialResult, finding: Finding, shareable: bool) -> Gallery:
-    steps = {"Earlier fact": finding.prior_step, "Conflict": finding.start_step}
-    if finding.recovery_step != finding.start_step and finding.severity != "critical":
-        steps["Back on track"] = finding.recovery_step
-    labels = []
-    cells: list[tuple[bytes | None, str]] = []
-    for label, step in steps.items():
-        if step is None:
-            continue
-        path = frame_path(trial.folder, trial.measured.finding_frames[step])
-        picture = path.read_bytes() if shareable and path.exists() else None
-        labels.append(label)
-        cells.append((picture, f"step {step}"))
-    kind = words(finding.type).lower()
-    heading = f"{trial.name}, step {finding.start_step}: {kind} ({finding.standing})"
-    return Gallery(labels, {heading: cells})
-
-
-def _description(finding: Finding, counts: bool) -> str:
-    source = f"Found by {finding.detector}" if finding.detector else "Added by a rater"
-    sentences = [finding.note, f"{source}; severity {finding.severity}."]
-    if finding.recovery_step is None:
-        sentences.append("The agent was not back on track by the last step.")
-    if not counts:
-        sentences.append("This trial does not count in the results.")
-    return " ".join(sentences)
-
-
-# The report's section on memory errors, and on how far the raters agreed about them.
-
 ERRORS_TITLE = "Memory errors"
 STANDINGS: list[FindingStatus] = ["rater-confirmed", "oracle-proven", "candidate", "uncertain"]
 ALPHA_FLOOR = 0.667
@@ -144,6 +80,80 @@ AGREEMENT = {
     "span_overlap": "Added spans: overlap of matches",
     "span_boundary_error": "Added spans: boundary error in steps",
 }
+BLIND_TITLE = "The blind"
+WITHHELD = (
+    "Scores, costs, calls, errors and frames could each tell a rater which condition is which, so "
+    "none is given by condition or by trial. When the raters have finished, the unblind command "
+    "writes the whole report."
+)
+UNMEASURED = (
+    "The blind was not measured. This labelling began in a release that showed raters the agent's "
+    "words unasked and took no guesses. The words can reveal the condition, so do not assume that "
+    "the raters were blind."
+)
+GUESSES = (
+    "Each rater sorted the trials into groups, without being told the conditions. A guess is right "
+    "under the match of groups to conditions that suits the rater best. Chance is the same count "
+    "with the conditions shuffled within each pair, and p is how often chance does as well."
+)
+
+
+def findings_table(results: Results) -> Table:
+    """findings.csv. It has no rows while the study is blind, since findings differ by memory."""
+    rows: list[list[Cell]] = []
+    if not results.blind:
+        for trial, finding in _all_findings(results):
+            rows.append([trial.name, *(getattr(finding, field) for field in FIELDS)])
+    return Table("findings", FINDINGS_TITLE, ["trial", *FIELDS], rows)
+
+
+def findings(results: Results, summary: StudySummary) -> Section:
+    """The findings that raters have not rejected, confirmed ones first."""
+    standing = [found for found in _all_findings(results) if found[1].standing != "rejected"]
+    if results.blind or not standing:
+        return Section(FINDINGS_TITLE, [])
+    standing.sort(key=lambda found: not found[1].confirmed)
+    extent = "findings.csv has a row for each."
+    if len(standing) > MOST_LISTED:
+        total = counted(len(standing), "finding")
+        extent = f"These are the first {MOST_LISTED} of {total}, confirmed ones first; {extent}"
+    section = Section(FINDINGS_TITLE, [f"{EXPLANATION} {extent}"])
+    if not shows_frames(results):
+        section.blocks.append("Frames are left out, because a bundle holds none of this game.")
+    for trial, finding in standing[:MOST_LISTED]:
+        section.blocks.append(_frames(trial, finding, results))
+        section.blocks.append(_description(finding, trial.name not in results.exclusions))
+    return section
+
+
+def _all_findings(results: Results) -> list[tuple[TrialResult, Finding]]:
+    return [(trial, finding) for trial in results.trials for finding in trial.measured.findings]
+
+
+def _frames(trial: TrialResult, finding: Finding, results: Results) -> Gallery:
+    steps = {"Earlier fact": finding.prior_step, "Conflict": finding.start_step}
+    if finding.recovery_step != finding.start_step and finding.severity != "critical":
+        steps["Back on track"] = finding.recovery_step
+    labels = []
+    cells: list[tuple[bytes | None, str]] = []
+    for label, step in steps.items():
+        if step is None:
+            continue
+        labels.append(label)
+        cells.append((picture(results, trial, trial.measured.finding_frames[step]), f"step {step}"))
+    kind = words(finding.type).lower()
+    heading = f"{trial.name}, step {finding.start_step}: {kind} ({finding.standing})"
+    return Gallery(labels, {heading: cells})
+
+
+def _description(finding: Finding, counts: bool) -> str:
+    source = f"Found by {finding.detector}" if finding.detector else "Added by a rater"
+    sentences = [finding.note, f"{source}; severity {finding.severity}."]
+    if finding.recovery_step is None:
+        sentences.append("The agent was not back on track by the last step.")
+    if not counts:
+        sentences.append("This trial does not count in the results.")
+    return " ".join(sentences)
 
 
 def errors(results: Results, summary: StudySummary) -> Section:
@@ -151,20 +161,20 @@ def errors(results: Results, summary: StudySummary) -> Section:
     if not results.complete:
         return Section(ERRORS_TITLE, [])
     tallies = {name: tally_errors(trials) for name, trials in results.by_condition().items()}
-    frozen = read_frozen(results.study) if results.study else None
+    frozen = results.study and read_frozen(results.study)
     section = Section(ERRORS_TITLE, [RATED if frozen else UNRATED])
     if frozen is None and any(tally.rated for tally in tallies.values()):
         section.blocks[0] = RATED_APART
     has_oracle = any(milestone.when for milestone in results.plan.scenario.milestones)
     tables = [_counts(tallies, has_oracle), _kinds(tallies)]
-    if frozen is None:
-        section.blocks.extend(table for table in tables if table.rows)
-        return section
-    agreement = reliability(frozen)
-    tables += [_rooms(results, frozen), _agreement(agreement)]
+    cautions: list[str] = []
+    if frozen:
+        agreement = reliability(frozen)
+        tables += [_rooms(results, frozen), _agreement(agreement)]
+        section.data["agreement"] = asdict(agreement)
+        cautions += _cautions(frozen, agreement)
     section.blocks.extend(table for table in tables if table.rows)
-    section.data["agreement"] = asdict(agreement)
-    if cautions := list(_cautions(frozen, agreement)):
+    if cautions:
         section.blocks.append(cautions)
     return section
 
@@ -259,28 +269,6 @@ def _cautions(frozen: Frozen, agreement: Reliability) -> Iterator[str]:
         )
 
 
-# What the report says of the blind: all that it may say before unblinding, and how well it held.
-#
-# Any figure of one condition can tell a rater which it is, so a blind study's report has none.
-
-BLIND_TITLE = "The blind"
-WITHHELD = (
-    "Scores, costs, calls, errors and frames could each tell a rater which condition is which, so "
-    "none is given by condition or by trial. When the raters have finished, the unblind command "
-    "writes the whole report."
-)
-UNMEASURED = (
-    "The blind was not measured. This labelling began in a release that showed raters the agent's "
-    "words unasked and took no guesses. The words can reveal the condition, so do not assume that "
-    "the raters were blind."
-)
-GUESSES = (
-    "Each rater sorted the trials into groups, without being told the conditions. A guess is right "
-    "under the match of groups to conditions that suits the rater best. Chance is the same count "
-    "with the conditions shuffled within each pair, and p is how often chance does as well."
-)
-
-
 def pooled_summary(results: Results) -> StudySummary:
     """A blind study's summary, which holds only figures of the whole study."""
     without_trials = summarise(replace(results, trials=[]))
@@ -329,7 +317,7 @@ def blank_rows(results: Results, columns: list[str]) -> list[Row]:
 
 def blinding(results: Results, summary: StudySummary) -> Section:
     """What each rater opened and guessed, once the labels are frozen."""
-    frozen = read_frozen(results.study) if results.study else None
+    frozen = results.study and read_frozen(results.study)
     if frozen is None:
         return Section(BLIND_TITLE, [])
     people = measure_blind(frozen, [trial.slot for trial in results.trials])
@@ -350,7 +338,7 @@ def blinding(results: Results, summary: StudySummary) -> Section:
 
 def broken_blind_notice(results: Results) -> str | None:
     """The warning that raters could tell the conditions apart, if they could."""
-    frozen = read_frozen(results.study) if results.study else None
+    frozen = results.study and read_frozen(results.study)
     if frozen is None:
         return None
     return _broken(measure_blind(frozen, [trial.slot for trial in results.trials]))
@@ -383,7 +371,7 @@ def _not_shown_broken(people: list[RaterBlind], summary: StudySummary) -> str:
 
 
 def _guesses(people: list[RaterBlind], frozen: Frozen) -> Table:
-    asked = sum(draft_plan.steps > 0 for draft_plan in frozen.round.brief.runs.values())
+    asked = sum(run.steps > 0 for run in frozen.round.brief.runs.values())
     rows: list[list[Cell]] = []
     for person in people:
         score = person.guessing

@@ -28,8 +28,6 @@ from parcelrun.analysis.summary import (
 )
 from parcelrun.report.tables import Plot, quoted, show, words
 
-# The report's figures, sized for a paper's text width.
-
 WIDTH = 6.8  # inches
 # Distinct to colour-blind readers. The first is the baseline's alone.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288")
@@ -46,6 +44,12 @@ STYLE: Any = {
     "svg.hashsalt": "parcelrun",  # equal data, equal bytes
     "text.parse_math": False,
 }
+MOST_MAPS = 6
+RED = "#c0182b"
+BOX = np.array([3, 2])  # the shape of every panel
+MARKERS = "osD^vP*Xph<>"
+NARROW = 3.3  # inches: a phone, or one column of a paper
+WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
 
 
 def colour_of(index: int) -> str:
@@ -189,14 +193,7 @@ def cost_gap(comparison: Comparison) -> Figure:
     return figure
 
 
-# The figure of the routes that a pair's trials walked.
-
-MOST_MAPS = 6
-RED = "#c0182b"
-BOX = np.array([3, 2])  # the shape of every panel
-
-
-def draw(trials: list[TrialResult]) -> Figure | None:
+def routes(trials: list[TrialResult]) -> Figure | None:
     """A row for each trial, and a column for each of the busiest maps. Null with no coordinates."""
     visits: Counter[Map] = Counter()
     tiles: dict[Map, list[Tile]] = defaultdict(list)
@@ -214,7 +211,7 @@ def draw(trials: list[TrialResult]) -> Figure | None:
         for column, place in enumerate(maps):
             axes = panels[row * len(maps) + column]
             _draw_route(axes, trial, place)
-            _frame(axes, tiles[place])
+            _centre_on(axes, tiles[place])
         panels[row * len(maps)].set_ylabel(wrapped(trial.condition, 12))
     for axes, (group, number) in zip(panels, maps, strict=False):
         axes.set_title(f"map {group}.{number}")
@@ -223,7 +220,7 @@ def draw(trials: list[TrialResult]) -> Figure | None:
     return figure
 
 
-def _frame(axes: Axes, tiles: list[Tile]) -> None:
+def _centre_on(axes: Axes, tiles: list[Tile]) -> None:
     """Centre a panel on where the agents went."""
     middle = (np.min(tiles, axis=0) + np.max(tiles, axis=0)) / 2
     reach = BOX * max((np.ptp(tiles, axis=0) + 2) / BOX) / 2
@@ -247,13 +244,6 @@ def _draw_route(axes: Axes, trial: TrialResult, place: Map) -> None:
         axes.add_collection(route)
 
 
-# The plot of score against cost.
-
-MARKERS = "osD^vP*Xph<>"
-NARROW = 3.3  # inches: a phone, or one column of a paper
-WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
-
-
 def frontier_plot(results: Results, summary: StudySummary) -> Plot | str | None:
     """The plot, or why there is none. Null with one condition, or before there is a score."""
     scores = [own.mean(summary.primary_metric) for own in summary.conditions.values()]
@@ -262,15 +252,15 @@ def frontier_plot(results: Results, summary: StudySummary) -> Plot | str | None:
     placed = points(summary)
     if len(placed) < 2:
         return "Score is not plotted against cost: fewer than two conditions have a known cost."
-    wide = _draw(results, summary, WIDTH)
-    narrow = _draw(results, summary, NARROW)
-    caption = _caption(summary, placed)
+    wide = _frontier_figure(results, summary, WIDTH)
+    narrow = _frontier_figure(results, summary, NARROW)
+    caption = _frontier_caption(summary, placed)
     if chance := chance_score(results.plan):
         caption += f" The dotted line is chance, {chance:.3g}."
     return Plot("frontier", caption, wide, narrow)
 
 
-def _caption(summary: StudySummary, placed: dict[str, Point]) -> str:
+def _frontier_caption(summary: StudySummary, placed: dict[str, Point]) -> str:
     sentences = [
         "Score against cost. Rings and a dashed line mark the frontier: the best score at each "
         "known cost. It follows the means, and is not a test."
@@ -288,7 +278,7 @@ def _caption(summary: StudySummary, placed: dict[str, Point]) -> str:
     return " ".join(sentences)
 
 
-def _draw(results: Results, summary: StudySummary, width: float) -> Figure:
+def _frontier_figure(results: Results, summary: StudySummary, width: float) -> Figure:
     placed = points(summary)
     labels = {name: wrapped(name, 38) for name in placed}
     longest = max(min(len(name), 38) for name in placed)

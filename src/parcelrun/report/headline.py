@@ -1,4 +1,7 @@
-"""The result in plain language, and what a reader should know beside it."""
+"""The result in plain language, and what a reader should know beside it.
+
+Whatever could make the result itself mislead belongs in its first sentence, not in a limitation.
+"""
 
 import math
 from collections.abc import Iterator
@@ -25,140 +28,81 @@ from parcelrun.report.tables import (
     wording_of,
 )
 
-# What a report says of a study's planned looks.
-
 OVERSTATED = (
     "A study is likelier to stop early when chance has widened the gap, so on average the "
     "differences in such a study overstate the true ones. Quote them with their intervals."
 )
-
-
-def confidence(level: float) -> str:
-    """The confidence of an interval at this level, such as 95% or 98.3%. It is never rounded up."""
-    return f"{math.floor(round(1000 * (1 - level), 6)) / 10:g}%"
-
-
-def early_stop_clause(summary: StudySummary) -> str | None:
-    """The part of the first sentence that says so, if the study stopped early."""
-    if not summary.stopped_early:
-        return None
-    if summary.stopped_after is None:
-        return "at least one of the studies stopped early as planned"
-    pairs = summary.stopped_after
-    return f"the study stopped early as planned, after {pairs} of {summary.planned_pairs} pairs"
-
-
-def look_sentences(summary: StudySummary) -> Iterator[str]:
-    """The level that looks have set, and what an early stop does to the numbers."""
-    if summary.level != ALPHA:
-        yield (
-            f"Planned looks share the usual {ALPHA} between them, so here a difference is shown "
-            f"only by a p under {summary.level:.3g}."
-        )
-    if summary.stopped_early:
-        yield OVERSTATED
-
-
-def interim_table(looks: list[InterimAnalysis], planned_pairs: int) -> Table:
-    """Each look, as it was logged."""
-    rows: list[list[Cell]] = []
-    for look in looks:
-        ps = [test.p for test in look.tests if test.p is not None]
-        shown = f"{sum(p < look.level for p in ps)} of {len(look.tests)}"
-        outcome = "stopped" if look.stops else "went on"
-        if look.pairs == planned_pairs:
-            outcome = "ended"
-        largest = max(ps, default=None)
-        rows.append([look.pairs, look.complete_pairs, look.level, largest, shown, outcome])
-    columns = ["Pairs", "Complete", "Level", "Largest Holm p", "Differences shown", "The study"]
-    note = (
-        "A study stops at the first look at which every planned comparison shows a difference. "
-        "Only the intervals of differences allow for the looks; those of single conditions do not."
-    )
-    return Table("looks", "Looks", columns, rows, note)
-
-
-# What a fork's report says of where its trials began, and of what was edited.
-
-
-def one_moment(plan: Plan) -> Iterator[str]:
-    """The clause that ends the first sentence of a fork's report."""
-    if plan.fork:
-        moment = f"step {plan.fork.moment.step} of {plan.fork.trial}"
-        yield f"this holds only for one moment, {moment}"
-
-
-def what_was_forked(plan: Plan) -> Iterator[str]:
-    """The sentences that open the first paragraph of a fork's report."""
-    if plan.fork:
-        yield f"Every trial plays on from that step, {_edit(plan)}."
-        left = plan.scored().scenario.milestones
-        if left and all(milestone.when for milestone in left):
-            milestones = counted(len(left), "milestone")
-            yield f"Only what follows is counted, with {milestones} left to reach."
-        else:  # no oracle can tell which are left
-            yield "Only what follows is counted."
-
-
-def fork_limitations(plan: Plan) -> Iterator[str]:
-    """What a reader should know of a fork."""
-    if not plan.fork:
-        return
-    yield (
-        "All pairs share one world and one past, so they differ only by the model's sampling. The "
-        "p and the intervals say nothing of other steps, trials or worlds, and do not allow for "
-        "this moment having been picked after its trial was seen."
-    )
-    if plan.fork.edit:
-        yield (
-            "The edit left the working window as it was. The memory errors of "
-            f"{quoted([EDITED])} include those that the edit caused."
-        )
-
-
-def fork_rows(plan: Plan) -> Iterator[list[Cell]]:
-    """The rows of the method's table that name a fork's parent and spell out its edit."""
-    fork = plan.fork
-    if fork is None:
-        return
-    yield ["Forked from", f"{fork.trial} of {fork.experiment_id}, at step {fork.moment.step}"]
-    yield ["Parent's study hash", fork.study_sha256]
-    actions = counted(fork.moment.actions, "action")
-    yield ["Inherited, not counted", f"{actions}, {counted(len(fork.moment.reached), 'milestone')}"]
-    if fork.edit and not fork.edit.wipe:
-        for change in fork.edit.changes:
-            yield [f"Edit of {change.key}", change.entry.text if change.entry else "forgotten"]
-
-
-def _edit(plan: Plan) -> str:
-    assert plan.fork
-    edit = plan.fork.edit
-    both = f"{quoted([INTACT])} unchanged and {quoted([EDITED])} with"
-    if edit is None:
-        model = plan.condition(EDITED).model
-        played = plan.condition(INTACT).model
-        if model == played:
-            return "and nothing was edited"
-        if (model.provider, model.name) == (played.provider, played.name):
-            return f"{both} other settings of the model"
-        return f"{both} {model.provider}:{model.name} as its model"
-    if edit.wipe:
-        return f"{both} its memory wiped"
-    forgotten = [change.key for change in edit.changes if change.operation == "forget"]
-    rewritten = [change.key for change in edit.changes if change.operation == "set"]
-    parts = []
-    for keys, what in ((forgotten, "forgotten"), (rewritten, "rewritten")):
-        if keys:
-            parts.append(f"the {'entry' if len(keys) == 1 else 'entries'} {quoted(keys)} {what}")
-    return f"{both} {' and '.join(parts)}"
-
-
-# The claim that a report opens with, and the numbers behind it.
-
 MOST_CLAUSES = 2  # a longer claim counts the differences and does not name them
+EARLY_ENDS = {
+    "COST_BUDGET_EXHAUSTED": "the cost budget",
+    "TIME_BUDGET_EXHAUSTED": "the time budget",
+    "DECISION_BUDGET_EXHAUSTED": "the decision budget",
+    "INVALID_MODEL_OUTPUT": "bad replies",
+    "LOOP_DETECTED": "the loop stop",
+}
+SCRIPTED = "These trials are by scripted players at example rates, not findings about any model."
+PARTLY_SCRIPTED = "Some trials are by a scripted player at example rates, not by a model."
+# Each column, and what to say of the trials in which it is above zero.
+MISHAPS = {
+    "truncated_outputs": "had replies cut off at the output limit, which count as bad replies",
+    "wrong_starter": "took another starter than the task named, which still scores",
+    "rejected_memory_changes": "had memory operations rejected, so less was stored than was asked",
+    "resumes": "went on from the trace after an interruption",
+    "failed_calls": "had calls that failed for technical reasons, which cost no action",
+}
 
 
-def claim(summary: StudySummary, terms: Wording) -> str:
+@dataclass(frozen=True)
+class Verdict:
+    """What the study shows."""
+
+    claim: str
+    caveats: list[str]  # the rest of the first sentence
+    evidence: str
+
+    @property
+    def headline(self) -> str:
+        """The first sentence, without its full stop."""
+        return "; ".join([self.claim, *self.caveats])
+
+
+def verdict(results: Results, summary: StudySummary) -> Verdict:
+    """Put a study's numbers into words."""
+    found = _verdict_on_scores(results, summary)
+    caveats = list(found.caveats)
+    if fork := results.plan.fork:
+        caveats.append(f"this holds only for one moment, step {fork.moment.step} of {fork.trial}")
+    return Verdict(found.claim, caveats, " ".join([*what_was_forked(results.plan), found.evidence]))
+
+
+def _verdict_on_scores(results: Results, summary: StudySummary) -> Verdict:
+    wording = wording_of(results.plan)
+    if not results.complete:
+        text = f"No pair is complete, of {counted(summary.planned_pairs, 'planned pair')}."
+        if not summary.interim:
+            return Verdict("No results", list(_failures(summary)), text)
+        text += f" The primary metric will be {wording.meanings[summary.primary_metric]}."
+        return Verdict("No results yet", list(_failures(summary)), text)
+    caveats = [*_leaks(results), *_early_ends(summary), *_lost_decisions(summary)]
+    if any(own.completed is None for own in summary.conditions.values()):
+        why = "With no oracle, progress is scored only for milestones that raters have labelled."
+        return Verdict("Progress is not scored yet", [*caveats, *_failures(summary)], why)
+    caveats += [
+        *_floors(results, summary, wording),
+        *_ceilings(summary, wording),
+        *_failures(summary),
+    ]
+    if isinstance(results, Joined):
+        caveats += _joining_caveats(results, summary)
+    if summary.stopped_after:
+        pairs = f"{summary.stopped_after} of {summary.planned_pairs} pairs"
+        caveats.insert(0, f"the study stopped early as planned, after {pairs}")
+    elif summary.stopped_early:
+        caveats.insert(0, "at least one of the studies stopped early as planned")
+    return Verdict(_claim(summary, wording), caveats, _evidence(summary, wording))
+
+
+def _claim(summary: StudySummary, wording: Wording) -> str:
     """What a study with scores shows, in a few words."""
     pairs = summary.complete_pairs
     compared = summary.against_baseline
@@ -178,17 +122,17 @@ def claim(summary: StudySummary, terms: Wording) -> str:
     if all(comparison.varied == "nothing" for comparison in leads):
         is_one_study = all(comparison.planned for comparison in leads)
         return "Equal conditions differed" + (" by chance" if is_one_study else " between studies")
-    clauses = _leaders([each for each in leads if each.varied != "nothing"], metric, terms)
+    clauses = _leaders([each for each in leads if each.varied != "nothing"], metric, wording)
     if len(clauses) <= MOST_CLAUSES:
         return ", and ".join(clauses)
     return _counts(compared, metric)
 
 
-def _leaders(leads: list[Comparison], metric: str, terms: Wording) -> list[str]:
+def _leaders(leads: list[Comparison], metric: str, wording: Wording) -> list[str]:
     """A clause for each group of conditions that led the same others in the same way."""
     beaten: dict[tuple[str, str], list[str]] = {}  # by the leader, and how it led
     for each in sorted(leads, key=lambda each: -each.lead(metric)):
-        how = terms.led if each.differs_at_the_end(metric) else "progressed faster"
+        how = wording.led if each.differs_at_the_end(metric) else "progressed faster"
         if each.lead(metric) > 0:
             beaten.setdefault((each.condition, how), []).append(each.baseline)
         else:
@@ -212,13 +156,20 @@ def _counts(compared: list[Comparison], metric: str) -> str:
     return f"A difference is shown in {' and in '.join(parts)}"
 
 
-def evidence(summary: StudySummary, terms: Wording) -> str:
+def _evidence(summary: StudySummary, wording: Wording) -> str:
     """The rest of the first paragraph: the scores, and the test of their differences."""
-    tests = [*_tests(summary), *_equal_actions(summary), *look_sentences(summary)]
-    return " ".join([_scores(summary, terms), *tests])
+    sentences = [_scores(summary, wording), *_tests(summary), *_equal_actions(summary)]
+    if summary.level != ALPHA:
+        sentences.append(
+            f"Planned looks share the usual {ALPHA} between them, so here a difference is shown "
+            f"only by a p under {summary.level:.3g}."
+        )
+    if summary.stopped_early:
+        sentences.append(OVERSTATED)
+    return " ".join(sentences)
 
 
-def _scores(summary: StudySummary, terms: Wording) -> str:
+def _scores(summary: StudySummary, wording: Wording) -> str:
     metric = summary.primary_metric
     means = {name: own.mean(metric) or 0 for name, own in summary.conditions.items()}
     scores = listed([f"{mean:.2f} for {name}" for name, mean in means.items()])
@@ -227,7 +178,7 @@ def _scores(summary: StudySummary, terms: Wording) -> str:
         most = f"{max(means.values()):.2f}"
         span = least if least == most else f"from {least} to {most}"
         scores = f"{span} in the {len(means)} conditions"
-    return f"The primary metric, {terms.meanings[metric]}, is {scores}."
+    return f"The primary metric, {wording.meanings[metric]}, is {scores}."
 
 
 def _tests(summary: StudySummary) -> Iterator[str]:
@@ -298,61 +249,9 @@ def _equal_gap(comparison: Comparison) -> str:
     return text if p is None else f"{text} (p = {p:.2g})"
 
 
-# The result in plain language. Its first sentence holds all that shaped it.
-
-EARLY_ENDS = {
-    "COST_BUDGET_EXHAUSTED": "the cost budget",
-    "TIME_BUDGET_EXHAUSTED": "the time budget",
-    "DECISION_BUDGET_EXHAUSTED": "the decision budget",
-    "INVALID_MODEL_OUTPUT": "bad replies",
-    "LOOP_DETECTED": "the loop stop",
-}
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What the study shows."""
-
-    claim: str
-    caveats: list[str]  # the rest of the first sentence
-    evidence: str
-
-    @property
-    def headline(self) -> str:
-        """The first sentence, without its full stop."""
-        return "; ".join([self.claim, *self.caveats])
-
-
-def verdict(results: Results, summary: StudySummary) -> Verdict:
-    """Put a study's numbers into words."""
-    found = _found(results, summary)
-    caveats = [*found.caveats, *one_moment(results.plan)]
-    return Verdict(found.claim, caveats, " ".join([*what_was_forked(results.plan), found.evidence]))
-
-
-def _found(results: Results, summary: StudySummary) -> Verdict:
-    terms = wording_of(results.plan)
-    if not results.complete:
-        return _without_results(summary, terms)
-    caveats = [*_leaks(results), *_early_ends(summary), *_lost_decisions(summary)]
-    if any(own.completed is None for own in summary.conditions.values()):
-        why = "With no oracle, progress is scored only for milestones that raters have labelled."
-        return Verdict("Progress is not scored yet", [*caveats, *_failures(summary)], why)
-    caveats += [*_floors(results, summary, terms), *_ceilings(summary, terms), *_failures(summary)]
-    if isinstance(results, Joined):
-        caveats += _of_joining(results, summary)
-    if clause := early_stop_clause(summary):
-        caveats.insert(0, clause)
-    return Verdict(claim(summary, terms), caveats, evidence(summary, terms))
-
-
-def _without_results(summary: StudySummary, terms: Wording) -> Verdict:
-    planned = counted(summary.planned_pairs, "planned pair")
-    text = f"No pair is complete, of {planned}."
-    if not summary.interim:
-        return Verdict("No results", list(_failures(summary)), text)
-    text += f" The primary metric will be {terms.meanings[summary.primary_metric]}."
-    return Verdict("No results yet", list(_failures(summary)), text)
+def confidence(alpha: float) -> str:
+    """The confidence of an interval at this alpha, such as 95% or 98.3%. It is never rounded up."""
+    return f"{math.floor(round(1000 * (1 - alpha), 6)) / 10:g}%"
 
 
 def _leaks(results: Results) -> Iterator[str]:
@@ -362,7 +261,7 @@ def _leaks(results: Results) -> Iterator[str]:
         yield f"{quoted(names)} beat guessing with no store (a possible leak)"
 
 
-def _of_joining(joined: Joined, summary: StudySummary) -> Iterator[str]:
+def _joining_caveats(joined: Joined, summary: StudySummary) -> Iterator[str]:
     compared = summary.against_baseline
     unplanned = [comparison for comparison in compared if not comparison.planned]
     if unplanned and len(compared) == 1:
@@ -395,7 +294,7 @@ def _lost_decisions(summary: StudySummary) -> Iterator[str]:
         yield f"{quoted(names)} lost {counted(lost, 'decision')} to bad replies"
 
 
-def _floors(results: Results, summary: StudySummary, terms: Wording) -> Iterator[str]:
+def _floors(results: Results, summary: StudySummary, wording: Wording) -> Iterator[str]:
     floor = [name for name, own in summary.conditions.items() if own.zero_progress == own.trials]
     choices = results.plan.scenario.choices
     if choices and choices.after_night:
@@ -404,14 +303,14 @@ def _floors(results: Results, summary: StudySummary, terms: Wording) -> Iterator
         if idle:
             yield f"{quoted(idle)} made no pick at any choice (a floor), so recall was not tested"
     if floor:
-        yield f"{quoted(floor)} {terms.floor} (a floor)"
+        yield f"{quoted(floor)} {wording.floor} (a floor)"
 
 
-def _ceilings(summary: StudySummary, terms: Wording) -> Iterator[str]:
+def _ceilings(summary: StudySummary, wording: Wording) -> Iterator[str]:
     top = [name for name, own in summary.conditions.items() if own.completed == own.trials]
     if not (top and summary.against_baseline):
         return
-    clause = f"{quoted(top)} {terms.ceiling} (a ceiling)"
+    clause = f"{quoted(top)} {wording.ceiling} (a ceiling)"
     if summary.primary_metric != "progress_area":
         yield clause
     elif any(c.condition in top and c.baseline in top for c in summary.against_baseline):
@@ -424,20 +323,71 @@ def _failures(summary: StudySummary) -> Iterator[str]:
         yield f"technical stops left {summary.failed_pairs} of {planned} out"
 
 
-# What a reader should know beside the result, drawn from the data.
-#
-# Whatever could make the result itself mislead belongs in the first sentence: see verdict.py.
+def what_was_forked(plan: Plan) -> Iterator[str]:
+    """The sentences that open the first paragraph of a fork's report."""
+    if plan.fork:
+        yield f"Every trial plays on from that step, {_fork_edit(plan)}."
+        left = plan.scored().scenario.milestones
+        if left and all(milestone.when for milestone in left):
+            milestones = counted(len(left), "milestone")
+            yield f"Only what follows is counted, with {milestones} left to reach."
+        else:  # no oracle can tell which are left
+            yield "Only what follows is counted."
 
-SCRIPTED = "These trials are by scripted players at example rates, not findings about any model."
-PARTLY_SCRIPTED = "Some trials are by a scripted player at example rates, not by a model."
-# Each column, and what to say of the trials in which it is above zero.
-MISHAPS = {
-    "truncated_outputs": "had replies cut off at the output limit, which count as bad replies",
-    "wrong_starter": "took another starter than the task named, which still scores",
-    "rejected_memory_changes": "had memory operations rejected, so less was stored than was asked",
-    "resumes": "went on from the trace after an interruption",
-    "failed_calls": "had calls that failed for technical reasons, which cost no action",
-}
+
+def _fork_edit(plan: Plan) -> str:
+    assert plan.fork
+    edit = plan.fork.edit
+    both = f"{quoted([INTACT])} unchanged and {quoted([EDITED])} with"
+    if edit is None:
+        model = plan.condition(EDITED).model
+        played = plan.condition(INTACT).model
+        if model == played:
+            return "and nothing was edited"
+        if (model.provider, model.name) == (played.provider, played.name):
+            return f"{both} other settings of the model"
+        return f"{both} {model.provider}:{model.name} as its model"
+    if edit.wipe:
+        return f"{both} its memory wiped"
+    forgotten = [change.key for change in edit.changes if change.operation == "forget"]
+    rewritten = [change.key for change in edit.changes if change.operation == "set"]
+    parts = []
+    for keys, what in ((forgotten, "forgotten"), (rewritten, "rewritten")):
+        if keys:
+            parts.append(f"the {'entry' if len(keys) == 1 else 'entries'} {quoted(keys)} {what}")
+    return f"{both} {' and '.join(parts)}"
+
+
+def fork_rows(plan: Plan) -> Iterator[list[Cell]]:
+    """The rows of the method's table that name a fork's parent and spell out its edit."""
+    fork = plan.fork
+    if fork is None:
+        return
+    yield ["Forked from", f"{fork.trial} of {fork.experiment_id}, at step {fork.moment.step}"]
+    yield ["Parent's study hash", fork.study_sha256]
+    actions = counted(fork.moment.actions, "action")
+    yield ["Inherited, not counted", f"{actions}, {counted(len(fork.moment.reached), 'milestone')}"]
+    if fork.edit and not fork.edit.wipe:
+        for change in fork.edit.changes:
+            yield [f"Edit of {change.key}", change.entry.text if change.entry else "forgotten"]
+
+
+def interim_table(interims: list[InterimAnalysis], planned_pairs: int) -> Table:
+    """Each interim analysis, as it was logged."""
+    rows: list[list[Cell]] = []
+    for each in interims:
+        shown = f"{each.shown} of {len(each.tests)}"
+        outcome = "stopped" if each.stops else "went on"
+        if each.pairs == planned_pairs:
+            outcome = "ended"
+        largest = max(each.ps, default=None)
+        rows.append([each.pairs, each.complete_pairs, each.level, largest, shown, outcome])
+    columns = ["Pairs", "Complete", "Level", "Largest Holm p", "Differences shown", "The study"]
+    note = (
+        "A study stops at the first interim analysis at which every planned comparison shows a "
+        "difference. Intervals of differences allow for this; those of single conditions do not."
+    )
+    return Table("looks", "Interim analyses", columns, rows, note)
 
 
 def scripted_notice(results: Results) -> str | None:
@@ -450,10 +400,14 @@ def scripted_notice(results: Results) -> str | None:
 
 def limitations(results: Results, summary: StudySummary) -> list[str]:
     """Each limitation that holds for this study, as a sentence."""
-    return [*_of_design(results, summary), *_of_trials(results, summary), *_of_money(results)]
+    return [
+        *_design_limitations(results, summary),
+        *_trial_limitations(results, summary),
+        *_cost_limitations(results),
+    ]
 
 
-def _of_design(results: Results, summary: StudySummary) -> Iterator[str]:
+def _design_limitations(results: Results, summary: StudySummary) -> Iterator[str]:
     plan = results.plan
     pairs = summary.complete_pairs
     if notice := scripted_notice(results):
@@ -469,9 +423,9 @@ def _of_design(results: Results, summary: StudySummary) -> Iterator[str]:
             "between the models, whatever its cause. Whether memory helps one model more than "
             "another is not tested."
         )
-    yield from fork_limitations(plan)
+    yield from _fork_limitations(plan)
     if isinstance(results, Joined):
-        yield from _limits_of_joining(results)
+        yield from _joining_limitations(results)
     if pairs and summary.interim:
         yield (
             f"The study is unfinished, with {pairs} of {summary.planned_pairs} pairs complete. "
@@ -491,7 +445,23 @@ def _of_design(results: Results, summary: StudySummary) -> Iterator[str]:
             )
 
 
-def _limits_of_joining(joined: Joined) -> Iterator[str]:
+def _fork_limitations(plan: Plan) -> Iterator[str]:
+    """What a reader should know of a fork."""
+    if not plan.fork:
+        return
+    yield (
+        "All pairs share one world and one past, so they differ only by the model's sampling. The "
+        "p and the intervals say nothing of other steps, trials or worlds, and do not allow for "
+        "this moment having been picked after its trial was seen."
+    )
+    if plan.fork.edit:
+        yield (
+            "The edit left the working window as it was. The memory errors of "
+            f"{quoted([EDITED])} include those that the edit caused."
+        )
+
+
+def _joining_limitations(joined: Joined) -> Iterator[str]:
     yield (
         f"This report joins {len(joined.sources)} studies. Their trials were not played in a "
         "balanced order, so a model, server or price that changed between them can pass for a "
@@ -551,7 +521,7 @@ def _unequal_settings(joined: Joined, name: str, other_name: str) -> list[str]:
     return settings
 
 
-def _of_trials(results: Results, summary: StudySummary) -> Iterator[str]:
+def _trial_limitations(results: Results, summary: StudySummary) -> Iterator[str]:
     trials = results.counted
     of_all = f"of {counted(len(trials), 'trial')}"
     stops = [condition.stop_reasons for condition in summary.conditions.values()]
@@ -585,7 +555,7 @@ def _of_trials(results: Results, summary: StudySummary) -> Iterator[str]:
         )
 
 
-def _of_money(results: Results) -> Iterator[str]:
+def _cost_limitations(results: Results) -> Iterator[str]:
     costs = [trial.metrics.costs for trial in results.trials]
     parts = [trial.metrics.cost_parts for trial in results.trials]
     if count := sum(cost.cost_upper is None for cost in costs):

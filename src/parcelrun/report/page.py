@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, Template
+from jinja2 import Environment, PackageLoader
 
 from parcelrun.analysis.joining import Joined, studies_of
 from parcelrun.analysis.metrics import Cell, Row
@@ -39,93 +39,7 @@ from parcelrun.report.questions import choices_table, probes, ranking, remembere
 from parcelrun.report.sections import cards, comparisons_table, differences, opening
 from parcelrun.report.tables import Plot, Section, Table, counted, listed, money, paper
 
-# The report's last section: the settings, and the studies that the numbers come from.
-
 NO_HYPOTHESIS = "none was stated"
-
-
-def method(results: Results) -> Section:
-    """The settings, as they were frozen."""
-    plan = results.plan
-    timing = plan.timing
-    game: str = plan.environment.game
-    if game != "rom":
-        game += f", {plan.environment.scenario}"
-    press = f"hold {timing.hold_frames}, release {timing.release_frames} frames"
-    budget = f"{counted(plan.max_actions, 'action')}, {counted(plan.max_decisions, 'decision')}"
-    if plan.budget.max_cost:
-        budget += f", {money(plan.budget.max_cost)}"
-    rows: list[list[Cell]] = []
-    if not isinstance(results, Joined):
-        if not results.blind:  # both tell a rater what to look for
-            rows.append(["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS])
-            rows.append(["Design", plan.design])
-        rows += _planned_looks(plan)
-    rows += [["Game", game], ["Action", f"{press}; settle {timing.settle}"], ["Budget", budget]]
-    rows += fork_rows(plan)
-    if not results.blind:
-        rows += [[condition.id, _played_by(condition, results)] for condition in plan.conditions]
-    if results.study:
-        rows += _seal(results.study)
-    section = Section("Method", [Table("method", "As frozen", ["Setting", "Value"], rows)])
-    if isinstance(results, Joined):
-        _add_sources(section, results)
-    elif results.study and (looks := read_interims(results.study)):
-        section.blocks.append(interim_table(looks, plan.trials.pairs))
-    return section
-
-
-def _add_sources(section: Section, joined: Joined) -> None:
-    """A table for each joined study, and their hashes for summary.json."""
-    section.data["sources"] = []
-    for source in joined.sources:
-        plan = source.study.plan
-        names = list(source.names.values())
-        rows: list[list[Cell]] = [
-            ["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS],
-            ["Design", plan.design],
-            ["Conditions", ", ".join(names)],
-            ["Complete pairs", f"{len(source.results.complete)} of {plan.trials.pairs}"],
-            *_planned_looks(plan),
-            *_seal(source.study),
-        ]
-        title = f"{source.label.capitalize()}: {plan.experiment_id}"
-        name = source.label.replace(" ", "-")
-        section.blocks.append(Table(name, title, ["Setting", "Value"], rows))
-        identity = {"experiment_id": plan.experiment_id, "study_sha256": source.study.sha256}
-        section.data["sources"].append({**identity, "conditions": names})
-
-
-def _planned_looks(plan: Plan) -> list[list[Cell]]:
-    if not plan.analysis.looks:
-        return []
-    return [["Planned looks", f"after {listed([str(n) for n in plan.analysis.looks])} pairs"]]
-
-
-def _seal(study: Study) -> list[list[Cell]]:
-    hashes = study.hashes
-    frozen = f"{hashes.time:%Y-%m-%d %H:%M} UTC; Parcelrun {hashes.version}; {hashes.core}"
-    return [["Frozen", frozen], ["Study hash", study.sha256]]
-
-
-def _played_by(condition: PlannedCondition, results: Results) -> str:
-    own = [trial for trial in results.trials if trial.slot.condition.id == condition.id]
-    served = set().union(*(trial.served for trial in own))
-    machines = {trial.hardware for trial in own if trial.hardware}
-    parts = [f"{condition.model.provider}:{condition.model.name}", f"{condition.memory} memory"]
-    parts += [f"served as {name}" for name in sorted(served)]
-    parts += [f"on {name}" for name in sorted(machines)]
-    if condition.pricing:
-        price = condition.pricing.price
-        rates = f"${price.input:g} in and ${price.output:g} out per million tokens"
-        parts.append(f"{rates} ({condition.pricing.source})")
-    for name, helper in condition.helpers.items():
-        parts.append(f"helper “{name}” is {helper.model.provider}:{helper.model.name}")
-    return "; ".join(parts)
-
-
-# Writes report/: the page, the trial rows, the summary, and each table and figure.
-
 BODY = [
     sections.progress,
     differences,
@@ -172,7 +86,7 @@ def write(folder: Path, results: Results) -> Report:
     data = {"result": result, **asdict(summary), "limitations": caveats}
     for section in body:
         data |= section.data
-    html = _template().render(
+    html = _html(
         summary=summary,
         verdict=said,
         banner=notice,
@@ -193,24 +107,17 @@ def write(folder: Path, results: Results) -> Report:
         "summary.json": _json(data),
         "paper.tex": paper(result, first),
     }
-    texts |= _table_files([block for block in blocks if isinstance(block, Table)])
+    for block in blocks:
+        if isinstance(block, Table):
+            texts[f"tables/{block.name}.csv"] = block.csv()
+            texts[f"tables/{block.name}.md"] = block.markdown()
+            texts[f"tables/{block.name}.tex"] = block.latex()
     files |= {name: text.encode() for name, text in texts.items()}
     _store(folder, files)
     tables = [block for block in first.blocks if isinstance(block, Table)]
     if ranked := ranking(results):
         tables.append(ranked)
     return Report(folder / "index.html", result, summary, results.rows(), tables)
-
-
-def _notice(results: Results) -> str:
-    """What the banner under the first paragraph warns of."""
-    notices = [scripted_notice(results)]
-    for number, own in enumerate(studies_of(results), 1):
-        broken = broken_blind_notice(own)
-        if broken and isinstance(results, Joined):
-            broken = f"Study {number}: {broken}"
-        notices.append(broken)
-    return " ".join(filter(None, notices))
 
 
 def _write_blind(folder: Path, results: Results) -> Report:
@@ -221,7 +128,7 @@ def _write_blind(folder: Path, results: Results) -> Report:
     pooled = pooled_table(results, summary)
     trials = sections.trials_table(results)
     rows = blank_rows(results, list(trials.columns))
-    html = _template().render(
+    html = _html(
         summary=summary,
         verdict=said,
         banner=scripted_notice(results),
@@ -242,6 +149,17 @@ def _write_blind(folder: Path, results: Results) -> Report:
     return Report(folder / "index.html", result, summary, rows, [pooled])
 
 
+def _notice(results: Results) -> str:
+    """What the banner under the first paragraph warns of."""
+    notices = [scripted_notice(results)]
+    for number, own in enumerate(studies_of(results), 1):
+        broken = broken_blind_notice(own)
+        if broken and isinstance(results, Joined):
+            broken = f"Study {number}: {broken}"
+        notices.append(broken)
+    return " ".join(filter(None, notices))
+
+
 def _json(data: dict[str, object]) -> str:
     return json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
@@ -252,11 +170,11 @@ def _store(folder: Path, files: dict[str, bytes]) -> None:
         (folder / name).write_bytes(content)
 
 
-def _template() -> Template:
+def _html(**parts: object) -> str:
     loader = PackageLoader(__package__, ".")
     templates = Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.filters["base64"] = lambda data: b64encode(data).decode()
-    return templates.get_template("page.html")
+    return templates.get_template("page.html").render(parts)
 
 
 def _figure_files(plots: list[Plot]) -> dict[str, bytes]:
@@ -269,10 +187,81 @@ def _figure_files(plots: list[Plot]) -> dict[str, bytes]:
     return files
 
 
-def _table_files(tables: list[Table]) -> dict[str, str]:
-    files = {}
-    for table in tables:
-        files[f"tables/{table.name}.csv"] = table.csv()
-        files[f"tables/{table.name}.md"] = table.markdown()
-        files[f"tables/{table.name}.tex"] = table.latex()
-    return files
+def method(results: Results) -> Section:
+    """The settings, as they were frozen."""
+    plan = results.plan
+    timing = plan.timing
+    game: str = plan.environment.game
+    if game != "rom":
+        game += f", {plan.environment.scenario}"
+    press = f"hold {timing.hold_frames}, release {timing.release_frames} frames"
+    budget = f"{counted(plan.max_actions, 'action')}, {counted(plan.max_decisions, 'decision')}"
+    if plan.budget.max_cost:
+        budget += f", {money(plan.budget.max_cost)}"
+    rows: list[list[Cell]] = []
+    if not isinstance(results, Joined):
+        if not results.blind:  # both tell a rater what to look for
+            rows.append(["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS])
+            rows.append(["Design", plan.design])
+        rows += _interim_rows(plan)
+    rows += [["Game", game], ["Action", f"{press}; settle {timing.settle}"], ["Budget", budget]]
+    rows += fork_rows(plan)
+    if not results.blind:
+        rows += [[condition.id, _played_by(condition, results)] for condition in plan.conditions]
+    if results.study:
+        rows += _frozen_rows(results.study)
+    section = Section("Method", [Table("method", "As frozen", ["Setting", "Value"], rows)])
+    if isinstance(results, Joined):
+        _add_sources(section, results)
+    elif results.study and (interims := read_interims(results.study)):
+        section.blocks.append(interim_table(interims, plan.trials.pairs))
+    return section
+
+
+def _add_sources(section: Section, joined: Joined) -> None:
+    """A table for each joined study, and their hashes for summary.json."""
+    section.data["sources"] = []
+    for source in joined.sources:
+        plan = source.study.plan
+        names = list(source.names.values())
+        rows: list[list[Cell]] = [
+            ["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS],
+            ["Design", plan.design],
+            ["Conditions", ", ".join(names)],
+            ["Complete pairs", f"{len(source.results.complete)} of {plan.trials.pairs}"],
+            *_interim_rows(plan),
+            *_frozen_rows(source.study),
+        ]
+        title = f"{source.label.capitalize()}: {plan.experiment_id}"
+        name = source.label.replace(" ", "-")
+        section.blocks.append(Table(name, title, ["Setting", "Value"], rows))
+        identity = {"experiment_id": plan.experiment_id, "study_sha256": source.study.sha256}
+        section.data["sources"].append({**identity, "conditions": names})
+
+
+def _interim_rows(plan: Plan) -> list[list[Cell]]:
+    if not plan.analysis.looks:
+        return []
+    return [["Planned looks", f"after {listed([str(n) for n in plan.analysis.looks])} pairs"]]
+
+
+def _frozen_rows(study: Study) -> list[list[Cell]]:
+    hashes = study.hashes
+    frozen = f"{hashes.time:%Y-%m-%d %H:%M} UTC; Parcelrun {hashes.version}; {hashes.core}"
+    return [["Frozen", frozen], ["Study hash", study.sha256]]
+
+
+def _played_by(condition: PlannedCondition, results: Results) -> str:
+    own = [trial for trial in results.trials if trial.slot.condition.id == condition.id]
+    served = set().union(*(trial.served for trial in own))
+    machines = {trial.hardware for trial in own if trial.hardware}
+    parts = [f"{condition.model.provider}:{condition.model.name}", f"{condition.memory} memory"]
+    parts += [f"served as {name}" for name in sorted(served)]
+    parts += [f"on {name}" for name in sorted(machines)]
+    if condition.pricing:
+        price = condition.pricing.price
+        rates = f"${price.input:g} in and ${price.output:g} out per million tokens"
+        parts.append(f"{rates} ({condition.pricing.source})")
+    for name, helper in condition.helpers.items():
+        parts.append(f"helper “{name}” is {helper.model.provider}:{helper.model.name}")
+    return "; ".join(parts)

@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,12 @@ from parcelrun.analysis.summary import (
     Share,
     Span,
     StudySummary,
+    Test,
     TracingSummary,
     summarise_accuracy,
     summarise_tracing,
 )
-from parcelrun.analysis.tracing import LINKS, Link
+from parcelrun.analysis.tracing import LINKS, Link, Traced
 from parcelrun.evidence.events import compact
 from parcelrun.probes.plan import Target, probe_sets
 from parcelrun.probes.results import (
@@ -52,11 +55,9 @@ from parcelrun.report.tables import (
     show,
 )
 
-# Renders the choices: their rows, accuracy by skill, forgetting, and false answers.
-
 ACCURACY_TITLE = "What was remembered"
-COLUMNS = ("trial", "condition", "pair", "step", "skill", "delay", "right", "broken_link")
-METHOD = (
+CHOICE_COLUMNS = ("trial", "condition", "pair", "step", "skill", "delay", "right", "broken_link")
+ACCURACY_METHOD = (
     "Each share is the mean of the {unit}s' own shares, and a choice with no pick is a miss. Bars "
     "and brackets are 95% intervals with the {unit} as the unit, so they need {fewest} "
     "{unit}s. They describe, and are not adjusted for their number."
@@ -64,6 +65,49 @@ METHOD = (
 MOST_OVERLAID = 2  # curves in one panel
 NUDGE = 0.012  # of the axis, between such curves, so that their bars stand apart
 MOST_ACROSS = 4  # panels
+TRACING_TITLE = "Was it memory?"
+BREAKS: dict[Link, str] = {
+    "shown": "Not shown: no request held the cue",
+    "written": "Not written: seen, but not recorded rightly",
+    "kept": "Not kept: gone or overwritten by the choice",
+    "retrieved": "Not retrieved: stored, but not in the request",
+}
+MOST_BARS = 5  # with more conditions than this, the figure is a grid of shades
+TRACING_CAPTION = (
+    "Of those that could be judged, the share that passed each link and all before it."
+)
+COUNTED_ONCE = "Each {kind} counts once, at its first broken link, whether or not a pick followed."
+SEARCH = {
+    "secret": "Records are searched for the exact name, so a misspelt one counts as not written.",
+    "question": (
+        "Names and words recur, so a link is named only where a strict search and a loose one "
+        "agree. Words about how someone looks are never judged. A misspelt or shortened name "
+        "counts as not written."
+    ),
+}
+MISSED_FORM = (
+    "If far more of the broken are picked right than chance allows, the agent keeps them in a "
+    "form that this search misses, or can answer from a part of them."
+)
+PROBES_TITLE = "Probes"
+SCOPE = (
+    "Probes test reading memory, not writing it: a logged decision is sent again with its memory "
+    "edited, and nothing is pressed. They say nothing of whole trials."
+)
+PROBES_RULE = (
+    "A set named choices asks the first decision of every choice, in each complete pair's trials "
+    "that had a store. Its questions were written down before its first call."
+)
+PICKS = {
+    "right": "Right",
+    "decoy": "Decoy",
+    "other": "Other",
+    "none": "No pick",
+    INVALID: "Invalid",
+    REFUSED: "Refused",
+}
+PICK_COLOURS = ("#0072B2", "#D55E00", "#c3c8cf", "#8a9099", "#444444", "#000000")  # of the PICKS
+TESTED = ("Worlds", "Difference", "95% interval", "p", "Holm p")
 
 
 @dataclass(frozen=True)
@@ -83,7 +127,7 @@ def choices_table(results: Results) -> Table:
         for choice in trial.choices:
             asked: list[Cell] = [choice.step, choice.skill, choice.delay]
             rows.append([*place, *asked, int(choice.right), choice.broken])
-    return Table("choices", "Choices", COLUMNS, rows)
+    return Table("choices", "Choices", CHOICE_COLUMNS, rows)
 
 
 def remembered(results: Results, summary: StudySummary) -> Section:
@@ -101,7 +145,7 @@ def remembered(results: Results, summary: StudySummary) -> Section:
         section.blocks.extend(_false_answers(found))
     if section.blocks:
         unit = "pair" if results.plan.fork else "world"  # a fork's pairs share one world
-        method = METHOD.format(unit=unit, fewest=FEWEST_PAIRS)
+        method = ACCURACY_METHOD.format(unit=unit, fewest=FEWEST_PAIRS)
         section.blocks.insert(0, method + _unreached(found))
     return section
 
@@ -280,46 +324,14 @@ def _draw_curve(
         delays.append(middle)
         means.append(share.mean)
         if share.interval:
-            axes.plot(
-                [middle, middle],
-                np.array(share.interval, float),
-                color=colour,
-                linewidth=2,
-                alpha=0.35,
-            )
+            ends = np.array(share.interval, float)
+            axes.plot([middle, middle], ends, color=colour, linewidth=2, alpha=0.35)
     dashes = figures.dashes_of(index)
     axes.plot(delays, means, color=colour, linestyle=dashes, marker="o", markersize=4, label=name)
 
 
-# Renders where each secret was lost, and the chance bound.
-
-TRACING_TITLE = "Was it memory?"
-BREAKS: dict[Link, str] = {
-    "shown": "Not shown: no request held the cue",
-    "written": "Not written: seen, but not recorded rightly",
-    "kept": "Not kept: gone or overwritten by the choice",
-    "retrieved": "Not retrieved: stored, but not in the request",
-    "used": "Not used: in the request, yet the pick was wrong",
-}
-MOST_BARS = 5  # with more conditions than this, the figure is a grid of shades
-CAPTION = "Of those that could be judged, the share that passed each link and all before it."
-COUNTED_ONCE = "Each {kind} counts once, at its first broken link, whether or not a pick followed."
-SEARCH = {
-    "secret": "Records are searched for the exact name, so a misspelt one counts as not written.",
-    "question": (
-        "Names and words recur, so a link is named only where a strict search and a loose one "
-        "agree. Words about how someone looks are never judged. A misspelt or shortened name "
-        "counts as not written."
-    ),
-}
-MISSED_FORM = (
-    "If far more of the broken are picked right than chance allows, the agent keeps them in a "
-    "form that this search misses, or can answer from a part of them."
-)
-
-
 def tracing(results: Results, summary: StudySummary) -> Section:
-    """The section on Courier's secrets. It is empty for other games, or with no complete pair."""
+    """The section on fact tracing. It is empty for other games, or with no complete pair."""
     found = summarise_tracing(results)
     if found is None:
         return Section(TRACING_TITLE, [])
@@ -329,9 +341,10 @@ def tracing(results: Results, summary: StudySummary) -> Section:
     if found.cue_visible:
         section.blocks.append("The cue is on the screen at each choice, so only use can fail.")
     # Where some links are unknown, shares of the rest would be a skewed sample.
-    all_judged = not any(c.breaks["unknown"] or c.never_shown for c in found.conditions)
-    if all_judged and any(condition.picks for condition in found.conditions):
-        section.blocks.append(Plot("tracing", CAPTION, _tracing_figure(found.conditions)))
+    every = list(chain.from_iterable(condition.traced for condition in found.conditions))
+    all_judged = not any(each.broken == "unknown" or each.never_shown for each in every)
+    if all_judged and any(each.picked for each in every):
+        section.blocks.append(Plot("tracing", TRACING_CAPTION, _tracing_figure(found.conditions)))
     section.blocks.append(_breaks(found))
     return section
 
@@ -339,10 +352,9 @@ def tracing(results: Results, summary: StudySummary) -> Section:
 def _data(results: Results, found: TracingSummary) -> dict[str, Any]:
     picked = {}
     unpicked = {}
-    for pair in results.complete:
-        for trial in pair:
-            picked[trial.name] = [asdict(secret) for secret in trial.traced if secret.picked]
-            unpicked[trial.name] = [asdict(secret) for secret in trial.traced if not secret.picked]
+    for trial in results.counted:
+        picked[trial.name] = [asdict(each) for each in trial.traced if each.picked]
+        unpicked[trial.name] = [asdict(each) for each in trial.traced if not each.picked]
     return {
         "chance": found.bound.chance,
         "bound_certified": found.certified,
@@ -358,29 +370,31 @@ def _bound(found: TracingSummary) -> str:
         return "No chance bound is claimed: that needs a night before each choice of one press."
     if not found.certified:
         return "No chance bound is claimed: the preflight check did not certify one for this study."
+    mean = bound.choices * bound.chance
     return (
         "The chance bound is certified for this study's settings: for an agent with no store, the "
         "request at each choice is byte-identical whatever its answer. Such an agent's score is "
-        f"Binomial({bound.secrets}, {bound.chance:.3g}) at best: {show(bound.mean)} on average, "
+        f"Binomial({bound.choices}, {bound.chance:.3g}) at best: {show(mean)} on average, "
         f"and at most {bound.ceiling} with {percent(1 - ALPHA)} confidence."
     )
 
 
 def _score(found: TracingSummary, condition: ConditionTracing) -> str:
     """What a condition scored. A choice with no pick is a miss, but is not called a wrong pick."""
-    secrets = found.bound.secrets
-    if not condition.picks:
+    choices = found.bound.choices
+    picks = condition.count(lambda traced: traced.picked)
+    if not picks:
         return f"{condition.name} made no pick, so it has no score to set against chance."
     verdict = ""
     if found.certified:
         beyond = condition.right > found.bound.ceiling
         verdict = ", beyond the bound" if beyond else ", within the bound"
-    if condition.picks == secrets:
-        return f"{condition.name} got {condition.right} of {secrets} right{verdict}."
+    if picks == choices:
+        return f"{condition.name} got {condition.right} of {choices} right{verdict}."
     return (
-        f"{condition.name} made a pick for only {condition.picks} of {secrets} {found.kind}s, "
+        f"{condition.name} made a pick for only {picks} of {choices} {found.kind}s, "
         f"and got {condition.right} right. The rest count as misses, for a score of "
-        f"{condition.right} of {secrets}{verdict}."
+        f"{condition.right} of {choices}{verdict}."
     )
 
 
@@ -389,7 +403,7 @@ def _leak(found: TracingSummary, condition: ConditionTracing) -> str:
     odds = bound.at_least(condition.right)
     return (
         f"Possible leak: {condition.name} has no store, so its {condition.right} of "
-        f"{bound.secrets} is not memory. Guessing scores more than {bound.ceiling} in up to "
+        f"{bound.choices} is not memory. Guessing scores more than {bound.ceiling} in up to "
         f"{percent(ALPHA)} of studies, and this much or more with probability {show(odds)}. "
         "Unless it was luck, the answers reached it by another way, such as a model or server that "
         "keeps its conversation, and may have reached the other conditions too. Rule that out, or "
@@ -400,26 +414,35 @@ def _leak(found: TracingSummary, condition: ConditionTracing) -> str:
 def _breaks(found: TracingSummary) -> Table:
     conditions = found.conditions
     rows: list[list[Cell]] = []
+
+    def add(label: str, test: Test) -> None:
+        rows.append([label, *(c.count(test) for c in conditions)])
+
     for link, label in BREAKS.items():
-        rows.append([label, *(c.breaks[link] for c in conditions)])
-    rows += [
-        [
-            "Not used: in the request, yet no pick was made",
-            *(c.held_but_no_pick for c in conditions),
-        ],
-        ["Unbroken", *(c.breaks[None] for c in conditions)],
-    ]
-    if any(c.breaks["unknown"] for c in conditions):
-        rows.append(["Unknown: the record cannot tell", *(c.breaks["unknown"] for c in conditions)])
+        add(label, partial(_broke_at, link))
+    add(
+        "Not used: in the request, yet the pick was wrong",
+        lambda t: t.broken == "used" and t.picked,
+    )
+    add(
+        "Not used: in the request, yet no pick was made",
+        lambda t: t.broken == "used" and not t.picked,
+    )
+    add("Unbroken", lambda t: t.broken is None and not t.never_shown)
+    if any(c.count(partial(_broke_at, "unknown")) for c in conditions):
+        add("Unknown: the record cannot tell", partial(_broke_at, "unknown"))
     if found.kind == "question":
-        rows.append(["Never shown: nothing to trace", *(c.never_shown for c in conditions)])
-    rows += [
-        ["Choice never reached", *(found.bound.secrets - c.traced for c in conditions)],
-        ["Of the broken: picked right all the same", *(c.lucky for c in conditions)],
-        ["Of the broken: no pick followed", *(c.broken_and_no_pick for c in conditions)],
-    ]
-    if any(c.citable for c in conditions):
-        cited = [f"{c.cited} of {c.citable}" if c.citable else None for c in conditions]
+        add("Never shown: nothing to trace", lambda t: t.never_shown)
+    rows.append(
+        ["Choice never reached", *(found.bound.choices - len(c.traced) for c in conditions)]
+    )
+    add("Of the broken: picked right all the same", lambda t: t.broken in LINKS and t.right)
+    add("Of the broken: no pick followed", lambda t: t.broken in LINKS and not t.picked)
+    cited: list[Cell] = []
+    for condition in conditions:
+        citable = [t.cited for t in condition.traced if t.cited is not None]
+        cited.append(f"{sum(citable)} of {len(citable)}" if citable else None)
+    if any(cited):
         rows.append(["Of those in the request as a fact: cited at the choice", *cited])
     note = f"{COUNTED_ONCE.format(kind=found.kind)} {SEARCH[found.kind]} {MISSED_FORM}"
     if len(conditions) > SIDE_BY_SIDE:
@@ -429,6 +452,10 @@ def _breaks(found: TracingSummary) -> Table:
         return by_condition("tracing", "The first broken link", cells, note)
     columns = [f"{found.kind.capitalize()}s", *(c.name for c in conditions)]
     return Table("tracing", "The first broken link", columns, rows, note)
+
+
+def _broke_at(link: str, traced: Traced) -> bool:
+    return traced.broken == link
 
 
 def _tracing_figure(conditions: list[ConditionTracing]) -> Figure:
@@ -446,13 +473,12 @@ def _tracing_figure(conditions: list[ConditionTracing]) -> Figure:
 def _draw_links(axes: Axes, conditions: list[ConditionTracing]) -> None:
     width = 0.84 / len(conditions)
     for index, condition in enumerate(conditions):
-        passed = [condition.passed[link] for link in LINKS]
-        shares = np.array(passed) / max(1, condition.traced)
-        places = np.arange(len(LINKS)) + _offset(index, len(conditions)) * width
+        passed = condition.passed()
+        shares = np.array(passed) / max(1, len(condition.traced))
+        places = np.arange(len(LINKS)) + (index - (len(conditions) - 1) / 2) * width
         colour = figures.colour_of(index)
-        bars = axes.bar(
-            places, shares, width, color=colour, label=figures.wrapped(condition.name, 22)
-        )
+        label = figures.wrapped(condition.name, 22)
+        bars = axes.bar(places, shares, width, color=colour, label=label)
         axes.bar_label(bars, [str(count) for count in passed], fontsize=7)
     axes.set(ylim=(0, 1.08), ylabel="Secrets")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -463,38 +489,10 @@ def _draw_grid(figure: Figure, axes: Axes, conditions: list[ConditionTracing]) -
     passed = np.full((len(conditions), len(LINKS)), np.nan)
     for row, condition in enumerate(conditions):
         if condition.traced:
-            passed[row] = [condition.passed[link] / condition.traced for link in LINKS]
+            passed[row] = np.array(condition.passed()) / len(condition.traced)
     shades = axes.imshow(passed, vmin=0, vmax=1, aspect="auto", interpolation="none")
     axes.set_yticks(range(len(conditions)), [figures.wrapped(c.name, 36) for c in conditions])
     figure.colorbar(shades, format=PercentFormatter(1))
-
-
-def _offset(index: int, count: int) -> float:
-    """How many places one of several things stands from their middle."""
-    return index - (count - 1) / 2
-
-
-# Renders the probe sets' results, for the page and the terminal alike.
-
-PROBES_TITLE = "Probes"
-SCOPE = (
-    "Probes test reading memory, not writing it: a logged decision is sent again with its memory "
-    "edited, and nothing is pressed. They say nothing of whole trials."
-)
-RULE = (
-    "A set named choices asks the first decision of every choice, in each complete pair's trials "
-    "that had a store. Its questions were written down before its first call."
-)
-PICKS = {
-    "right": "Right",
-    "decoy": "Decoy",
-    "other": "Other",
-    "none": "No pick",
-    INVALID: "Invalid",
-    REFUSED: "Refused",
-}
-COLOURS = ("#0072B2", "#D55E00", "#c3c8cf", "#8a9099", "#444444", "#000000")  # of the PICKS
-TESTED = ("Worlds", "Difference", "95% interval", "p", "Holm p")
 
 
 def probes(results: Results, summary: StudySummary) -> Section:
@@ -503,11 +501,10 @@ def probes(results: Results, summary: StudySummary) -> Section:
     sets = [probe_result(study, found) for found in probe_sets(study)] if study else []
     if not sets:
         return Section(PROBES_TITLE, [])
-    section = Section(
-        PROBES_TITLE, [SCOPE], {"probes": {result.name: result.data for result in sets}}
-    )
+    data = {result.name: result.data for result in sets}
+    section = Section(PROBES_TITLE, [SCOPE], {"probes": data})
     if any(result.conditions for result in sets):
-        section.blocks.append(RULE)
+        section.blocks.append(PROBES_RULE)
     script_played = any(c.model.provider == "scripted" for c in results.plan.conditions)
     if script_played and any(result.settings.model.provider != "scripted" for result in sets):
         section.blocks.append("A script played trials, but a model's replies here are its own.")
@@ -680,7 +677,7 @@ def _probes_figure(conditions: dict[str, ChoiceResult]) -> Figure:
         counts += result.picks.values()
     figure, (axes,) = figures.new_figure(1 + 0.2 * len(labels))
     left = np.zeros(len(labels))
-    for (pick, label), colour in zip(PICKS.items(), COLOURS, strict=True):
+    for (pick, label), colour in zip(PICKS.items(), PICK_COLOURS, strict=True):
         shares = np.array([picks[pick] / picks.total() for picks in counts])
         axes.barh(labels, shares, left=left, color=colour, label=label)
         left += shares

@@ -17,7 +17,6 @@ from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.study import SetupSpend
 from parcelrun.evidence.trace import frame_path
 from parcelrun.report import figures
-from parcelrun.report.figures import draw, frontier_plot
 from parcelrun.report.headline import confidence
 from parcelrun.report.tables import (
     SIDE_BY_SIDE,
@@ -38,15 +37,13 @@ from parcelrun.report.tables import (
     words,
 )
 
-# The report's table of what memory really cost.
-
-ROWS = {
+MEMORY_ROWS = {
     "memory_tokens": "Tokens added to requests",
     "memory_token_cost": "Their cost, outside lookups",
     "lookups": "Lookups",
     "lookup_cost": "Cost of lookups",
 }
-NOTE = (
+MEMORY_NOTE = (
     "Costs are in US dollars, and are part of the total. The tokens are an estimate: each call's "
     "input count, times the share of its request that memory took, at four characters a token. "
     "That share is the policy's instructions, its fields in the schema, and its entries and "
@@ -54,32 +51,7 @@ NOTE = (
     "further call. A policy's own calls include its helper calls and charges. The sum leaves out "
     "the tokens that the model spends on writing to memory, which count as output."
 )
-
-
-def memory_table(summary: StudySummary) -> Table:
-    """What each condition paid for its memory, as a mean per trial."""
-    cells = {}
-    for name, own in summary.conditions.items():
-        cells[name] = {label: own.mean(column) for column, label in ROWS.items()}
-        if any(each.mean("helper_calls") for each in summary.conditions.values()):
-            cells[name]["Helper calls, a plug-in model's included"] = own.mean("helper_calls")
-        cells[name]["Cost of the policy's own calls"] = _own_calls_cost(own)
-        cells[name]["Sum"] = own.mean("memory_total_cost")
-    return by_condition("memory-cost", "What memory cost, per trial", cells, NOTE)
-
-
-def _own_calls_cost(own: ConditionSummary) -> float | None:
-    """The mean cost of the calls that only memory made necessary, but for lookups."""
-    all_calls = own.mean("memory_cost")
-    lookups = own.mean("lookup_cost")
-    if all_calls is None or lookups is None:
-        return None
-    return max(0.0, round(all_calls - lookups, 9))
-
-
-# The report's section on paired differences, and comparisons.csv.
-
-TITLE = "Paired differences"
+DIFFERENCES_TITLE = "Paired differences"
 READINGS = (
     "The reading follows the Holm p, which is adjusted for the other comparisons; no interval is. "
     "“Size uncertain” means that chance is unlikely to explain the pairs, yet the interval holds "
@@ -95,13 +67,230 @@ UNPLANNED = (
     "A comparison marked “no” was not planned together: no study named it in advance, and it may "
     "have been chosen after the results were seen."
 )
+MOST_IN_CARDS = 2
+PAGE_COLUMNS = {  # after the trial, its stop and its score
+    "milestones": "Milestones",
+    "actions": "Actions",
+    "calls": "Calls",
+    "invalid_outputs": "Invalid",
+    "repeats": "Repeats",
+    "total_cost": "Cost ($)",
+    "cost_per_milestone": "$ per milestone",
+}
+COST_PARTS = ["input_cost", "image_cost", "output_cost", "retry_cost", "memory_cost"]
+LABELS = {"memory_cost": "Memory calls"}  # the column is not all that memory costs
+USAGE = ["uncached_cost", "cached_share", "calls", "input_tokens", "output_tokens"]
+
+
+@dataclass(frozen=True)
+class Card:
+    """One question, answered for each condition."""
+
+    question: str
+    measure: str
+    answers: list[tuple[str, str]]  # the figure, and a line under it
+
+
+def opening(results: Results, summary: StudySummary) -> Section:
+    """The tables and the plot that follow the first paragraph."""
+    section = Section("Overview", [overview_table(results, summary)])
+    if plot := figures.frontier_plot(results, summary):
+        section.blocks.append(plot)
+    if table := primary_table(summary):
+        section.blocks.append(table)
+    return section
+
+
+def cards(results: Results, summary: StudySummary) -> list[Card]:
+    """The four answers, or none if there are too many conditions for them."""
+    conditions = list(summary.conditions.values())
+    if len(conditions) > MOST_IN_CARDS:
+        return []
+    wastes = [_waste(tally_errors(trials)) for trials in results.by_condition().values()]
+    wording = wording_of(results.plan)
+    return [
+        Card(wording.how_well, wording.score, [_score(own, wording) for own in conditions]),
+        Card("At what cost?", "per milestone", list(map(_cost, conditions))),
+        Card("In how many actions?", "per milestone", list(map(_actions, conditions))),
+        Card("What did memory failures waste?", "actions per trial", wastes),
+    ]
+
+
+def overview_table(results: Results, summary: StudySummary) -> Table:
+    """A row for each condition. It names the model and the memory where the ids do not."""
+    metric = summary.primary_metric
+    placed = points(summary)
+    on_frontier = frontier(placed) if len(placed) > 1 else {}
+    rows: list[list[Cell]] = []
+    conditions = results.conditions
+    for condition in conditions:
+        own = summary.conditions[condition.id]
+        score = own.mean(metric)
+        bounds = own.primary_interval
+        rows.append(
+            [
+                condition.id,
+                None if score is None else f"{score:.3f}",
+                f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None,
+                None if own.completed is None else f"{own.completed} of {own.trials}",
+                own.mean("actions"),
+                _cost_per_trial(own),
+                on_frontier.get(condition.id),
+                f"{condition.model.provider}:{condition.model.name}",
+                condition.memory,
+            ]
+        )
+    perfect = wording_of(results.plan).perfect.capitalize()
+    shown = ["Condition", words(metric), "95% interval", perfect, "Actions", "Cost"]
+    columns = [*shown, "Frontier", "Model", "Memory"]
+    if on_frontier:
+        shown.append("Frontier")
+    if not results.blind and _needs_naming({each.id: each.model.name for each in conditions}):
+        shown.append("Model")
+    if not results.blind and _needs_naming({each.id: each.memory for each in conditions}):
+        shown.append("Memory")
+    note = _overview_note(summary, on_frontier)
+    table = Table("overview", "Each condition", columns, rows, note).only(shown)
+    if any(None in row for row in table.rows):
+        return replace(table, note=f"{note} A dash is unknown.")
+    return table
+
+
+def _overview_note(summary: StudySummary, on_frontier: dict[str, OnFrontier]) -> str:
+    """How to read the table, with no word on what it does not hold."""
+    sentences = [f"Means per trial, over {counted(summary.complete_pairs, 'complete pair')}."]
+    if summary.complete_pairs < FEWEST_PAIRS:
+        sentences.append(f"An interval needs {FEWEST_PAIRS} pairs.")
+    else:
+        sentences.append("An interval allows for a rare extreme trial.")
+        if summary.against_baseline:
+            sentences.append("Conditions whose intervals overlap can still differ pair by pair.")
+    if on_frontier:
+        sentences.append(
+            "A condition is on the frontier unless another scores more at no more cost, or as "
+            "much for less."
+        )
+        if "perhaps" in on_frontier.values():
+            sentences.append("“Perhaps” turns on a cost that is known only between bounds.")
+        if len(on_frontier) < len(summary.conditions):
+            sentences.append(
+                "A condition with no known cost is left out, though it might change the frontier."
+            )
+    return " ".join(sentences)
+
+
+def _needs_naming(settings: dict[str, str]) -> bool:
+    """Whether a setting, given by each condition's id, varies in a way that the ids do not show."""
+    varies = len(set(settings.values())) > 1
+    return varies and not all(value in id for id, value in settings.items())
+
+
+def _cost_per_trial(own: ConditionSummary) -> str | None:
+    if own.cost_upper is None and not own.cost_lower:
+        return None
+    return money_between(own.mean("cost_lower"), own.mean("cost_upper"))
+
+
+def _score(own: ConditionSummary, wording: Wording) -> tuple[str, str]:
+    if own.completed is None:
+        return UNKNOWN, ""
+    perfect = f"{own.completed} of {own.trials} {wording.perfect}"
+    return percent(own.mean("weighted_progress")), perfect
+
+
+def _cost(own: ConditionSummary) -> tuple[str, str]:
+    if own.cost_lower is None:
+        return UNKNOWN, "no price is known" if own.trials else ""
+    spend = money_between(own.cost_lower, own.cost_upper)
+    return money_between(*own.cost_per_milestone_bounds), f"{spend} in all"
+
+
+def _actions(own: ConditionSummary) -> tuple[str, str]:
+    actions = own.mean("actions")
+    return show(own.actions_per_milestone), "" if actions is None else f"{actions:,.0f} per trial"
+
+
+def _waste(tally: ErrorTally) -> tuple[str, str]:
+    confirmed = counted(tally.confirmed, "confirmed error")
+    if tally.settled:
+        return show(tally.recovery_actions), confirmed
+    candidates = tally.standings["candidate"]
+    waiting = f"{counted(candidates, 'candidate')} unjudged" if candidates else "not judged"
+    if not tally.confirmed:
+        return UNKNOWN, waiting
+    return f"≥ {show(tally.recovery_actions)}", f"{confirmed}; {waiting}"
+
+
+def progress(results: Results, summary: StudySummary) -> Section:
+    """How far each condition got, against actions and against money."""
+    section = Section("Progress", [_conditions_table(summary, wording_of(results.plan))])
+    if any(own.completed is None for own in summary.conditions.values()):
+        return section
+    if not results.plan.scenario.listed_milestones:  # the game sets when each of them comes
+        return section
+    caption = (
+        "Verified progress against actions. Thick lines are means, and any thin ones are trials. "
+        "A trial keeps its level after it stops."
+    )
+    section.blocks.append(Plot("progress-actions", caption, figures.progress(results, False)))
+    if summary.spend_lower:
+        caption = "The same progress against known spend."
+        section.blocks.append(Plot("progress-spend", caption, figures.progress(results, True)))
+    section.blocks.append(_milestones(results.plan, summary))
+    return section
+
+
+def _conditions_table(summary: StudySummary, wording: Wording) -> Table:
+    """The main figures of each condition."""
+    cells = {name: _condition_cells(own, wording) for name, own in summary.conditions.items()}
+    note = "A range follows each median. Per-milestone figures are ratios of sums over all trials."
+    return by_condition("conditions", "The conditions", cells, note)
+
+
+def _condition_cells(own: ConditionSummary, wording: Wording) -> dict[str, Cell]:
+    perfect = wording.perfect.capitalize()
+    cells: dict[str, Cell] = {"Trials": own.trials, perfect: own.completed}
+    if own.completion_interval:
+        low, high = map(percent, own.completion_interval)
+        cells[perfect] = f"{own.completed} (95%: {low} to {high})"
+    cells[wording.nothing.capitalize()] = own.zero_progress
+    for metric in ("milestones", "progress_area", "actions", "repeat_overhead", "total_cost"):
+        label = f"{words(metric)}, median"
+        cells[label] = None
+        if spread := own.metrics[metric]:
+            style = money if metric == "total_cost" else show
+            cells[label] = f"{style(spread.median)} ({style(spread.low)} to {style(spread.high)})"
+    cells["Actions per milestone"] = own.actions_per_milestone
+    cells["Cost in all"] = money_between(own.cost_lower, own.cost_upper)
+    cells["Cost per milestone"] = money_between(*own.cost_per_milestone_bounds)
+    return cells
+
+
+def _milestones(plan: Plan, summary: StudySummary) -> Table:
+    cells: dict[str, dict[str, Cell]] = {}
+    for name, own in summary.conditions.items():
+        cells[name] = {}
+        for id, (mean, error) in own.actions_to.items():
+            cells[name][id] = f"{mean:.1f} ± {error:.1f}" if own.trials > 1 else f"{mean:.1f}"
+    note = (
+        "The mean, ± its standard error if there are several trials. A trial that never got there "
+        f"counts as {plan.max_actions}."
+    )
+    title = "Actions to each milestone"
+    if len(cells) > SIDE_BY_SIDE:
+        return by_condition("milestones", title, cells, note)
+    rows: list[list[Cell]] = []
+    for milestone in plan.scenario.listed_milestones:
+        times = [times[milestone.id] for times in cells.values()]
+        rows.append([milestone.id, milestone.weight, *times])
+    return Table("milestones", title, ["Milestone", "Weight", *cells], rows, note)
 
 
 def differences(results: Results, summary: StudySummary) -> Section:
     """Each comparison, on every metric."""
     compared = summary.against_baseline
     if not compared:
-        return Section(TITLE, [])
+        return Section(DIFFERENCES_TITLE, [])
     primary = summary.primary_metric
     labels = {primary: words(primary), "actions": "Actions", "total_cost": "Cost (US dollars)"}
     caption = (
@@ -110,7 +299,7 @@ def differences(results: Results, summary: StudySummary) -> Section:
         "are symmetric."
     )
     plot = Plot("differences", caption, figures.differences(compared, labels))
-    return Section(TITLE, [plot, _tests(compared, primary), _pairs(compared)])
+    return Section(DIFFERENCES_TITLE, [plot, _tests(compared, primary), _pairs(compared)])
 
 
 def primary_table(summary: StudySummary) -> Table | None:
@@ -166,9 +355,9 @@ def _tests(compared: list[Comparison], primary: str) -> Table:
             symmetric = interval(comparison.metrics[metric].interval)
             tested = [*_tested(comparison, metric, primary), symmetric]
             rows.append([comparison.name, label, *tested, _planned(comparison)])
-    level = compared[0].level
-    if_symmetric = f"{confidence(level)} if symmetric"
-    columns = ["Comparison", "Metric", *_tested_columns(level), if_symmetric, "Planned"]
+    alpha = compared[0].level
+    if_symmetric = f"{confidence(alpha)} if symmetric"
+    columns = ["Comparison", "Metric", *_tested_columns(alpha), if_symmetric, "Planned"]
     shown = list(columns)
     title = "Every metric"
     note = f"{READINGS} {METHODS}"
@@ -182,8 +371,8 @@ def _tests(compared: list[Comparison], primary: str) -> Table:
     return Table("differences", title, columns, rows, note).only(shown)
 
 
-def _tested_columns(level: float) -> list[str]:
-    bounds = f"{confidence(level)} interval"
+def _tested_columns(alpha: float) -> list[str]:
+    bounds = f"{confidence(alpha)} interval"
     return ["Mean", "Reading", bounds, "Holm p", "Higher / tied / lower", "p"]
 
 
@@ -227,238 +416,15 @@ def _pairs(compared: list[Comparison]) -> Table:
     return Table("pairs", "Each pair", columns, rows)
 
 
-# What opens the report: every condition, score against cost, and the main comparisons.
-
-MOST_IN_CARDS = 2
-
-
-@dataclass(frozen=True)
-class Card:
-    """One question, answered for each condition."""
-
-    question: str
-    measure: str
-    answers: list[tuple[str, str]]  # the figure, and a line under it
-
-
-def opening(results: Results, summary: StudySummary) -> Section:
-    """The tables and the plot that follow the first paragraph."""
-    section = Section("Overview", [overview_table(results, summary)])
-    if plot := frontier_plot(results, summary):
-        section.blocks.append(plot)
-    if table := primary_table(summary):
-        section.blocks.append(table)
-    return section
-
-
-def cards(results: Results, summary: StudySummary) -> list[Card]:
-    """The four answers, or none if there are too many conditions for them."""
-    conditions = list(summary.conditions.values())
-    if len(conditions) > MOST_IN_CARDS:
-        return []
-    wastes = [_waste(tally_errors(trials)) for trials in results.by_condition().values()]
-    terms = wording_of(results.plan)
-    return [
-        Card(terms.how_well, terms.score, [_score(own, terms) for own in conditions]),
-        Card("At what cost?", "per milestone", list(map(_cost, conditions))),
-        Card("In how many actions?", "per milestone", list(map(_actions, conditions))),
-        Card("What did memory failures waste?", "actions per trial", wastes),
-    ]
-
-
-def overview_table(results: Results, summary: StudySummary) -> Table:
-    """A row for each condition. It names the model and the memory where the ids do not."""
-    metric = summary.primary_metric
-    placed = points(summary)
-    on_frontier = frontier(placed) if len(placed) > 1 else {}
-    rows: list[list[Cell]] = []
-    conditions = results.conditions
-    for condition in conditions:
-        own = summary.conditions[condition.id]
-        score = own.mean(metric)
-        bounds = own.primary_interval
-        rows.append(
-            [
-                condition.id,
-                None if score is None else f"{score:.3f}",
-                f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None,
-                None if own.completed is None else f"{own.completed} of {own.trials}",
-                own.mean("actions"),
-                _cost_per_trial(own),
-                on_frontier.get(condition.id),
-                f"{condition.model.provider}:{condition.model.name}",
-                condition.memory,
-            ]
-        )
-    perfect = wording_of(results.plan).perfect.capitalize()
-    figures = ["Condition", words(metric), "95% interval", perfect, "Actions", "Cost"]
-    columns = [*figures, "Frontier", "Model", "Memory"]
-    if on_frontier:
-        figures.append("Frontier")
-    if not results.blind and _needs_naming({each.id: each.model.name for each in conditions}):
-        figures.append("Model")
-    if not results.blind and _needs_naming({each.id: each.memory for each in conditions}):
-        figures.append("Memory")
-    note = _overview_note(summary, on_frontier)
-    table = Table("overview", "Each condition", columns, rows, note).only(figures)
-    if any(None in row for row in table.rows):
-        return replace(table, note=f"{note} A dash is unknown.")
-    return table
-
-
-def _overview_note(summary: StudySummary, on_frontier: dict[str, OnFrontier]) -> str:
-    """How to read the table, with no word on what it does not hold."""
-    sentences = [f"Means per trial, over {counted(summary.complete_pairs, 'complete pair')}."]
-    if summary.complete_pairs < FEWEST_PAIRS:
-        sentences.append(f"An interval needs {FEWEST_PAIRS} pairs.")
-    else:
-        sentences.append("An interval allows for a rare extreme trial.")
-        if summary.against_baseline:
-            sentences.append("Conditions whose intervals overlap can still differ pair by pair.")
-    if on_frontier:
-        sentences.append(
-            "A condition is on the frontier unless another scores more at no more cost, or as "
-            "much for less."
-        )
-        if "perhaps" in on_frontier.values():
-            sentences.append("“Perhaps” turns on a cost that is known only between bounds.")
-        if len(on_frontier) < len(summary.conditions):
-            sentences.append(
-                "A condition with no known cost is left out, though it might change the frontier."
-            )
-    return " ".join(sentences)
-
-
-def _needs_naming(settings: dict[str, str]) -> bool:
-    """Whether a setting, given by each condition's id, varies in a way that the ids do not show."""
-    varies = len(set(settings.values())) > 1
-    return varies and not all(value in id for id, value in settings.items())
-
-
-def _cost_per_trial(own: ConditionSummary) -> str | None:
-    if own.cost_upper is None and not own.cost_lower:
-        return None
-    return money_between(own.mean("cost_lower"), own.mean("cost_upper"))
-
-
-def _score(own: ConditionSummary, terms: Wording) -> tuple[str, str]:
-    if own.completed is None:
-        return UNKNOWN, ""
-    return percent(
-        own.mean("weighted_progress")
-    ), f"{own.completed} of {own.trials} {terms.perfect}"
-
-
-def _cost(own: ConditionSummary) -> tuple[str, str]:
-    if own.cost_lower is None:
-        return UNKNOWN, "no price is known" if own.trials else ""
-    spend = money_between(own.cost_lower, own.cost_upper)
-    return money_between(*own.cost_per_milestone_bounds), f"{spend} in all"
-
-
-def _actions(own: ConditionSummary) -> tuple[str, str]:
-    actions = own.mean("actions")
-    return show(own.actions_per_milestone), "" if actions is None else f"{actions:,.0f} per trial"
-
-
-def _waste(tally: ErrorTally) -> tuple[str, str]:
-    confirmed = counted(tally.confirmed, "confirmed error")
-    if tally.settled:
-        return show(tally.recovery_actions), confirmed
-    candidates = tally.standings["candidate"]
-    waiting = f"{counted(candidates, 'candidate')} unjudged" if candidates else "not judged"
-    if not tally.confirmed:
-        return UNKNOWN, waiting
-    return f"≥ {show(tally.recovery_actions)}", f"{confirmed}; {waiting}"
-
-
-# The report's sections on progress, cost, routes and trials.
-
-PAGE_COLUMNS = {  # after the trial, its stop and its score
-    "milestones": "Milestones",
-    "actions": "Actions",
-    "calls": "Calls",
-    "invalid_outputs": "Invalid",
-    "repeats": "Repeats",
-    "total_cost": "Cost ($)",
-    "cost_per_milestone": "$ per milestone",
-}
-COST_PARTS = ["input_cost", "image_cost", "output_cost", "retry_cost", "memory_cost"]
-LABELS = {"memory_cost": "Memory calls"}  # the column is not all that memory costs
-USAGE = ["uncached_cost", "cached_share", "calls", "input_tokens", "output_tokens"]
-
-
-def conditions_table(summary: StudySummary, terms: Wording) -> Table:
-    """The main figures of each condition."""
-    cells = {name: _condition_cells(own, terms) for name, own in summary.conditions.items()}
-    note = "A range follows each median. Per-milestone figures are ratios of sums over all trials."
-    return by_condition("conditions", "The conditions", cells, note)
-
-
-def _condition_cells(own: ConditionSummary, terms: Wording) -> dict[str, Cell]:
-    perfect = terms.perfect.capitalize()
-    cells: dict[str, Cell] = {"Trials": own.trials, perfect: own.completed}
-    if own.completion_interval:
-        low, high = map(percent, own.completion_interval)
-        cells[perfect] = f"{own.completed} (95%: {low} to {high})"
-    cells[terms.nothing.capitalize()] = own.zero_progress
-    for metric in ("milestones", "progress_area", "actions", "repeat_overhead", "total_cost"):
-        label = f"{words(metric)}, median"
-        cells[label] = None
-        if spread := own.metrics[metric]:
-            style = money if metric == "total_cost" else show
-            cells[label] = f"{style(spread.median)} ({style(spread.low)} to {style(spread.high)})"
-    cells["Actions per milestone"] = own.actions_per_milestone
-    cells["Cost in all"] = money_between(own.cost_lower, own.cost_upper)
-    cells["Cost per milestone"] = money_between(*own.cost_per_milestone_bounds)
-    return cells
-
-
-def progress(results: Results, summary: StudySummary) -> Section:
-    """How far each condition got, against actions and against money."""
-    section = Section("Progress", [conditions_table(summary, wording_of(results.plan))])
-    if any(own.completed is None for own in summary.conditions.values()):
-        return section
-    if not results.plan.scenario.listed_milestones:  # the game sets when each of them comes
-        return section
-    caption = (
-        "Verified progress against actions. Thick lines are means, and any thin ones are trials. "
-        "A trial keeps its level after it stops."
-    )
-    section.blocks.append(Plot("progress-actions", caption, figures.progress(results, False)))
-    if summary.spend_lower:
-        caption = "The same progress against known spend."
-        section.blocks.append(Plot("progress-spend", caption, figures.progress(results, True)))
-    section.blocks.append(_milestones(results.plan, summary))
-    return section
-
-
-def _milestones(plan: Plan, summary: StudySummary) -> Table:
-    cells: dict[str, dict[str, Cell]] = {}
-    for name, own in summary.conditions.items():
-        cells[name] = {}
-        for id, (mean, error) in own.actions_to.items():
-            cells[name][id] = f"{mean:.1f} ± {error:.1f}" if own.trials > 1 else f"{mean:.1f}"
-    note = (
-        "The mean, ± its standard error if there are several trials. A trial that never got there "
-        f"counts as {plan.max_actions}."
-    )
-    title = "Actions to each milestone"
-    if len(cells) > SIDE_BY_SIDE:
-        return by_condition("milestones", title, cells, note)
-    rows: list[list[Cell]] = []
-    for milestone in plan.scenario.listed_milestones:
-        times = [times[milestone.id] for times in cells.values()]
-        rows.append([milestone.id, milestone.weight, *times])
-    return Table("milestones", title, ["Milestone", "Weight", *cells], rows, note)
-
-
 def cost(results: Results, summary: StudySummary) -> Section:
     """What each condition cost, and why one cost more."""
     section = Section("Cost", [])
     if summary.spend_lower is not None:
         spend = money_between(summary.spend_lower, summary.spend_upper)
-        section.blocks.append(f"All trials, the excluded too, cost {spend}.{_cost_basis(results)}")
+        text = f"All trials, the excluded too, cost {spend}."
+        if any("derived" in (trial.metrics.costs.cost_source or "") for trial in results.trials):
+            text += " That comes from token counts at the frozen prices, and a bill may differ."
+        section.blocks.append(text)
     if summary.setup:
         section.blocks.append(_setup_cost(summary.setup))
     if not results.complete:
@@ -484,7 +450,7 @@ def cost(results: Results, summary: StudySummary) -> Section:
         )
     section.blocks.append(by_condition("cost", "Mean per trial", cells, note))
     if any(condition.has_store for condition in results.plan.conditions):
-        section.blocks.append(memory_table(summary))
+        section.blocks.append(_memory_table(summary))
     explained = [comparison for comparison in summary.against_baseline if comparison.cost_gap]
     caption = "The gap in known cost per trial, by its parts"
     if len(explained) == 1:
@@ -506,10 +472,25 @@ def _setup_cost(setup: SetupSpend) -> str:
     return f"{calls} outside the trials, for {money_between(setup.spend.lower, setup.spend.upper)}."
 
 
-def _cost_basis(results: Results) -> str:
-    if any("derived" in (trial.metrics.costs.cost_source or "") for trial in results.trials):
-        return " That comes from token counts at the frozen prices, and a bill may differ."
-    return ""
+def _memory_table(summary: StudySummary) -> Table:
+    """What each condition paid for its memory, as a mean per trial."""
+    cells = {}
+    for name, own in summary.conditions.items():
+        cells[name] = {label: own.mean(column) for column, label in MEMORY_ROWS.items()}
+        if any(each.mean("helper_calls") for each in summary.conditions.values()):
+            cells[name]["Helper calls, a plug-in model's included"] = own.mean("helper_calls")
+        cells[name]["Cost of the policy's own calls"] = _own_calls_cost(own)
+        cells[name]["Sum"] = own.mean("memory_total_cost")
+    return by_condition("memory-cost", "What memory cost, per trial", cells, MEMORY_NOTE)
+
+
+def _own_calls_cost(own: ConditionSummary) -> float | None:
+    """The mean cost of the calls that only memory made necessary, but for lookups."""
+    all_calls = own.mean("memory_cost")
+    lookups = own.mean("lookup_cost")
+    if all_calls is None or lookups is None:
+        return None
+    return max(0.0, round(all_calls - lookups, 9))
 
 
 def _means(own: ConditionSummary, columns: list[str]) -> dict[str, Cell]:
@@ -536,7 +517,7 @@ def routes(results: Results, summary: StudySummary) -> Section:
     pair = max(results.complete, key=lambda pair: total(pair, "repeated_actions") or 0)
     if not results.plan.scenario.listed_milestones:  # the game moves the player itself
         return section
-    if figure := draw(pair[:SIDE_BY_SIDE]):
+    if figure := figures.routes(pair[:SIDE_BY_SIDE]):
         caption = (
             f"The busiest maps of pair {pair[0].slot.pair.number}; no pair has more repeated "
             f"actions. Thicker lines were walked more often.{_only_the_first(pair)}"
@@ -555,20 +536,28 @@ def frames(results: Results, summary: StudySummary) -> Section:
     ids = [milestone.id for milestone in results.plan.scenario.listed_milestones]
     if pair is None or not ids:
         return Section("Milestone frames", [])
-    shareable = results.plan.built_in or not results.public
     rows = {}
     for trial in pair[:SIDE_BY_SIDE]:
         cells: dict[str, tuple[bytes | None, str]] = dict.fromkeys(ids, (None, "not reached"))
         for mark in trial.measured.marks:
-            path = frame_path(trial.folder, mark.frame)
-            picture = path.read_bytes() if shareable and path.exists() else None
-            cells[mark.milestone] = (picture, f"action {mark.actions}")
+            cells[mark.milestone] = (picture(results, trial, mark.frame), f"action {mark.actions}")
         rows[trial.name] = list(cells.values())
     note = (
         f"The evidence for the first pair that made progress.{_only_the_first(pair)} "
         "The viewer shows every trial."
     )
     return Section("Milestone frames", [note, Gallery(ids, rows)])
+
+
+def shows_frames(results: Results) -> bool:
+    """Whether the report may hold pictures of the game."""
+    return results.plan.built_in or not results.public
+
+
+def picture(results: Results, trial: TrialResult, frame: str) -> bytes | None:
+    """The PNG of a trial's frame. Null if it is missing, or may not be shown."""
+    path = frame_path(trial.folder, frame)
+    return path.read_bytes() if shows_frames(results) and path.exists() else None
 
 
 def trials_table(results: Results) -> Table:

@@ -13,8 +13,6 @@ from matplotlib.figure import Figure
 from parcelrun.analysis.metrics import Cell, csv_text, one_line
 from parcelrun.evidence.plan import Plan
 
-# A table, and its CSV, Markdown and LaTeX. Text stays text in each.
-
 UNKNOWN = "–"
 SIDE_BY_SIDE = 4  # with more conditions than this, a table gives each a row
 MOST_NAMED = 4  # conditions in one phrase
@@ -25,6 +23,16 @@ LATEX = {
     **{"−": "$-$", "–": "--", "±": r"$\pm$", "×": r"$\times$", "∞": r"$\infty$", "α": r"$\alpha$"},
     "≥": r"$\geq$",
 }
+MOST_ROWS = 36  # in one float, which cannot run over a page
+PREAMBLE = r"""% Compile in this folder with: pdflatex paper.tex
+\documentclass{article}
+\usepackage[margin=1in]{geometry}
+\usepackage{booktabs,graphicx}
+% Shrinks a table that is wider than the line.
+\newcommand{\fitwidth}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
+\begin{document}
+"""
+BEYOND_PDFLATEX = re.compile(r"[^\n -~À-ÏÑ-Ýß-ïñ-ýÿ“”]")
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,80 @@ class Table:
             f"\\toprule\n{_latex_row(self.columns)}\\midrule\n{body}"
             "\\bottomrule\n\\end{tabular}\n"
         )
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure with its caption."""
+
+    name: str  # of its files
+    caption: str
+    figure: Figure
+    narrow: Figure | None = None  # the same, drawn for a phone or one column of a paper
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Frames in a grid: a row of PNGs, or gaps, under each heading."""
+
+    columns: list[str]
+    rows: dict[str, list[tuple[bytes | None, str]]]  # picture and caption
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled part of the page. One with no blocks is left out."""
+
+    title: str
+    blocks: list[str | list[str] | Table | Plot | Gallery]  # a paragraph, or a list of points
+    data: dict[str, Any] = field(default_factory=dict)  # added to summary.json
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What one kind of mission calls its scores."""
+
+    meanings: dict[str, str]  # of each primary metric
+    led: str  # what the condition with the higher final score did
+    how_well: str  # the question that the score answers
+    score: str  # the name of `weighted_progress`
+    perfect: str  # a trial with every milestone
+    nothing: str  # a trial with none
+    ceiling: str  # what a condition did whose trials were all perfect
+    floor: str  # what one did that never scored
+
+
+JOURNEY = Wording(
+    meanings={
+        "progress_area": "progress averaged over the action budget",
+        "progress": "share of milestones reached",
+        "weighted_progress": "share of points earned",
+    },
+    led="got further",
+    how_well="How far?",
+    score="weighted progress",
+    perfect="finished",
+    nothing="with no progress",
+    ceiling="finished every trial",
+    floor="reached no milestone",
+)
+QUIZ = Wording(
+    meanings=JOURNEY.meanings | {"progress": "share of questions answered rightly"},
+    led="gave more right answers",
+    how_well="How many right?",
+    score="share of questions",
+    perfect="with full marks",
+    nothing="with no right answer",
+    ceiling="answered every question rightly",
+    floor="gave no right answer",
+)
+
+
+def wording_of(plan: Plan) -> Wording:
+    """Those of a quiz if each milestone is a right answer, and otherwise those of a journey."""
+    choices = plan.scenario.choices
+    asks_questions = choices is not None and choices.kind == "question"
+    return QUIZ if asks_questions and not plan.environment.milestones else JOURNEY
 
 
 def by_condition(
@@ -168,100 +250,6 @@ def latex_text(text: str) -> str:
 
 def _latex_row(cells: Sequence[str]) -> str:
     return " & ".join(map(latex_text, cells)) + " \\\\\n"
-
-
-# The parts that a report is made of.
-
-
-@dataclass(frozen=True)
-class Plot:
-    """A figure with its caption."""
-
-    name: str  # of its files
-    caption: str
-    figure: Figure
-    narrow: Figure | None = None  # the same, drawn for a phone or one column of a paper
-
-
-@dataclass(frozen=True)
-class Gallery:
-    """Frames in a grid: a row of PNGs, or gaps, under each heading."""
-
-    columns: list[str]
-    rows: dict[str, list[tuple[bytes | None, str]]]  # picture and caption
-
-
-@dataclass(frozen=True)
-class Section:
-    """A titled part of the page. One with no blocks is left out."""
-
-    title: str
-    blocks: list[str | list[str] | Table | Plot | Gallery]  # a paragraph, or a list of points
-    data: dict[str, Any] = field(default_factory=dict)  # added to summary.json
-
-
-# The words in which a report speaks of a score: as a journey, or as a quiz.
-
-
-@dataclass(frozen=True)
-class Wording:
-    """What one kind of mission calls its scores."""
-
-    meanings: dict[str, str]  # of each primary metric
-    led: str  # what the condition with the higher final score did
-    how_well: str  # the question that the score answers
-    score: str  # the name of `weighted_progress`
-    perfect: str  # a trial with every milestone
-    nothing: str  # a trial with none
-    ceiling: str  # what a condition did whose trials were all perfect
-    floor: str  # what one did that never scored
-
-
-JOURNEY = Wording(
-    meanings={
-        "progress_area": "progress averaged over the action budget",
-        "progress": "share of milestones reached",
-        "weighted_progress": "share of points earned",
-    },
-    led="got further",
-    how_well="How far?",
-    score="weighted progress",
-    perfect="finished",
-    nothing="with no progress",
-    ceiling="finished every trial",
-    floor="reached no milestone",
-)
-QUIZ = Wording(
-    meanings=JOURNEY.meanings | {"progress": "share of questions answered rightly"},
-    led="gave more right answers",
-    how_well="How many right?",
-    score="share of questions",
-    perfect="with full marks",
-    nothing="with no right answer",
-    ceiling="answered every question rightly",
-    floor="gave no right answer",
-)
-
-
-def wording_of(plan: Plan) -> Wording:
-    """Those of a quiz if each milestone is a right answer, and otherwise those of a journey."""
-    choices = plan.scenario.choices
-    asks_questions = choices is not None and choices.kind == "question"
-    return QUIZ if asks_questions and not plan.environment.milestones else JOURNEY
-
-
-# paper.tex: what opens the report, as a LaTeX document whose floats can be copied into a paper.
-
-MOST_ROWS = 36  # in one float, which cannot run over a page
-PREAMBLE = r"""% Compile in this folder with: pdflatex paper.tex
-\documentclass{article}
-\usepackage[margin=1in]{geometry}
-\usepackage{booktabs,graphicx}
-% Shrinks a table that is wider than the line.
-\newcommand{\fitwidth}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
-\begin{document}
-"""
-BEYOND_PDFLATEX = re.compile(r"[^\n -~À-ÏÑ-Ýß-ïñ-ýÿ“”]")
 
 
 def paper(result: str, opening: Section) -> str:
