@@ -11,6 +11,7 @@ from parcelrun.evidence.trace import EVENTS, Trace
 from parcelrun.memory.facts import Facts
 from parcelrun.memory.registry import BUILT_IN, BuiltIn
 from parcelrun.probes import plan as edits
+from parcelrun.probes import requests
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def folder(world):
 
 def change_the_filler(monkeypatch, version):
     monkeypatch.setattr(edits, "FILLER", "Clouds drift over the hills. ")
-    monkeypatch.setattr(edits, "VERSION", version)
+    monkeypatch.setattr(requests, "VERSION", version)
 
 
 @pytest.fixture(params=["this release", "later edits"])

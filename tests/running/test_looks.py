@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from support.forging import complaint, rehash
 from support.server import Server
-from support.studies import READER, cli, run, write_study
+from support.studies import READER, run, write_study
 
 import parcelrun
 from parcelrun import early_stopping as rule
@@ -136,7 +136,9 @@ def test_a_look_that_a_kill_left_unsealed_is_taken_again(stopped):
     remove(stopped, FIRST)
     (stopped / FIRST).write_text(json.dumps(look | {"stops": False}))
     assert "not in SHA256SUMS" in complaint(stopped)
-    said = cli("run", stopped).stdout
+    notes = Notes()
+    parcelrun.run_study(stopped, observer=notes)
+    said = " ".join(notes.said)
     assert "Interim analysis at 8 pairs: p is 0.00781, against an alpha of 0.04." in said
     assert "stopped early as planned" in said
     parcelrun.verify_study(stopped)

@@ -45,7 +45,7 @@ class Shy(Retrieval):
 
 class Listener(Observer):
     def quoted(self, bill):
-        self.bill = estimate
+        self.bill = bill
 
 
 @pytest.fixture(scope="module")
