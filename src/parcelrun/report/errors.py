@@ -161,7 +161,7 @@ def errors(results: Results, summary: StudySummary) -> Section:
     if not results.complete:
         return Section(ERRORS_TITLE, [])
     tallies = {name: tally_errors(trials) for name, trials in results.by_condition().items()}
-    frozen = results.study and read_frozen(results.study)
+    frozen = _frozen_labels(results)
     section = Section(ERRORS_TITLE, [RATED if frozen else UNRATED])
     if frozen is None and any(tally.rated for tally in tallies.values()):
         section.blocks[0] = RATED_APART
@@ -177,6 +177,10 @@ def errors(results: Results, summary: StudySummary) -> Section:
     if cautions:
         section.blocks.append(cautions)
     return section
+
+
+def _frozen_labels(results: Results) -> Frozen | None:
+    return read_frozen(results.study) if results.study else None
 
 
 def _counts(tallies: dict[str, ErrorTally], has_oracle: bool) -> Table:
@@ -317,7 +321,7 @@ def blank_rows(results: Results, columns: list[str]) -> list[Row]:
 
 def blinding(results: Results, summary: StudySummary) -> Section:
     """What each rater opened and guessed, once the labels are frozen."""
-    frozen = results.study and read_frozen(results.study)
+    frozen = _frozen_labels(results)
     if frozen is None:
         return Section(BLIND_TITLE, [])
     people = measure_blind(frozen, [trial.slot for trial in results.trials])
@@ -338,7 +342,7 @@ def blinding(results: Results, summary: StudySummary) -> Section:
 
 def broken_blind_notice(results: Results) -> str | None:
     """The warning that raters could tell the conditions apart, if they could."""
-    frozen = results.study and read_frozen(results.study)
+    frozen = _frozen_labels(results)
     if frozen is None:
         return None
     return _broken(measure_blind(frozen, [trial.slot for trial in results.trials]))
