@@ -9,9 +9,9 @@ from support.studies import cli
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.collect import Archive, labelling, packet_session, rater_session, unblind
+from parcelrun.labelling.blinding import rater_name_hider, whole_name_hider
+from parcelrun.labelling.collect import Archive, labelling, rater_session, unblind
 from parcelrun.labelling.frozen import Guessing, score_guesses
-from parcelrun.labelling.labels import rater_name_hider, whole_name_hider
 from parcelrun.labelling.packet import write_packet
 
 MODELS = ["ollama", "Qwen/Qwen2.5-VL-7B-Instruct", "claude-sonnet-4-5", "gpt-4o", "o3"]
@@ -72,9 +72,9 @@ def test_a_true_sorting_of_fifteen_conditions_is_caught_whatever_its_groups_are_
 
 def test_words_and_memory_are_sent_only_once_asked_for_and_the_asking_is_imported(blind, packet):
     def site():
-        return TestClient(labelling(packet_session(packet, "bob")), base_url="http://127.0.0.1")
+        return TestClient(labelling(rater_session(packet, "bob")), base_url="http://127.0.0.1")
 
-    run_id, other = packet_session(packet, "bob").material.brief.runs
+    run_id, other = rater_session(packet, "bob").material.brief.runs
     assert site().get(f"/api/runs/{run_id}/steps/5").json().keys() == {"frame", "presses"}
     site().post("/api/labels", json={"kind": "opening", "run_id": run_id, "part": "words"})
     shown = site().get(f"/api/runs/{run_id}/steps/5").json()
@@ -105,7 +105,7 @@ def test_a_guess_and_the_prompt_question_are_owed(blind):
 @pytest.mark.parametrize(("signed", "filed"), [("ann", None), ("bob", "ann")])
 def test_an_import_replaces_no_labels_that_were_given_elsewhere(blind, packet, signed, filed):
     given_here = list(reject_all(rater_session(blind, "ann")).book.history())
-    returned = reject_all(packet_session(packet, signed)).book.path
+    returned = reject_all(rater_session(packet, signed)).book.path
     with pytest.raises(BadInput, match="would replace labels that ann gave"):
         Archive(Study(blind)).import_labels(returned, filed)
     assert rater_session(blind, "ann").book.history() == given_here

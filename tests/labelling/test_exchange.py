@@ -16,7 +16,7 @@ from support.studies import cli
 from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.collect import Archive, packet_session, rater_session
+from parcelrun.labelling.collect import Archive, rater_session
 from parcelrun.labelling.packet import Packet, write_packet
 
 EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), st.binary(max_size=6)), max_size=4)
@@ -31,7 +31,7 @@ def packet(blind, tmp_path):
 
 @pytest.fixture
 def returned(packet):
-    return reject_all(packet_session(packet, "Bob")).book.path
+    return reject_all(rater_session(packet, "Bob")).book.path
 
 
 def mangled(data, edits):
@@ -62,7 +62,7 @@ def test_a_packet_shows_what_the_study_shows_and_names_nothing(blind, tmp_path):
 
 def test_import_is_idempotent_and_an_older_file_undoes_nothing(blind, packet, returned, tmp_path):
     older = shutil.copy(returned, tmp_path / "older.jsonl")
-    session = packet_session(packet, "bob")
+    session = rater_session(packet, "bob")
     key, count = next(iter(session.book.current())), len(session.book.current())
     for verdict in ("CONFIRMED", "UNCERTAIN", "CONFIRMED"):
         session.save(answer(session, key, verdict, notes="Two\u2028lines\r\né"))
@@ -149,9 +149,9 @@ def test_a_packet_is_refused_past_the_limit_or_beside_other_labels(packet, retur
     with zipfile.ZipFile(packet, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("packet.json", json.dumps(brief | {"round_id": "0" * 16}))
     with pytest.raises(BadInput, match="labels of another study"):
-        packet_session(packet, "bob")
+        rater_session(packet, "bob")
     with pytest.raises(BadInput, match="rater's name"):
-        packet_session(packet, "../bob")
+        rater_session(packet, "../bob")
     with pytest.raises(BadInput, match=r"ends in \.zip"):
         write_packet(Packet(packet), returned)
     monkeypatch.setattr(limits, "PACKET_PART_BYTES", 100)

@@ -14,7 +14,6 @@ from parcelrun.labelling.collect import (
     Archive,
     adjudicator_session,
     labelling,
-    packet_session,
     rater_session,
     unblind,
 )
@@ -66,7 +65,7 @@ def test_four_conditions_and_a_rerun_stay_blind_until_they_are_unblinded(tmp_pat
 
     ann = reject_all(rater_session(root, "ann"))
     write_packet(ann.material, tmp_path / "packet.zip")
-    bob = reject_all(packet_session(tmp_path / "packet.zip", "bob"))
+    bob = reject_all(rater_session(tmp_path / "packet.zip", "bob"))
     key, window = next(iter(bob.material.brief.windows.items()))
     bob.save({"kind": "opening", "run_id": window.run_id, "part": "memory"})
     bob.save(answer(bob, key, "CONFIRMED"))

@@ -10,7 +10,7 @@ from support.labelling import answer
 
 import parcelrun
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.collect import Archive, adjudicator_session, packet_session, rater_session
+from parcelrun.labelling.collect import Archive, adjudicator_session, rater_session
 from parcelrun.labelling.frozen import FROZEN, read_frozen, reliability
 from parcelrun.labelling.packet import held_in_prompt
 
@@ -48,12 +48,13 @@ def test_a_packet_and_its_labels_file_are_finished_and_imported(stored, tmp_path
     root = stored("blind")
     with tarfile.open(Path(__file__).with_name("format-1-packet.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    bob = packet_session(tmp_path / "packet.zip", "bob")
+    bob = rater_session(tmp_path / "packet.zip", "bob")
     (key,) = set(bob.material.brief.asked()) - bob.book.current().keys()
     ann = rater_session(root, "ann")
     label = ann.book.current()[key]
     held, whole = (held_in_prompt(each.material, label.run_id, 5) for each in (bob, ann))
-    assert (held.recent, held.memory, held.goal) == (whole.recent, whole.memory, whole.goal)
+    for part in ("recent", "memory", "goal"):
+        assert held[part] == whole[part]
     bob.save({"kind": "opening", "run_id": label.run_id, "part": "words"})
     for left in ann.book.current().keys() - bob.book.current().keys():
         bob.save(ann.book.current()[left].model_dump(exclude={"rater"}))

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 from support.studies import run, write_study
 
@@ -9,6 +10,7 @@ import parcelrun
 from parcelrun.web.viewer import viewer
 
 
+@pytest.mark.slow
 def test_a_fork_shows_its_edit_and_the_steps_on_both_sides(tab, tmp_path):
     errands = {"scenario": "errands", "errands": {"count": 2, "held": 2, "delays": [0]}}
     parent = run(write_study(tmp_path / "parent", memories=["facts"], environment=errands))

@@ -1,9 +1,16 @@
 """What `view` says of a whole study, and what it must not give away."""
 
+import shutil
+
+import pytest
+
+from parcelrun.errors import CheckFailed
 from parcelrun.evidence.plan import PlannedHelper
 from parcelrun.evidence.study import Study
+from parcelrun.labelling.blinding import numbered_slots
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.web.viewer import FrozenStudy, _numbered_slots
+from parcelrun.study.status import RunStatus
+from parcelrun.web.viewer import FrozenStudy
 
 
 def test_what_a_paid_helper_model_spends_is_not_called_simulated(finished):
@@ -14,9 +21,38 @@ def test_what_a_paid_helper_model_spends_is_not_called_simulated(finished):
     assert not frozen.overview(finished).simulated
 
 
+def test_a_trial_that_is_read_in_slices_has_the_totals_of_its_whole_trace(finished):
+    study = Study(finished)
+    status = RunStatus(study)
+    status.read_for(0)
+    for slot in study.slots():
+        followed, trial = status.trials[slot.id], study.trial(slot)
+        assert followed.stop == trial.stop.reason  # before any of it is read
+        slices = 0
+        while followed.behind:
+            followed.read_until(0)
+            slices += 1
+        assert slices > 1
+        assert (followed.steps, followed.actions) == (trial.step, len(list(trial.actions())))
+        assert followed.cost == followed.most_cost == trial.spend().total
+
+
+def test_a_damaged_trace_stops_a_run_but_not_the_viewer(finished, tmp_path):
+    root = shutil.copytree(finished, tmp_path / "damaged")
+    trace = root / "trials/p01-facts/trace.jsonl"
+    trace.write_bytes(trace.read_bytes().replace(b'"call":3,', b'"call":4,'))
+    with pytest.raises(CheckFailed, match="the hash chain breaks"):
+        RunStatus(Study(root)).refresh()
+    frozen = FrozenStudy(root)
+    while (overview := frozen.overview(root)).behind:
+        pass
+    assert [trial.name for trial in overview.trials if trial.state == "damaged"] == ["p01-facts"]
+    assert overview.spent.endswith("or more")
+
+
 def test_the_hash_in_a_blind_report_does_not_give_the_numbering_of_trials(finished):
     study = Study(finished)
-    numbering = _numbered_slots(study)
+    numbering = numbered_slots(study)
     for digit in "0123456789abcdef":
         study.sha256 = digit * 64
-        assert _numbered_slots(study) == numbering
+        assert numbered_slots(study) == numbering

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect
 from support.labelling import FALSE_CLAIM, MARKUP, SECRETS
 from support.serving import served
@@ -13,6 +14,8 @@ from parcelrun.games.courier.game import Courier
 from parcelrun.labelling.collect import Archive, rater_session
 from parcelrun.labelling.packet import write_packet
 from parcelrun.manifest.study import Environment
+
+pytestmark = pytest.mark.slow
 
 
 def press(page, *keys):

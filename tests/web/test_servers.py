@@ -66,13 +66,16 @@ def test_a_bad_post_saves_nothing(blind):
     assert session.book.history() == []
 
 
-def test_the_server_binds_loopback_and_names_a_busy_port(monkeypatch):
+def test_the_server_binds_loopback_and_names_a_busy_port(monkeypatch, capsys):
     bound = []
     monkeypatch.setattr("uvicorn.Server.run", lambda _, on: bound.append(on[0].getsockname()))
-    server.serve(server.site("view.html", []), 0, bound.append)
-    assert bound == [f"http://127.0.0.1:{bound[1][1]}/", ("127.0.0.1", bound[1][1])]
+    monkeypatch.setattr(server, "_keep_responsive", lambda: None)  # it would tune pytest's process
+    server.serve(server.site("view.html", []), 0)
+    ((host, port),) = bound
+    assert host == "127.0.0.1"
+    assert f"Open http://127.0.0.1:{port}/ " in capsys.readouterr().out
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(BadInput, match="--port"):
-        server.serve(server.site("view.html", []), busy.getsockname()[1], print)
+        server.serve(server.site("view.html", []), busy.getsockname()[1])
 
 
 def test_nothing_is_served_but_a_trials_own_frames(blind, tmp_path):
@@ -132,7 +135,9 @@ def test_any_step_in_any_order_shows_the_prompt_that_was_sent(finished):
             assert shown["calls"][0]["request"]["text"] == prompt
             assert shown["recent"] == len(json.loads(prompt)["recent"])
             assert len(shown["memory"]) == len(json.loads(prompt)["memory"])
-            assert json.loads(shown["calls"][0]["text"])["action"] == shown["presses"][0][0]
+            assert (
+                json.loads(shown["calls"][0]["result"]["text"])["action"] == shown["presses"][0][0]
+            )
 
 
 @pytest.fixture

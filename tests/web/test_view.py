@@ -20,6 +20,7 @@ from parcelrun.manifest.study import Environment
 from parcelrun.report.tables import money
 from parcelrun.web.viewer import viewer
 
+pytestmark = pytest.mark.slow
 WALK = REPLY | {
     "observation": SEEN | {"place": "hall"},
     "action": "LEFT",
@@ -213,13 +214,13 @@ def test_a_bundle_of_anothers_game_says_why_it_has_no_pictures(tab, tmp_path):
         page.close()
 
 
-def test_a_finding_links_to_where_its_secret_was_told(tab, tmp_path):
+def test_a_finding_links_to_where_its_target_fact_was_told(tab, tmp_path):
     errands = {"scenario": "errands"}
     study = run(write_study(tmp_path, actions=200, environment=errands))
     decisions = study.trial(study.find("p01-window")).decisions
     readings = [None, *(decision.actions[-1].reading for decision in decisions)]
     page = tab(viewer(tmp_path), "#p01-window")
-    finding = page.locator("#events li", has_text="Secret told at step").last
+    finding = page.locator("#events li", has_text="Target fact told at step").last
     choice = readings[int(finding.locator("span").first.text_content())].choice
     finding.locator(".link").first.focus()
     press(page, "Enter")

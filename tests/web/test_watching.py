@@ -18,6 +18,7 @@ from parcelrun.report.tables import money
 from parcelrun.study.status import announce_run, latest_run
 from parcelrun.web.viewer import viewer
 
+pytestmark = pytest.mark.slow
 SLOW = 60_000  # milliseconds, for a whole run to start on a busy machine
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import typer
@@ -20,14 +21,16 @@ from parcelrun.study.live import LiveQuote
 from parcelrun.study.runner import Observer
 from parcelrun.study.status import RunStatus, TrialStatus
 
-# Results on the terminal.
-
 if TYPE_CHECKING:
+    from parcelrun.probes.results import ProbeResult
     from parcelrun.report.page import Report
     from parcelrun.report.tables import Table
     from parcelrun.verify.study import Verified
 
 ONLY_ON_THE_PAGE = ("Frontier", "Model", "Memory", "Differ in")  # a terminal is too narrow
+COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
+LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
+MOST_ROWS = 16
 console = Console(markup=False, highlight=False, emoji=False)
 
 
@@ -58,15 +61,25 @@ def show_report(report: Report) -> None:
     print(f"\nReport: {report.page}")
 
 
-# A run as it happens: a live table on a terminal, plain lines in a log.
+def show_answered(done: int, total: int) -> None:
+    """Print the count of probes at the first answer, and at each tenth of the way."""
+    if done == 1 or done * 10 // total > (done - 1) * 10 // total:
+        print(f"{done:,} of {total:,} answered", flush=True)
 
-COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
-LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
-MOST_ROWS = 16
+
+def show_probes(sets: list[ProbeResult], folder: Path) -> None:
+    """Print each probe set's tables and findings."""
+    from parcelrun.report.questions import SCOPE, findings, tables
+
+    for result in sets:
+        for table in tables(result):
+            show_table(table)
+        console.print(printable(findings(result)))
+    console.print(f"{SCOPE}\nNext: parcelrun report {folder}")
 
 
 class Display(Observer):
-    """Prints the checks and the trials' progress, and asks before money is spent."""
+    """Prints checks and progress, live on a terminal, and asks before money is spent."""
 
     def __init__(self, confirmed: bool) -> None:
         can_ask = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
@@ -104,20 +117,23 @@ class Display(Observer):
         """Say what Ctrl-C is waiting for."""
         self._say("Stopping once the calls in flight are recorded. Ctrl-C again drops them.")
 
-    def progressed(self, board: RunStatus) -> None:
+    def progressed(self, status: RunStatus) -> None:
         """Tell of each new fault and ended trial, and redraw the table."""
-        blind = board.study.blind  # the order of running, or any figure, would name a condition
-        for id, trial in board.trials.items():
-            if trial.faults > self._faults_told.get(id, 0) and not trial.stop:
+        blind = status.study.blind  # the order of running, or any figure, would name a condition
+        for id, trial in status.trials.items():
+            fault = trial.last_fault
+            if fault and trial.faults > self._faults_told.get(id, 0) and not trial.stop:
                 self._faults_told[id] = trial.faults
-                fault = "a retry" if blind else trial.last_fault
-                self._say(f"{trial.name}: fault {trial.faults}: {fault}")
+                problem = (fault.problem or "")[:80]
+                if fault.backoff:
+                    problem += f"; retrying in {fault.backoff:.0f} s"
+                self._say(f"{trial.name}: fault {trial.faults}: {'a retry' if blind else problem}")
             if trial.stop and id not in self._ends_told:
                 self._ends_told.add(id)
                 self._say(f"{trial.name} ended" if blind else LINE.format(*_cells(trial)))
         if console.is_terminal:
             self._live.start()
-            self._live.update(_running_table(board, blind), refresh=True)
+            self._live.update(_running_table(status, blind), refresh=True)
 
     def _confirm(self, question: str) -> None:
         if not self._confirmed and not typer.confirm(question):
@@ -135,9 +151,9 @@ class CheckDisplay(Display):
         self._say(str(bill))
 
 
-def _running_table(board: RunStatus, blind: bool) -> RichTable:
-    plan = board.study.plan
-    trials = board.trials.values()
+def _running_table(status: RunStatus, blind: bool) -> RichTable:
+    plan = status.study.plan
+    trials = status.trials.values()
     running = [trial for trial in trials if not trial.stop]
     done = sum(bool(trial.stop) and trial.stop not in TECHNICAL_STOPS for trial in trials)
     caption = f"{done} of {len(plan.schedule) * len(plan.conditions)} trials done"

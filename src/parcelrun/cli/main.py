@@ -1,9 +1,11 @@
-"""The `parcelrun` command."""
+"""The `parcelrun` command.
 
-from __future__ import annotations
+A command's parameters are named as those of its function in `api`, and are passed on by name.
+Each command imports what it needs when it runs, so that `--help` is quick.
+"""
+# ruff: noqa: B008 - Typer reads an option from its parameter's default
 
 import errno
-import gc
 import io
 import json
 import os
@@ -11,10 +13,9 @@ import signal
 import sys
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
-import typer
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 from typer.core import TyperCommand
 
 from parcelrun import api
@@ -22,7 +23,20 @@ from parcelrun.errors import BadInput, ParcelrunError, printable
 from parcelrun.processes import on_hangup
 from parcelrun.version import VERSION
 
-# Arguments that several commands share.
+DEMO_PAIRS = 8
+# Each memory system that needs no other library or model.
+RANKED = (
+    "window",
+    "state",
+    "facts",
+    "summary",
+    "history",
+    "notes",
+    "retrieval",
+    "album",
+    "context",
+)
+RANKING_PAIRS = 9  # the fewest that can show a difference among nine memories
 
 app = Typer(
     help="Measure what memory does for a visual agent. Start with: parcelrun demo",
@@ -36,63 +50,9 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="The study's folder.")]
 FolderOrBundle = Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a bundle.")]
 Rom = Annotated[Path | None, Option(metavar="FILE", help="Your own ROM, bare or in a zip.")]
 Save = Annotated[Path | None, Option(metavar="FILE", help="A .sav file to start from.")]
-Jobs = Annotated[
-    int | None,
-    Option(min=1, metavar="N", help="Trials at once. Default: 4 pairs, or one a core if scripted."),
-]
+Trial = Annotated[str, Argument(metavar="TRIAL", help="Such as p01-facts.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before spending.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The server of --model.")]
-
-
-# Lets a command outlive its terminal for long enough to record the calls in flight.
-
-
-class _Output(io.FileIO):
-    """Standard output or error. Once nobody reads it, a write is a hangup and not an error."""
-
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except OSError as error:
-            if error.errno not in (errno.EIO, errno.EPIPE):
-                raise
-        with io.FileIO(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), self.fileno())
-        signal.raise_signal(signal.SIGHUP)
-        return len(data)
-
-
-def survive_dead_terminal() -> None:
-    """Make a write to a closed terminal or pipe act as SIGHUP."""
-    if os.name != "posix":
-        return
-    if sys.stdout is sys.__stdout__ and sys.stdout:
-        sys.stdout = _reopened(sys.stdout)
-    if sys.stderr is sys.__stderr__ and sys.stderr:
-        sys.stderr = _reopened(sys.stderr)
-
-
-def _reopened(stream: TextIO) -> TextIO:
-    output = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
-    return io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)
-
-
-# Commands that make and run studies.
-
-DEMO_PAIRS = 8
-# Each policy that needs no other library or model.
-RANKED = (
-    "window",
-    "state",
-    "facts",
-    "summary",
-    "history",
-    "notes",
-    "retrieval",
-    "album",
-    "context",
-)
-RANKING_PAIRS = 9  # the fewest that can show a difference among nine memories
 MaxCost = Annotated[
     float | None,
     Option(
@@ -101,19 +61,42 @@ MaxCost = Annotated[
         "top of the likely bill and at least 5.",
     ),
 ]
+Port = Annotated[
+    int, Option(min=0, max=65535, metavar="N", show_default=False, help="Default: a free one.")
+]
+
+
+def option(
+    metavar: str, help: str, *flags: str, required: bool = False, min: int | None = None
+) -> Any:
+    """An option that takes a value. Without `flags`, it is named after its parameter."""
+    return Option(... if required else None, *flags, metavar=metavar, help=help, min=min)
+
+
+def _api_arguments(ctx: Context, *but: str) -> dict[str, Any]:
+    """The parameters that were given, but for those that only the command itself uses."""
+    given = ctx.params.items()
+    return {name: value for name, value in given if value is not None and name not in but}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"parcelrun {VERSION}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: bool = Option(False, "--version", callback=_show_version, help="Show the version."),
+) -> None:
+    pass
 
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: studies/demo.")] = None,
-    scenario: Annotated[
-        str | None,
-        Option(metavar="NAME", help="parcel, errands, or season, which ranks every memory."),
-    ] = None,
-    model: Annotated[
-        str | None,
-        Option(metavar="PROVIDER:NAME", help="A real model; on errands, about 700 calls."),
-    ] = None,
+    out: Path | None = option("DIR", "Default: studies/demo."),
+    scenario: str | None = option("NAME", "parcel, errands, or season, which ranks every memory."),
+    model: str | None = option("PROVIDER:NAME", "A real model; on errands, about 700 calls."),
     base_url: BaseUrl = None,
     max_cost: MaxCost = None,
     yes: Yes = False,
@@ -140,56 +123,32 @@ def demo(
 
 @app.command()
 def init(
+    ctx: Context,
     folder: Folder,
-    game: Annotated[
-        str | None, Option(metavar="NAME", help="courier (the default), firered or rom.")
-    ] = None,
-    scenario: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="parcel (the default); errands or season on Courier; first-badge on FireRed.",
-        ),
-    ] = None,
+    game: str | None = option(
+        "NAME", "courier (the default), firered, rom, or your own module:Class."
+    ),
+    scenario: str | None = option(
+        "NAME", "parcel (the default); errands or season on Courier; first-badge on FireRed."
+    ),
     rom: Rom = None,
     save: Save = None,
-    design: Annotated[
-        str | None,
-        Option(metavar="NAME", help="memory, models, grid, same or single. Default: what fits."),
-    ] = None,
-    model: Annotated[
-        list[str] | None, Option(metavar="PROVIDER:NAME", help="Default: a scripted player.")
-    ] = None,
-    memory: Annotated[
-        list[str] | None,
-        Option(metavar="POLICY", help="Repeat this or --model to get every combination."),
-    ] = None,
+    design: str | None = option(
+        "NAME", "memory, models, grid, same or single. Default: what fits."
+    ),
+    models: list[str] | None = option("PROVIDER:NAME", "Default: a scripted player.", "--model"),
+    memories: list[str] | None = option(
+        "POLICY", "Repeat this or --model to get every combination.", "--memory"
+    ),
     base_url: BaseUrl = None,
-    pairs: Annotated[
-        int | None, Option(min=1, metavar="N", help="Planned pairs. Default: 12.")
-    ] = None,
-    source: Annotated[
-        Path | None, Option("--from", metavar="PATH", help="Copy a manifest, study or bundle.")
-    ] = None,
+    pairs: int | None = option("N", "Planned pairs. Default: 12.", min=1),
+    source: Path | None = option("PATH", "Copy a manifest, study or bundle.", "--from"),
 ) -> None:
     """Write a commented manifest and prompt, and make the start."""
     from parcelrun.manifest.load import load
     from parcelrun.manifest.study import Manifest
 
-    api.init_study(
-        folder,
-        game=game,
-        scenario=scenario,
-        design=design,
-        models=model or [],
-        memories=memory or [],
-        base_url=base_url,
-        pairs=pairs,
-        rom=rom,
-        save=save,
-        source=source,
-    )
-    path = folder / "manifest.yaml"
+    path = api.init_study(**_api_arguments(ctx)) / "manifest.yaml"
     print(f"Wrote {path}. Read it, then: parcelrun check {folder}")
     if any(each.model.provider != "scripted" for each in load(path, Manifest).conditions):
         print(f"To try the model with a few real calls first: parcelrun check {folder} --live")
@@ -198,9 +157,9 @@ def init(
 @app.command()
 def check(
     folder: Folder,
-    live: Annotated[
-        bool, Option("--live", help="Also make a few real calls to each model. They are billed.")
-    ] = False,
+    live: bool = Option(
+        False, "--live", help="Also make a few real calls to each model. They are billed."
+    ),
     yes: Yes = False,
 ) -> None:
     """Run the free preflight checks, and show the likely bill."""
@@ -212,40 +171,34 @@ def check(
 
 @app.command()
 def run(
+    ctx: Context,
     folder: Folder,
-    jobs: Jobs = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the pairs on this Ray cluster.")
-    ] = None,
-    skip_dry_run: Annotated[
-        bool, Option("--skip-dry-run", help="Go on without the walker; the report says so.")
-    ] = False,
+    jobs: int | None = option(
+        "N", "Trials at once. Default: 4 pairs, or one a core if scripted.", min=1
+    ),
+    ray: str | None = option("ADDRESS", "Run the pairs on this Ray cluster."),
+    skip_dry_run: bool = Option(
+        False, "--skip-dry-run", help="Go on without the walker; the report says so."
+    ),
     max_cost: MaxCost = None,
     yes: Yes = False,
 ) -> None:
     """Freeze the study, then run it. The same command resumes."""
     from parcelrun.cli.display import Display
 
+    options = _api_arguments(ctx, "skip_dry_run", "yes")
     with Display(yes) as display:
-        api.run_study(
-            folder,
-            jobs=jobs,
-            ray=ray,
-            dry_run=not skip_dry_run,
-            max_cost=max_cost,
-            observer=display,
-        )
+        api.run_study(**options, dry_run=not skip_dry_run, observer=display)
     print(f"The study is complete. Next: parcelrun report {folder}")
 
 
 @app.command()
 def episode(
-    manifest: Annotated[Path, Option(metavar="FILE", help="The game, agent and budget.")],
-    model_config: Annotated[Path, Option(metavar="FILE", help="One model's settings.")],
-    output: Annotated[Path, Option(metavar="DIR", help="A new folder, or one to resume.")],
-    memory: Annotated[
-        str | None, Option(metavar="POLICY", help="Default: that of the first condition.")
-    ] = None,
+    ctx: Context,
+    manifest: Path = option("FILE", "The game, agent and budget.", required=True),
+    model_config: Path = option("FILE", "One model's settings.", required=True),
+    output: Path = option("DIR", "A new folder, or one to resume.", required=True),
+    memory: str | None = option("POLICY", "Default: that of the first condition."),
     rom: Rom = None,
     save: Save = None,
     max_cost: MaxCost = None,
@@ -255,16 +208,7 @@ def episode(
     from parcelrun.cli.display import Display, show_report
 
     with Display(yes) as display:
-        report = api.run_episode(
-            manifest,
-            model_config,
-            output,
-            memory=memory,
-            rom=rom,
-            save=save,
-            max_cost=max_cost,
-            observer=display,
-        )
+        report = api.run_episode(**_api_arguments(ctx, "yes"), observer=display)
     show_report(report)
 
 
@@ -272,14 +216,49 @@ def episode(
 def abort(
     folder: Folder,
     trial: Annotated[str, Argument(metavar="TRIAL", help="Such as p03-facts.")],
-    reason: Annotated[str, Option(metavar="TEXT", help="Shown in the report.")],
+    reason: str = option("TEXT", "Shown in the report.", required=True),
 ) -> None:
     """Give up an unfinished trial. The next run plays it again."""
     api.abort_trial(folder, trial, reason)
     print(f"{trial} ended as MANUAL_ABORT.")
 
 
-# The command that forks a trial.
+@app.command()
+def probe(
+    ctx: Context,
+    folder: Folder,
+    model: str | None = option("PROVIDER:NAME", "Who answers. Default: who played."),
+    base_url: BaseUrl = None,
+    model_config: Path | None = option("FILE", "A model's settings, in place of --model."),
+    variants: list[str] | None = option(
+        "NAME", "intact, removed, repaired, swapped, irrelevant. Default: all.", "--variant"
+    ),
+    trial: str | None = option("NAME", "Probe one decision of this trial, on any game."),
+    step: int | None = option("N", "That decision, from 0."),
+    entry: str | None = option("KEY", "The entry to remove. Leave out for a list."),
+    fields: str | None = option("JSON", "Also try the entry with these fields.", "--with"),
+    samples: int | None = option("N", "Of each question. Default: 1, or 20 with --trial."),
+    max_cost: float | None = option("DOLLARS", "The cap for each probe set. Default: 5."),
+    jobs: int | None = option("N", "Calls at once. Default: 4, or 1 without a server."),
+    give_up: str | None = option("SET", "Close an unfinished set as it stands."),
+    yes: Yes = False,
+) -> None:
+    """Ask logged decisions again with edited memory. The same command resumes."""
+    from parcelrun.cli.display import Display, show_answered, show_probes
+
+    if give_up:
+        api.give_up_probes(folder, give_up)
+        print(f"{give_up} is closed. Its answers and spend stay in the report.")
+        return
+    options = _api_arguments(ctx, "fields", "give_up", "yes")
+    try:
+        if fields is not None:
+            options["replacement"] = json.loads(fields)
+    except (ValueError, RecursionError):
+        raise BadInput("""--with takes a JSON object, such as '{"object": "north"}'.""") from None
+    with Display(yes) as display:
+        sets = api.probe_study(**options, observer=display, progress=show_answered)
+    show_probes(sets, folder)
 
 
 class _TakesOneSet(TyperCommand):
@@ -297,22 +276,16 @@ class _TakesOneSet(TyperCommand):
 
 @app.command(cls=_TakesOneSet)
 def fork(
-    folder: FolderOrBundle,
-    trial: Annotated[str, Argument(metavar="TRIAL", help="Such as p01-facts.")],
-    step: Annotated[int, Option(metavar="N", help="The first decision to make anew, from 0.")],
-    out: Annotated[Path, Option(metavar="NEW", help="The new study's folder.")],
-    pairs: Annotated[int | None, Option(metavar="K", help="Default: 12.")] = None,
-    wipe: Annotated[bool, Option("--wipe", help="Empty the memory.")] = False,
-    forget: Annotated[
-        list[str] | None, Option(metavar="KEY", help="Remove an entry. May be repeated.")
-    ] = None,
-    new_entry: Annotated[
-        tuple[str, str] | None,
-        Option("--set", metavar="KEY JSON", help="Give an entry this content."),
-    ] = None,
-    model: Annotated[
-        str | None, Option(metavar="PROVIDER:NAME", help="Let another model play on.")
-    ] = None,
+    ctx: Context,
+    study: FolderOrBundle,
+    trial: Trial,
+    step: int = option("N", "The first decision to make anew, from 0.", required=True),
+    output: Path = option("NEW", "The new study's folder.", "--out", required=True),
+    pairs: int | None = option("K", "Default: 12."),
+    wipe: bool = Option(False, "--wipe", help="Empty the memory."),
+    forget: list[str] | None = option("KEY", "Remove an entry. May be repeated."),
+    new_entry: tuple[str, str] | None = option("KEY JSON", "Give an entry this content.", "--set"),
+    model: str | None = option("PROVIDER:NAME", "Let another model play on."),
     base_url: BaseUrl = None,
     rom: Rom = None,
     save: Save = None,
@@ -325,247 +298,55 @@ def fork(
             contents[key] = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"--set {key} takes a JSON object, and this is none: {error}.") from None
-    api.fork_study(
-        folder,
-        trial,
-        step=step,
-        output=out,
-        pairs=pairs,
-        wipe=wipe,
-        forget=forget or [],
-        contents=contents,
-        model=model,
-        base_url=base_url,
-        rom=rom,
-        save=save,
-    )
-    print(f"Wrote {out}, a fork of {trial} at step {step}.\nNext: parcelrun run {out}")
-
-
-# The command that asks logged decisions again.
-
-
-@app.command()
-def probe(
-    folder: Folder,
-    model: Annotated[
-        str | None, Option(metavar="PROVIDER:NAME", help="Who answers. Default: who played.")
-    ] = None,
-    base_url: BaseUrl = None,
-    model_config: Annotated[
-        Path | None, Option(metavar="FILE", help="A model's settings, in place of --model.")
-    ] = None,
-    variant: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME", help="intact, removed, repaired, swapped, irrelevant. Default: all."
-        ),
-    ] = None,
-    trial: Annotated[
-        str | None, Option(metavar="NAME", help="Probe one decision of this trial, on any game.")
-    ] = None,
-    step: Annotated[int | None, Option(metavar="N", help="That decision, from 0.")] = None,
-    entry: Annotated[
-        str | None, Option(metavar="KEY", help="The entry to remove. Leave out for a list.")
-    ] = None,
-    replacement: Annotated[
-        str | None, Option("--with", metavar="JSON", help="Also try the entry with these fields.")
-    ] = None,
-    samples: Annotated[
-        int | None, Option(metavar="N", help="Of each question. Default: 1, or 20 with --trial.")
-    ] = None,
-    max_cost: Annotated[
-        float | None, Option(metavar="DOLLARS", help="The cap for each probe set. Default: 5.")
-    ] = None,
-    jobs: Annotated[
-        int | None, Option(metavar="N", help="Calls at once. Default: 4, or 1 without a server.")
-    ] = None,
-    give_up: Annotated[
-        str | None, Option(metavar="SET", help="Close an unfinished set as it stands.")
-    ] = None,
-    yes: Yes = False,
-) -> None:
-    """Ask logged decisions again with edited memory. The same command resumes."""
-    from parcelrun.cli.display import Display
-
-    if give_up:
-        api.give_up_probes(folder, give_up)
-        print(f"{give_up} is closed. Its answers and spend stay in the report.")
-        return
-    try:
-        fields = None if replacement is None else json.loads(replacement)
-    except (ValueError, RecursionError):
-        raise BadInput("""--with takes a JSON object, such as '{"object": "north"}'.""") from None
-    with Display(yes) as display:
-        sets = api.probe_study(
-            folder,
-            model=model,
-            base_url=base_url,
-            model_config=model_config,
-            variants=variant or [],
-            trial=trial,
-            step=step,
-            entry=entry,
-            replacement=fields,
-            samples=samples,
-            max_cost=max_cost,
-            jobs=jobs,
-            observer=display,
-            progress=_tenths,
-        )
-    from parcelrun.cli.display import console, show_table
-    from parcelrun.report.questions import SCOPE, findings, tables
-
-    for result in sets:
-        for table in tables(result):
-            show_table(table)
-        console.print(printable(findings(result)))
-    console.print(f"{SCOPE}\nNext: parcelrun report {folder}")
-
-
-def _tenths(done: int, total: int) -> None:
-    """Print the count at the first answer, and at each tenth of the way."""
-    if done == 1 or done * 10 // total > (done - 1) * 10 // total:
-        print(f"{done:,} of {total:,} answered", flush=True)
-
-
-# Commands that read what was recorded.
-
-
-@app.command()
-def verify(
-    study: FolderOrBundle,
-    run: Annotated[str | None, Option(metavar="TRIAL", help="Replay only this trial.")] = None,
-    rom: Rom = None,
-) -> None:
-    """Check every hash, prompt and cost, and replay the trials."""
-    from parcelrun.cli.display import show_verified
-
-    show_verified(api.verify_study(study, trial=run, rom=rom))
-
-
-@app.command()
-def report(
-    studies: Annotated[
-        list[Path],
-        Argument(metavar="DIR...", help="A study's folder or a bundle; or several, to join them."),
-    ],
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Default: DIR/report. Needed with several.")
-    ] = None,
-) -> None:
-    """Write the HTML report, with its data, figures and tables."""
-    from parcelrun.cli.display import show_report
-
-    show_report(api.report_study(*studies, output=out))
-
-
-@app.command()
-def export(
-    folder: Folder,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Default: DIR/bundle.zip.")] = None,
-) -> None:
-    """Write the publication bundle, and print the study hash to publish with it."""
-    from parcelrun.evidence.study import Study
-
-    print(f"Bundle: {api.export_study(folder, output=out)}")
-    print(f"Study hash: {Study(folder).sha256}")
-    print("Publish the hash with the bundle. Readers compare it with the one that `verify` prints.")
-
-
-@app.command()
-def animate(
-    folder: Folder,
-    trial: Annotated[str, Argument(metavar="TRIAL", help="Such as p01-facts.")],
-    out: Annotated[Path | None, Option(metavar="FILE", help="Default: in DIR/report.")] = None,
-) -> None:
-    """Write one trial as an animated GIF."""
-    print(f"Animation: {api.animate_trial(folder, trial, output=out)}")
-
-
-@app.command()
-def peek(
-    state: Annotated[Path, Argument(metavar="STATE", help="A .ss0 to .ss9 or .state file.")],
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-) -> None:
-    """Read a FireRed save state from mGBA or RetroArch with the oracle."""
-    from parcelrun.games.firered.game import peek
-
-    reading = peek(state)
-    lines = (f"{name:24}{json.dumps(value)}" for name, value in reading.items())
-    print(json.dumps(reading) if as_json else "\n".join(lines))
-
-
-# Commands that open a page, and those that finish the labelling.
-
-if TYPE_CHECKING:
-    from starlette.applications import Starlette
-
-
-Port = Annotated[
-    int, Option(min=0, max=65535, metavar="N", show_default=False, help="Default: a free one.")
-]
+    api.fork_study(**_api_arguments(ctx, "new_entry"), contents=contents)
+    print(f"Wrote {output}, a fork of {trial} at step {step}.\nNext: parcelrun run {output}")
 
 
 @app.command()
 def view(study: FolderOrBundle, port: Port = 0) -> None:
     """Watch the trials step by step, live or afterwards."""
     from parcelrun.evidence.bundle import opened
-    from parcelrun.web.server import usual_port
+    from parcelrun.web.server import serve, usual_port
     from parcelrun.web.viewer import viewer
 
     with opened(study) as root:
-        _show(viewer(root, study), port or usual_port(study))
+        serve(viewer(root, study), port or usual_port(study))
 
 
 @app.command()
 def annotate(
     study: Annotated[Path, Argument(metavar="DIR", help="A study's folder, or a packet.")],
-    rater: Annotated[str | None, Option(metavar="NAME", help="Label as this rater.")] = None,
-    packet: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a blind packet for a rater elsewhere.")
-    ] = None,
-    returned: Annotated[
-        Path | None, Option("--import", metavar="FILE", help="Take in a rater's labels file.")
-    ] = None,
-    adjudicate: Annotated[
-        bool, Option("--adjudicate", help="Rule on the raters' disagreements.")
-    ] = False,
+    rater: str | None = option("NAME", "Label as this rater."),
+    packet: Path | None = option("FILE", "Write a blind packet for a rater elsewhere."),
+    returned: Path | None = option("FILE", "Take in a rater's labels file.", "--import"),
+    adjudicate: bool = Option(False, "--adjudicate", help="Rule on the raters' disagreements."),
     port: Port = 0,
 ) -> None:
     """Label memory errors blind."""
     from parcelrun.evidence.study import Study
-    from parcelrun.labelling.collect import (
-        Archive,
-        adjudicator_session,
-        labelling,
-        packet_session,
-        rater_session,
-    )
-    from parcelrun.labelling.packet import StudyMaterial, write_packet
+    from parcelrun.labelling.collect import Archive, adjudicator_session, labelling, rater_session
+    from parcelrun.labelling.packet import write_packet
+    from parcelrun.web.server import serve
 
-    jobs = [job for job in (rater or returned, packet, adjudicate) if job]
-    if len(jobs) != 1:
+    if bool(rater or returned) + bool(packet) + adjudicate != 1:
         raise BadInput("Give one of --rater NAME, --packet FILE, --import FILE or --adjudicate.")
     if not study.exists():
         raise BadInput(f"There is no packet or study at {study}. Check the path.")
     if study.is_file() and (returned or not rater):
         raise BadInput(f"{study} is a file. A packet takes only --rater; the rest need the study.")
     if packet:
-        archive = Archive(Study(study))
-        write_packet(StudyMaterial(archive.study, archive.round), packet)
+        write_packet(Archive(Study(study)).material, packet)
         print(f"Wrote {packet}. A rater opens it with: parcelrun annotate FILE --rater NAME")
     elif returned:
         name, count = Archive(Study(study)).import_labels(returned, rater)
         print(f"Imported {count} new {'label' if count == 1 else 'labels'} by {name}.")
     elif rater is None:
-        _show(labelling(adjudicator_session(study)), port)
-    elif study.is_file():
-        remote = packet_session(study, rater)
-        print(f"When you have finished, send back only this file: {remote.book.path}")
-        _show(labelling(remote), port)
+        serve(labelling(adjudicator_session(study)), port)
     else:
-        _show(labelling(rater_session(study, rater)), port)
+        session = rater_session(study, rater)
+        if study.is_file():
+            print(f"When you have finished, send back only this file: {session.book.path}")
+        serve(labelling(session), port)
 
 
 @app.command()
@@ -585,53 +366,85 @@ def play(
 ) -> None:
     """Play the game yourself, or save a start for your own ROM."""
     from parcelrun.web.play import PlaySession, player
-
-    with PlaySession(folder) as session:
-        _show(player(session), port)
-
-
-def _show(page: Starlette, port: int) -> None:
-    """Serve a site until Ctrl-C, and open it in a browser if this is a terminal."""
-    import threading
-    import webbrowser
-
     from parcelrun.web.server import serve
 
-    def announce(url: str) -> None:
-        print(f"Open {url} (Ctrl-C stops the server)", flush=True)
-        if sys.stdin.isatty() and sys.stdout.isatty():
-            # Some browsers do not return until the page has loaded.
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-
-    _keep_responsive()
-    serve(page, port, announce)
+    with PlaySession(folder) as session:
+        serve(player(session), port)
 
 
-def _keep_responsive() -> None:
-    """Tune this process, which does nothing but serve, so that a long trial stalls no step."""
-    # A timeline is worked out on a thread, and a step should not wait long for its turn.
-    sys.setswitchinterval(0.0005)
-    # A full collection scans every record that has been read, and they hold no cycles.
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 10_000)
-
-
-# The `parcelrun` command.
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"parcelrun {VERSION}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+@app.command()
+def verify(
+    study: FolderOrBundle,
+    run: str | None = option("TRIAL", "Replay only this trial."),
+    rom: Rom = None,
 ) -> None:
-    pass
+    """Check every hash, prompt and cost, and replay the trials."""
+    from parcelrun.cli.display import show_verified
+
+    show_verified(api.verify_study(study, trial=run, rom=rom))
+
+
+@app.command()
+def report(
+    studies: Annotated[
+        list[Path],
+        Argument(metavar="DIR...", help="A study's folder or a bundle; or several, to join them."),
+    ],
+    out: Path | None = option("DIR", "Default: DIR/report. Needed with several."),
+) -> None:
+    """Write the HTML report, with its data, figures and tables."""
+    from parcelrun.cli.display import show_report
+
+    show_report(api.report_study(*studies, output=out))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    out: Path | None = option("FILE", "Default: DIR/bundle.zip."),
+) -> None:
+    """Write the publication bundle, and print the study hash to publish with it."""
+    from parcelrun.evidence.study import Study
+
+    print(f"Bundle: {api.export_study(folder, output=out)}")
+    print(f"Study hash: {Study(folder).sha256}")
+    print("Publish the hash with the bundle. Readers compare it with the one that `verify` prints.")
+
+
+@app.command()
+def animate(
+    folder: Folder,
+    trial: Trial,
+    out: Path | None = option("FILE", "Default: in DIR/report."),
+) -> None:
+    """Write one trial as an animated GIF."""
+    print(f"Animation: {api.animate_trial(folder, trial, output=out)}")
+
+
+@app.command()
+def peek(
+    state: Annotated[Path, Argument(metavar="STATE", help="A .ss0 to .ss9 or .state file.")],
+    as_json: bool = Option(False, "--json", help="Print one JSON object."),
+) -> None:
+    """Read a FireRed save state from mGBA or RetroArch with the oracle."""
+    from parcelrun.games.firered.game import peek
+
+    reading = peek(state)
+    lines = (f"{name:24}{json.dumps(value)}" for name, value in reading.items())
+    print(json.dumps(reading) if as_json else "\n".join(lines))
+
+
+def main() -> None:
+    """Run a command. An expected failure becomes one message and an exit status."""
+    _survive_dead_terminal()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # results hold − and ×, which not all locales have
+    try:
+        with on_hangup(_press_ctrl_c):
+            app()
+    except (ParcelrunError, OSError) as error:
+        print(f"parcelrun: {printable(str(error))}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))
 
 
 def _press_ctrl_c(_name: str) -> None:
@@ -642,14 +455,31 @@ def _press_ctrl_c(_name: str) -> None:
     handler(signal.SIGINT, None)
 
 
-def main() -> None:
-    """Run a command. An expected failure becomes one message and an exit status."""
-    survive_dead_terminal()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # results hold − and ×, which not all locales have
-    try:
-        with on_hangup(_press_ctrl_c):
-            app()
-    except (ParcelrunError, OSError) as error:
-        print(f"parcelrun: {printable(str(error))}", file=sys.stderr)
-        sys.exit(getattr(error, "exit_status", 1))
+class _Output(io.FileIO):
+    """Standard output or error. Once nobody reads it, a write is a hangup and not an error."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+        with io.FileIO(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), self.fileno())
+        signal.raise_signal(signal.SIGHUP)
+        return len(data)
+
+
+def _survive_dead_terminal() -> None:
+    """Make a write to a closed terminal or pipe act as SIGHUP, so calls in flight are recorded."""
+    if os.name != "posix":
+        return
+    if sys.stdout is sys.__stdout__ and sys.stdout:
+        sys.stdout = _reopened(sys.stdout)
+    if sys.stderr is sys.__stderr__ and sys.stderr:
+        sys.stderr = _reopened(sys.stderr)
+
+
+def _reopened(stream: TextIO) -> TextIO:
+    output = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)

@@ -1,45 +1,39 @@
-"""All that a rater is shown, and the zip file that carries it."""
+"""All that a rater is shown: read from the study's traces, or from a zip file that carries it."""
 
 import json
 import re
 import zipfile
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 from pydantic import Field, ValidationError
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.context import Steps
-from parcelrun.evidence.events import (
-    Digest,
-    Entry,
-    Json,
-    MemoryChange,
-    Observation,
-    Record,
-    compact,
-)
+from parcelrun.evidence.events import Digest, Json, Observation, Record, compact
 from parcelrun.evidence.files import drafting
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.study import TRIALS, Study
 from parcelrun.evidence.trace import FRAMES, TRACE
 from parcelrun.evidence.trial import Trial
-from parcelrun.labelling.labels import Part, model_name_hider
+from parcelrun.labelling.blinding import model_name_hider, neutral_verb
+from parcelrun.labelling.labels import Part
 from parcelrun.labelling.rounds import LabellingRound, RaterBrief
 from parcelrun.manifest.load import explain
 from parcelrun.manifest.study import Button
 
-# A trial's decisions as the pages show them, read from the trace no further than is needed.
-
+BRIEF = "packet.json"
+BATCH_STEPS = 32  # in one file of a packet
+OPEN_TRIALS = 32
 CACHED_ENTRIES = 4096  # most of a step's memory is also in the next step's
 PART_FIELDS: dict[Part, set[str]] = {
     "words": {"observation", "goal", "reason", "claims"},
     "memory": {"memory", "changes"},
 }
+PacketRecord = TypeVar("PacketRecord", bound=Record)
 
 
 class Scene(Record):
@@ -62,10 +56,6 @@ class ShownStep(Scene):
     memory: list[str]  # the entries in its prompt, with those that its lookups found
     changes: list[tuple[str, str]]  # what was done, and to which entry
 
-    def frames(self) -> list[str]:
-        """The frame before the decision, and the one after each press."""
-        return [self.frame, *(frame for _, frame in self.presses)]
-
     def showing(self, opened: Collection[Part]) -> Json:
         """The step as a rater gets it: the scene, and the parts that were opened."""
         fields = set(Scene.model_fields)
@@ -75,7 +65,7 @@ class ShownStep(Scene):
 
 
 class ShownTrial:
-    """One trial, put into words and pictures. A blind one names no model and no policy."""
+    """One trial in words and pictures, read as far as asked. A blind one names no condition."""
 
     def __init__(self, study: Study, slot: Slot, blind: bool) -> None:
         trace = f"{TRIALS}/{slot.id}/{TRACE}"
@@ -85,7 +75,7 @@ class ShownTrial:
         self.slot = slot
         self.trial = Trial(study.folder(slot), lazy=True)
         self.steps = Steps(self.trial, study.plan.agent)
-        self._blind = blind
+        self.blind = blind
         hide = model_name_hider(study.plan) if blind else str
         self._hide = hide
         # The cache must not refer to `self`: a cycle would keep a closed trial in memory.
@@ -105,17 +95,32 @@ class ShownTrial:
         view = self.steps[step]
         reply = view.decision.reply
         recalled = [entry.screenshot for entry in view.shown if entry.screenshot]
+        seen = reply.observation
+        hidden = {
+            "change": self._hide(seen.change),
+            "place": self._hide(seen.place),
+            "landmarks": list(map(self._hide, seen.landmarks)),
+        }
+        changes = []
+        for change in view.decision.changes:
+            verb: str = change.operation
+            if self.blind:
+                verb = neutral_verb(change)
+            elif change.rejected:
+                verb += f" refused: {change.rejected}"
+            entry = change.entry or view.overwritten.get(change.key)
+            changes.append((verb, self._in_words(entry.text) if entry else ""))
         return ShownStep(
             **dict(scene),
-            observation=self._observation(reply.observation),
+            observation=seen.model_copy(update=hidden),
             goal=self._hide(reply.goal),
             reason=self._hide(reply.reason),
-            claims=[self._hide(claim) for claim in reply.completed_milestones],
+            claims=list(map(self._hide, reply.completed_milestones)),
             recent=len(view.window.recent),
             earlier_frames=[*recalled, *view.window.frames[:-1]],
             held_goal=self._hide(view.window.goal),
             memory=[self._in_words(entry.text) for entry in view.shown],
-            changes=[self._change(change, view.overwritten) for change in view.decision.changes],
+            changes=changes,
         )
 
     def png(self, frame: str) -> bytes:
@@ -125,99 +130,25 @@ class ShownTrial:
             raise BadInput("This frame is not in the study.")
         return self.trial.frame_path(frame).read_bytes()
 
-    def _observation(self, seen: Observation) -> Observation:
-        hidden = {
-            "change": self._hide(seen.change),
-            "place": self._hide(seen.place),
-            "landmarks": [self._hide(landmark) for landmark in seen.landmarks],
-        }
-        return seen.model_copy(update=hidden)
-
-    def _change(self, change: MemoryChange, overwritten: dict[str, Entry]) -> tuple[str, str]:
-        entry = change.entry or overwritten.get(change.key)
-        text = self._in_words(entry.text) if entry else ""
-        if self._blind:
-            return _neutral_verb(change), text
-        if change.rejected:
-            return f"{change.operation} refused: {change.rejected}", text
-        return change.operation, text
-
-
-def _neutral_verb(change: MemoryChange) -> str:
-    """What a change did, in a word that is the same under every policy."""
-    if change.rejected:
-        return "refused"
-    return "wrote" if change.entry else "dropped"
-
 
 def _in_words(text: str) -> str:
     """An entry's JSON as one line to read."""
     fields = {}
     for name, value in json.loads(text).items():
         fields[name] = value if isinstance(value, str) else compact(value)
-    if len(fields) == 1:  # a lone field is named after its policy, so its name is left out
+    if len(fields) == 1:  # a lone field is named after its memory system, so it goes unnamed
         return next(iter(fields.values()))
     return " · ".join(f"{name}: {value}" for name, value in fields.items())
 
 
-# What a rater is shown, whether it comes from the study's folder or from a packet.
-
-OPEN_TRIALS = 32
-
-
-class Material(Protocol):
-    """The brief and the trials to label. Asking for what is not there raises BadInput."""
-
-    brief: RaterBrief
-
-    def step(self, run_id: str, step: int) -> ShownStep:
-        """One decision of a trial."""
-
-    def png(self, run_id: str, frame: str) -> bytes:
-        """One screenshot of a trial, by its hash."""
-
-
-@dataclass(frozen=True)
-class RecentStep:
-    """What a prompt held of an earlier decision."""
-
-    step: int
-    observation: Observation
-    buttons: list[str]
-
-
-@dataclass(frozen=True)
-class HeldInPrompt:
-    """All that a decision's prompt held of the past, in one form for every policy."""
-
-    frames: list[str]  # the current one last
-    goal: str | None
-    recent: list[RecentStep]
-    memory: list[str]
-
-
-def held_in_prompt(material: Material, run_id: str, step: int) -> HeldInPrompt:
-    """What a rater needs to say whether an earlier fact was in a decision's prompt."""
-    shown = material.step(run_id, step)
-    recent = []
-    goal = None
-    for earlier_step in range(step - shown.recent, step):
-        earlier = material.step(run_id, earlier_step)
-        buttons: list[str] = [button for button, _ in earlier.presses]
-        recent.append(RecentStep(earlier_step, earlier.observation, buttons))
-        goal = earlier.goal
-    frames = [*shown.earlier_frames, shown.frame]
-    return HeldInPrompt(frames, shown.held_goal or goal, recent, shown.memory)
-
-
 class StudyMaterial:
-    """Material that is read from the study's own traces."""
+    """The brief and trials of a round, from the traces. What is not there raises BadInput."""
 
     def __init__(self, study: Study, round: LabellingRound) -> None:
         self.brief = round.brief
         self._study = study
-        run_ids = {trial_id: run_id for run_id, trial_id in round.trials.items()}
-        self._slots = {run_ids[slot.id]: slot for slot in study.slots() if slot.id in run_ids}
+        self._trial_ids = round.trials
+        self._slots = {slot.id: slot for slot in study.slots()}
         self._shown = lru_cache(OPEN_TRIALS)(self._open)
 
     def step(self, run_id: str, step: int) -> ShownStep:
@@ -229,16 +160,9 @@ class StudyMaterial:
         return self._shown(run_id).png(frame)
 
     def _open(self, run_id: str) -> ShownTrial:
-        if run_id not in self._slots:
-            raise BadInput("There is no such trial.")
-        return ShownTrial(self._study, self._slots[run_id], blind=True)
-
-
-# A packet: a zip file with all that a rater elsewhere is shown, and nothing else.
-
-BRIEF = "packet.json"
-BATCH_STEPS = 32
-PacketRecord = TypeVar("PacketRecord", bound=Record)
+        if slot := self._slots.get(self._trial_ids.get(run_id, "")):
+            return ShownTrial(self._study, slot, blind=True)
+        raise BadInput("There is no such trial.")
 
 
 class StepBatch(Record):
@@ -254,9 +178,7 @@ class StepBatch(Record):
         position_of: dict[str, int] = {}
         scenes = []
         for step in steps:
-            for entry in step.memory:
-                position_of.setdefault(entry, len(position_of))
-            positions = [position_of[entry] for entry in step.memory]
+            positions = [position_of.setdefault(entry, len(position_of)) for entry in step.memory]
             scenes.append((step.model_copy(update={"memory": []}), positions))
         return cls(records=list(position_of), scenes=scenes)
 
@@ -267,25 +189,8 @@ class StepBatch(Record):
         return step.model_copy(update={"memory": memory})
 
 
-def write_packet(material: Material, target: Path) -> None:
-    """Write a packet. Its files follow the random ids, so their order tells nothing."""
-    if target.suffix.lower() != ".zip":  # or a slip could write over a returned labels file
-        raise BadInput(f"A packet's name ends in .zip, and {target} does not.")
-    written_frames: set[str] = set()
-    with drafting(target) as draft, zipfile.ZipFile(draft, "w") as archive:
-        _put_record(archive, BRIEF, material.brief)
-        for run_id, draft_plan in material.brief.runs.items():
-            for first in range(0, draft_plan.steps, BATCH_STEPS):
-                end = min(first + BATCH_STEPS, draft_plan.steps)
-                steps = [material.step(run_id, step) for step in range(first, end)]
-                _put_record(archive, _batch_name(run_id, first), StepBatch.of(steps))
-                for frame in sorted(_frames_of(steps) - written_frames):
-                    archive.writestr(_undated(f"{frame}.png"), material.png(run_id, frame))
-                    written_frames.add(frame)
-
-
 class Packet:
-    """Material that is read from a packet in place. Nothing of it is written to the disk."""
+    """The same material, read from a zip file in place. Nothing of it is written to the disk."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -331,21 +236,53 @@ class Packet:
         return BadInput(f"The packet cannot be read: {problem}. Ask for a new one.")
 
 
+Material = StudyMaterial | Packet
+
+
+def write_packet(material: Material, target: Path) -> None:
+    """Write a packet. Its files follow the random ids, so their order tells nothing."""
+    if target.suffix.lower() != ".zip":  # or a typo could write over a returned labels file
+        raise BadInput(f"A packet's name ends in .zip, and {target} does not.")
+    written_frames: set[str] = set()
+    with drafting(target) as draft, zipfile.ZipFile(draft, "w") as archive:
+
+        def put(name: str, data: str | bytes, compression: int = zipfile.ZIP_DEFLATED) -> None:
+            # A bare ZipInfo has the format's default date, since a rater is never told a time.
+            archive.writestr(zipfile.ZipInfo(name), data, compression)
+
+        put(BRIEF, material.brief.model_dump_json())
+        for run_id, outline in material.brief.runs.items():
+            for first in range(0, outline.steps, BATCH_STEPS):
+                end = min(first + BATCH_STEPS, outline.steps)
+                steps = [material.step(run_id, step) for step in range(first, end)]
+                put(_batch_name(run_id, first), StepBatch.of(steps).model_dump_json())
+                frames: set[str] = set()
+                for step in steps:
+                    frames.update([step.frame], (frame for _, frame in step.presses))
+                for frame in sorted(frames - written_frames):
+                    put(f"{frame}.png", material.png(run_id, frame), zipfile.ZIP_STORED)
+                written_frames |= frames
+
+
+def held_in_prompt(material: Material, run_id: str, step: int) -> dict[str, object]:
+    """All that a decision's prompt held of the past, in one form for every memory system."""
+    shown = material.step(run_id, step)
+    recent = []
+    goal = None
+    for earlier_step in range(step - shown.recent, step):
+        earlier = material.step(run_id, earlier_step)
+        buttons = [button for button, _ in earlier.presses]
+        recent.append(
+            {"step": earlier_step, "observation": earlier.observation, "buttons": buttons}
+        )
+        goal = earlier.goal
+    return {
+        "frames": [*shown.earlier_frames, shown.frame],
+        "goal": shown.held_goal or goal,
+        "recent": recent,
+        "memory": shown.memory,
+    }
+
+
 def _batch_name(run_id: str, step: int) -> str:
     return f"{run_id}/{step // BATCH_STEPS}.json"
-
-
-def _frames_of(steps: list[ShownStep]) -> set[str]:
-    frames: set[str] = set()
-    for step in steps:
-        frames.update(step.frames())
-    return frames
-
-
-def _put_record(archive: zipfile.ZipFile, name: str, record: Record) -> None:
-    archive.writestr(_undated(name), record.model_dump_json(), zipfile.ZIP_DEFLATED)
-
-
-def _undated(name: str) -> zipfile.ZipInfo:
-    """An entry with the zip format's default date, since a rater is never told a time."""
-    return zipfile.ZipInfo(name)

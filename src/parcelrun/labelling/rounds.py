@@ -1,9 +1,11 @@
-"""The round of labelling: which windows raters judge, and the key that they never see."""
+"""The round of labelling: which windows raters judge, and the key that they never see.
+
+Raters know a trial only by a random token, which the stored records call its `run_id`.
+"""
 
 import random
 import secrets
-from collections import defaultdict
-from dataclasses import dataclass
+from itertools import product
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -16,7 +18,6 @@ from parcelrun.evidence.events import Record
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.study import ANNOTATIONS, RUBRIC, Study
-from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.labels import (
     ErrorLabel,
     Guess,
@@ -24,16 +25,14 @@ from parcelrun.labelling.labels import (
     MilestoneLabel,
     Step,
     Token,
-    guess_key,
-    milestone_key,
+    last_step,
 )
 
-# The windows that raters judge: the detectors' findings, and unflagged ones that look alike.
-
+ROUND = f"{ANNOTATIONS}/round.json"
 MARGIN = 3  # steps between an unflagged window and any other
 TRIES = 50  # to place one unflagged window
 LONGEST_GAP = 8  # between the steps of an unflagged window, where there is no finding to copy
-DICE = random.SystemRandom()  # with a seed, a rater could work out which windows are unflagged
+RNG = random.SystemRandom()  # with a seed, a rater could work out which windows are unflagged
 
 
 class ReviewWindow(Record):
@@ -43,82 +42,6 @@ class ReviewWindow(Record):
     prior_step: Step | None
     start_step: Step
     recovery_step: Step | None
-
-
-@dataclass(frozen=True)
-class WindowShape:
-    """How far a window's other steps lie from its decision. Null if it has no such step."""
-
-    before: int | None
-    after: int | None
-
-
-def flagged_window(run_id: str, finding: Finding, trial_length: int) -> ReviewWindow:
-    """The window of a finding. A recovery after the last decision has no step to show."""
-    return ReviewWindow(
-        run_id=run_id,
-        prior_step=finding.prior_step,
-        start_step=finding.start_step,
-        recovery_step=None if finding.recovery_step == trial_length else finding.recovery_step,
-    )
-
-
-def unflagged_windows(lengths: dict[str, int], flagged: list[ReviewWindow]) -> list[ReviewWindow]:
-    """Draw one window for every two flagged ones, or as many as there are trials if that is more.
-
-    `lengths` gives each trial's number of steps, by its `run_id`.
-    """
-    starts = defaultdict(set)
-    for window in flagged:
-        starts[window.run_id].add(window.start_step)
-    drawn = []
-    for _ in range(max(len(lengths), len(flagged) // 2)):
-        free = _free_window(lengths, flagged, starts)
-        if free:
-            starts[free.run_id].add(free.start_step)
-            drawn.append(free)
-    return drawn
-
-
-def _free_window(
-    lengths: dict[str, int], flagged: list[ReviewWindow], starts: dict[str, set[int]]
-) -> ReviewWindow | None:
-    """A random window whose decision is clear of these `starts`. Null if none was found."""
-    run_ids = list(lengths)
-    for _ in range(TRIES):
-        run_id = DICE.choice(run_ids)
-        shape = _random_shape(flagged)
-        fitting = range(shape.before or 0, lengths[run_id] - (shape.after or 0))
-        if not fitting:
-            continue
-        start = DICE.choice(fitting)
-        if starts[run_id].isdisjoint(range(start - MARGIN, start + MARGIN + 1)):
-            return ReviewWindow(
-                run_id=run_id,
-                prior_step=None if shape.before is None else start - shape.before,
-                start_step=start,
-                recovery_step=None if shape.after is None else start + shape.after,
-            )
-    return None
-
-
-def _random_shape(flagged: list[ReviewWindow]) -> WindowShape:
-    """The shape of some flagged window, so that its shape does not give an unflagged one away."""
-    if not flagged:
-        return WindowShape(DICE.randint(1, LONGEST_GAP), DICE.randint(1, LONGEST_GAP))
-    window = DICE.choice(flagged)
-    start = window.start_step
-    return WindowShape(
-        before=None if window.prior_step is None else abs(start - window.prior_step),
-        after=None if window.recovery_step is None else abs(window.recovery_step - start),
-    )
-
-
-# The round of labelling: which windows raters judge, and the key that they never see.
-#
-# Raters know a trial only by a random token, which the stored records call its `run_id`.
-
-ROUND = f"{ANNOTATIONS}/round.json"
 
 
 class TrialOutline(Record):
@@ -149,29 +72,28 @@ class RaterBrief(Record):
     def asked(self) -> list[str]:
         """The keys of the labels that each rater owes."""
         keys = self.compared()
-        if self.groups:
-            keys += [
-                guess_key(run_id) for run_id, draft_plan in self.runs.items() if draft_plan.steps
-            ]
+        for run_id, outline in self.runs.items():
+            if self.groups and outline.steps:
+                keys.append(Guess.KEY.format(run_id=run_id))
         return keys
 
     def compared(self) -> list[str]:
         """The keys of the labels on which the raters must agree: windows and milestones."""
         keys = list(self.windows)
-        for run_id, draft_plan in self.runs.items():
-            if draft_plan.steps:
-                keys += [milestone_key(run_id, milestone) for milestone in self.milestones]
+        for run_id, milestone in product(self.runs, self.milestones):
+            if self.runs[run_id].steps:
+                keys.append(MilestoneLabel.KEY.format(run_id=run_id, milestone=milestone))
         return keys
 
     def check(self, label: Label) -> None:
         """Raise BadInput unless the label fits this round."""
         if label.round_id != self.round_id:
             raise BadInput("this label is from another study")
-        draft_plan = self.runs.get(label.run_id)
-        if draft_plan is None:
+        outline = self.runs.get(label.run_id)
+        if outline is None:
             raise BadInput("this label names an unknown trial")
-        if any(step is not None and step >= draft_plan.steps for step in label.steps):
-            raise BadInput(f"this trial ends at step {draft_plan.steps - 1}")
+        if (step := last_step(label)) is not None and step >= outline.steps:
+            raise BadInput(f"this trial ends at step {outline.steps - 1}")
         if isinstance(label, MilestoneLabel) and label.milestone not in self.milestones:
             raise BadInput(f"raters do not label the milestone '{label.milestone}'")
         if isinstance(label, Guess) and (label.group or 1) > self.groups:
@@ -199,11 +121,11 @@ def token() -> str:
 
 def open_round(study: Study) -> LabellingRound:
     """The study's round, with windows drawn for new trials. The caller holds the labels' lock."""
-    round = _stored(study) if (study.root / ROUND).exists() else _empty(study)
+    round = _read_round(study) if (study.root / ROUND).exists() else _empty_round(study)
     known = set(round.trials.values())
     new_slots = [slot for slot in study.counted_slots() if slot.id not in known]
     if new_slots:
-        round = _extended(study, round, new_slots)
+        round = _with_trials(study, round, new_slots)
         write_whole(study.root / ROUND, round.model_dump_json() + "\n")
     if not round.trials:
         raise BadInput(f"No pair is complete yet. First: parcelrun run {study.root}")
@@ -218,7 +140,7 @@ def one_per_decision(findings: list[Finding]) -> list[Finding]:
     return [firsts[step] for step in sorted(firsts)]
 
 
-def _stored(study: Study) -> LabellingRound:
+def _read_round(study: Study) -> LabellingRound:
     try:
         round = LabellingRound.model_validate_json((study.root / ROUND).read_bytes())
     except ValueError:
@@ -228,7 +150,7 @@ def _stored(study: Study) -> LabellingRound:
     return round
 
 
-def _empty(study: Study) -> LabellingRound:
+def _empty_round(study: Study) -> LabellingRound:
     if RUBRIC in study.changed_files():
         raise CheckFailed(f"{RUBRIC}: changed or missing since freezing")
     plan = study.plan
@@ -247,36 +169,80 @@ def _empty(study: Study) -> LabellingRound:
     )
 
 
-def _extended(study: Study, round: LabellingRound, slots: list[Slot]) -> LabellingRound:
+def _with_trials(study: Study, round: LabellingRound, slots: list[Slot]) -> LabellingRound:
     """The round with these trials added, and their windows."""
     trials = dict(round.trials)
     candidates = dict(round.candidates)
-    outlines: dict[str, TrialOutline] = {}
-    windows: dict[str, ReviewWindow] = {}
+    outlines = dict(round.brief.runs)
+    lengths = {}
+    windows = {}
     for slot in slots:
         trial = study.trial(slot)
         run_id = token()
         trials[run_id] = slot.id
-        outlines[run_id] = _outline(trial)
+        lengths[run_id] = trial.step
+        reached = {}
+        for step, _, action in trial.actions():
+            for event in action.reached:
+                reached[event.milestone] = step
+        outlines[run_id] = TrialOutline(steps=trial.step, reached=reached)
         routes = watch_routes(trial, study.plan.analysis.loop_threshold)
         for finding in one_per_decision(detect(study.plan, trial, routes.repeated)):
             window_id = token()
-            windows[window_id] = flagged_window(run_id, finding, len(trial.decisions))
             candidates[window_id] = finding
-    lengths = {run_id: draft_plan.steps for run_id, draft_plan in outlines.items()}
+            windows[window_id] = ReviewWindow(
+                run_id=run_id,
+                prior_step=finding.prior_step,
+                start_step=finding.start_step,
+                # A recovery after the last decision has no step to show.
+                recovery_step=None
+                if finding.recovery_step == trial.step
+                else finding.recovery_step,
+            )
     for window in unflagged_windows(lengths, list(windows.values())):
         windows[token()] = window
     shuffled = {
-        "runs": dict(sorted((round.brief.runs | outlines).items())),
+        "runs": dict(sorted(outlines.items())),
         "windows": dict(sorted((round.brief.windows | windows).items())),
     }
     brief = round.brief.model_copy(update=shuffled)
     return round.model_copy(update={"brief": brief, "trials": trials, "candidates": candidates})
 
 
-def _outline(trial: Trial) -> TrialOutline:
-    reached = {}
-    for step, _, action in trial.actions():
-        for event in action.reached:
-            reached[event.milestone] = step
-    return TrialOutline(steps=len(trial.decisions), reached=reached)
+def unflagged_windows(lengths: dict[str, int], flagged: list[ReviewWindow]) -> list[ReviewWindow]:
+    """Draw one window for every two flagged ones, or as many as there are trials if that is more.
+
+    `lengths` gives each trial's number of steps, by its `run_id`.
+    """
+    taken = {(window.run_id, window.start_step) for window in flagged}
+    drawn = []
+    for _ in range(max(len(lengths), len(flagged) // 2)):
+        for _ in range(TRIES):
+            window = _random_window(lengths, flagged)
+            if window is None:
+                continue
+            nearby = range(window.start_step - MARGIN, window.start_step + MARGIN + 1)
+            if taken.isdisjoint(product([window.run_id], nearby)):
+                taken.add((window.run_id, window.start_step))
+                drawn.append(window)
+                break
+    return drawn
+
+
+def _random_window(lengths: dict[str, int], flagged: list[ReviewWindow]) -> ReviewWindow | None:
+    """Some flagged window, moved at random, so that its shape does not tell it from one.
+
+    Null if it does not fit the trial that was drawn.
+    """
+    run_id = RNG.choice(list(lengths))
+    if flagged:
+        steps = RNG.choice(flagged).model_dump(exclude={"run_id"}, exclude_none=True)
+    else:
+        before, after = RNG.choices(range(1, LONGEST_GAP + 1), k=2)
+        steps = {"prior_step": -before, "start_step": 0, "recovery_step": after}
+    shifts = range(-min(steps.values()), lengths[run_id] - max(steps.values()))
+    if not shifts:
+        return None
+    shift = RNG.choice(shifts)
+    moved = {name: step + shift for name, step in steps.items()}
+    return ReviewWindow(run_id=run_id, **({"prior_step": None, "recovery_step": None} | moved))

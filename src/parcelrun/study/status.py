@@ -1,79 +1,148 @@
-"""How a run and its trials stand, read from the traces as they grow."""
+"""A run's status: whether it is alive, and how far its trials have come.
 
+The terminal and the viewer both read it from the study's folder, as the traces grow.
+"""
+
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from parcelrun.early_stopping import early_stop
 from parcelrun.errors import CheckFailed, ParcelrunError
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
     AnyEvent,
     CallFinished,
-    Charge,
-    Decision,
-    DecisionLost,
-    Forked,
-    Paused,
     Record,
     Stop,
     StopReason,
+    dollars,
     now,
 )
 from parcelrun.evidence.files import write_whole
-from parcelrun.evidence.integrity import read_sums
 from parcelrun.evidence.plan import Slot
-from parcelrun.evidence.study import SCRATCH, TRIALS, PairStatus, Study
-from parcelrun.evidence.trace import EVENTS, TRACE, Spend, Trace
-from parcelrun.evidence.trial import Trial
-from parcelrun.report.tables import money_between
+from parcelrun.evidence.study import SCRATCH, Study
+from parcelrun.evidence.trace import EVENTS, TRACE, DamagedLine, Trace
 
-# How the trials of a run are getting on, read from their traces as they grow.
+RUN_FILE = f"{SCRATCH}/run.json"
+# Not the lock that keeps two runs apart: testing that one could turn a run away.
+ALIVE_LOCK = f"{SCRATCH}/alive.lock"
+EVENTS_PER_TURN = 32  # read between two checks of the clock
 
 
-@dataclass
+class Stamp(NamedTuple):
+    """What tells that a file has changed."""
+
+    inode: int
+    size: int
+    modified: int
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """A file's stamp. Null if it is not there."""
+    try:
+        stat = path.stat()
+    except FileNotFoundError:
+        return None
+    return Stamp(stat.st_ino, stat.st_size, stat.st_mtime_ns)
+
+
 class TrialStatus:
-    """A trial's running totals."""
+    """One trial's running totals. It keeps only the last record, so it does not grow."""
 
-    name: str
-    actions: int = 0
-    milestones: int = 0
-    cost: float | None = None  # known so far
-    faults: int = 0
-    last_fault: str = ""
-    retrying: bool = False
-    served_model: str | None = None
-    stop: StopReason | None = None
+    def __init__(self, study: Study, slot: Slot, stamp: Stamp) -> None:
+        self.name = slot.name("?") if study.blind else slot.id
+        self.stamp = stamp
+        self.end: Stop | None = study.stop(slot)  # from the last line, before the rest is read
+        self.last: AnyEvent | None = None
+        self.recorded_id: str | None = None  # the trial that the trace says it is
+        self.steps = 0
+        self.behind = True  # the file may hold records that have not been read
+        self.damage: str | None = None
+        self._trace = Trace(study.folder(slot) / TRACE, EVENTS)
+        self._reset_totals()
 
-    def take(self, event: AnyEvent) -> None:
-        """Count one more record."""
-        match event:
-            case Decision():
+    def _reset_totals(self) -> None:
+        self.actions = 0
+        self.milestones = 0
+        self.cost: float | None = None  # known so far
+        self.faults = 0
+        self.last_fault: CallFinished | None = None
+        self.retrying = False
+        self.served_model: str | None = None
+        # Worst-case costs, which are infinite for a model with no price.
+        self._in_flight: dict[str | None, float] = {}  # by helper model; null is the player
+        self._unknown_cost = 0.0  # of the calls that ended with no known cost
+
+    @property
+    def stop(self) -> StopReason | None:
+        """Why the trial ended. Null if it has not."""
+        return self.end.reason if self.end else None
+
+    @property
+    def most_cost(self) -> float:
+        """The cost with each unknown call at its worst case. Infinite if there is no bound."""
+        return dollars((self.cost or 0) + self._unknown_cost + sum(self._in_flight.values()))
+
+    def follows(self, stamp: Stamp) -> bool:
+        """Take note of the file as it is. Returns false if it was rewritten, and not added to."""
+        if stamp == self.stamp:
+            return True
+        has_grown = stamp.inode == self.stamp.inode and stamp.size > self.stamp.size
+        self.stamp = stamp
+        self.behind = True
+        return has_grown and not self.end and not self.damage
+
+    def read_until(self, deadline: float) -> None:
+        """Read on, to the end of the file or until this time on the monotonic clock."""
+        try:
+            for count, event in enumerate(self._trace.read(), 1):
+                self._count(event)
+                if count % EVENTS_PER_TURN == 0 and time.monotonic() > deadline:
+                    return
+        except DamagedLine as line:
+            self.damage = f"{line.where}, step {self.steps}: {line.problem}"
+        self.behind = False
+
+    def _count(self, event: AnyEvent) -> None:
+        self.last = event
+        match event.event:
+            case "call_started":
+                self._in_flight[event.helper] = math.inf if event.reserve is None else event.reserve
+            case "call_finished":
+                self._count_result(event)
+            case "decision":
+                self.steps += 1
                 self.actions += len(event.actions)
                 self.milestones += sum(len(action.reached) for action in event.actions)
-            case DecisionLost():
+            case "decision_lost":
                 self.actions += 1
-            case CallFinished():
-                if event.cost.total is not None:
-                    self.cost = (self.cost or 0) + event.cost.total
-                self.retrying = event.outcome not in MODEL_OUTCOMES
-                if self.retrying:
-                    wait = f"; retrying in {event.backoff:.0f} s" if event.backoff else ""
-                    self.faults += 1
-                    self.last_fault = f"{(event.problem or '')[:80]}{wait}"
-                else:
-                    self.served_model = self.served_model or event.served_model
-            case Charge():
-                self.cost = (self.cost or 0) + event.cost
-            case Stop():
-                self.stop = event.reason
+            case "charge":
+                self.cost = dollars((self.cost or 0) + event.cost)
+            case "trial_started" | "forked":  # what comes before a fork is inherited
+                self.recorded_id = event.trial
+                self._reset_totals()
+            case "stop":
+                self.end = event
+
+    def _count_result(self, call: CallFinished) -> None:
+        worst_case = self._in_flight.pop(call.helper, math.inf)
+        if call.cost.total is None:
+            self._unknown_cost += worst_case
+        else:
+            self.cost = dollars((self.cost or 0) + call.cost.total)
+        self.retrying = call.outcome not in MODEL_OUTCOMES
+        if self.retrying:
+            self.faults += 1
+            self.last_fault = call
+        else:
+            self.served_model = self.served_model or call.served_model
 
 
 class RunStatus:
@@ -82,28 +151,28 @@ class RunStatus:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.trials: dict[str, TrialStatus] = {}  # by slot id
-        self._open: dict[str, Trace[AnyEvent]] = {}
 
     def refresh(self) -> None:
-        """Take in what the trials have written since the last time."""
+        """Take in all that the trials have written. Raises CheckFailed if a trace is damaged."""
+        self.read_for(math.inf)
+        for trial in self.trials.values():
+            if trial.damage:
+                raise CheckFailed(trial.damage)
+
+    def read_for(self, seconds: float) -> None:
+        """Take in what has been written, for about this long. Unfinished trials come first."""
+        trials = {}
         for slot in self.study.slots():
-            if slot.id not in self.trials:
-                self.trials[slot.id] = TrialStatus(slot.name("?") if self.study.blind else slot.id)
-                self._open[slot.id] = Trace(self.study.folder(slot) / TRACE, EVENTS)
-        for id, trace in list(self._open.items()):
-            for event in trace.read():
-                if isinstance(event, Forked):  # what came before is inherited
-                    self.trials[id] = TrialStatus(self.trials[id].name)
-                self.trials[id].take(event)
-            if self.trials[id].stop:
-                del self._open[id]
-
-
-# Tells other processes whether a run is at work on a study, and why the last one stopped.
-
-NOTE = f"{SCRATCH}/run.json"
-# Not the lock that keeps two runs apart: a look at that one could turn a run away.
-LOCK = f"{SCRATCH}/alive.lock"
+            if stamp := stamp_of(self.study.folder(slot) / TRACE):
+                trial = self.trials.get(slot.id)
+                if trial is None or not trial.follows(stamp):
+                    trial = TrialStatus(self.study, slot, stamp)
+                trials[slot.id] = trial
+        self.trials = trials
+        deadline = time.monotonic() + seconds
+        for trial in sorted(trials.values(), key=lambda each: each.end is not None):
+            if trial.behind and (trial.end is None or time.monotonic() < deadline):
+                trial.read_until(deadline)
 
 
 class Run(Record):
@@ -119,8 +188,8 @@ def announce_run(root: Path) -> Iterator[None]:
     """Be seen as the study's run. The system lets go of the lock however the process ends."""
     began = now()
     cause: str | None = "The runner failed. Its terminal has the error."
-    with FileLock(root / LOCK):
-        _write(root, Run(state="alive", began=began))
+    with FileLock(root / ALIVE_LOCK):
+        write_whole(root / RUN_FILE, Run(state="alive", began=began).model_dump_json())
         try:
             yield
             cause = None
@@ -131,18 +200,19 @@ def announce_run(root: Path) -> Iterator[None]:
             cause = "Stopped by Ctrl-C."
             raise
         finally:
+            ended = Run(state="ended", began=began, cause=cause)
             with suppress(OSError):  # a full disk may be the very cause
-                _write(root, Run(state="ended", began=began, cause=cause))
+                write_whole(root / RUN_FILE, ended.model_dump_json())
 
 
 def latest_run(root: Path) -> Run | None:
     """How the latest run stands. Null if none has left word in this folder."""
-    run = _read(root)
+    run = _read_run(root)
     if run is None or run.state != "alive":
         return run
     try:
-        with FileLock(root / LOCK).acquire(blocking=False):
-            settled = _read(root)  # it may have ended since the first look
+        with FileLock(root / ALIVE_LOCK).acquire(blocking=False):
+            settled = _read_run(root)  # it may have ended since the first read
     except Timeout:
         return run
     except OSError:
@@ -150,213 +220,8 @@ def latest_run(root: Path) -> Run | None:
     return Run(state="killed", began=run.began) if settled == run else settled
 
 
-def _write(root: Path, run: Run) -> None:
-    write_whole(root / NOTE, run.model_dump_json())
-
-
-def _read(root: Path) -> Run | None:
+def _read_run(root: Path) -> Run | None:
     try:
-        return Run.model_validate_json((root / NOTE).read_bytes())
+        return Run.model_validate_json((root / RUN_FILE).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
-
-
-# Where each trial of a study stands, and what it has spent, kept up with as the traces grow.
-
-STEPS_PER_TURN = 8  # read between two looks at the clock, or two chances for another request
-UNREAD = Spend(lower=0, upper=None, total=None)
-State = Literal[
-    "waiting",
-    "running",
-    "retrying",
-    "paused",
-    "interrupted",
-    "ended",
-    "unfinished",  # nothing more can be told, or not yet
-    "damaged",
-    "missing",
-]
-
-
-@dataclass(frozen=True)
-class ListedTrial:
-    """One line of the page's list of trials. What is unknown or withheld is null."""
-
-    name: str
-    state: State
-    detail: str | None = None  # the cause of its state
-    stop: str | None = None
-    steps: int | None = None
-    spent: str | None = None
-    version: str = ""  # changes whenever its trace does
-
-
-@dataclass(frozen=True)
-class Stamp:
-    """What tells that a file has changed."""
-
-    inode: int
-    size: int
-    modified: int
-
-
-def stamp_of(path: Path) -> Stamp | None:
-    """A file's stamp. Null if it is not there."""
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
-
-
-def spend_in_words(spend: Spend) -> str:
-    """What is known to be spent, with the bound if some call's cost is not known."""
-    if spend.lower == 0 and spend.upper is None:
-        return "unknown"
-    return money_between(spend.lower, spend.upper)
-
-
-class FollowedTrial:
-    """One trace, read a little at a time. Its records are let go once it has ended."""
-
-    def __init__(self, study: Study, slot: Slot, stamp: Stamp) -> None:
-        self.slot = slot
-        self.stamp = stamp
-        self.stop = study.stop(slot)
-        self.spend = UNREAD
-        self.behind = True  # the file may hold records that have not been read
-        self._damage: str | None = None
-        self._trial: Trial | None = Trial(study.folder(slot), lazy=True)
-
-    def keeps_up_with(self, stamp: Stamp) -> bool:
-        """Take note of the file as it is. Returns false if it was rewritten, and not added to."""
-        if stamp == self.stamp:
-            return True
-        has_grown = stamp.inode == self.stamp.inode and stamp.size > self.stamp.size
-        self.stamp = stamp
-        self.behind = True
-        return has_grown and self._trial is not None
-
-    def read_until(self, deadline: float) -> None:
-        """Read on, to the end of the file or until this time on the monotonic clock."""
-        trial = self._trial
-        if trial is None or not self.behind:
-            return
-        try:
-            while trial.read_until(trial.step + STEPS_PER_TURN):
-                if time.monotonic() > deadline:
-                    return
-        except CheckFailed as error:
-            self._damage = str(error)
-        if trial.started and trial.started.trial != self.slot.id:
-            self._damage = "Its folder holds the trace of another trial."
-        self.behind = False
-        self.stop = trial.stop
-        self.spend = trial.spend()
-        if self._damage:
-            self.spend = Spend(self.spend.lower, upper=None, total=None)
-        if self.stop or self._damage:
-            self._trial = None
-
-    def listed(self, run: Run | None) -> ListedTrial:
-        """Its line in the list."""
-        name = self.slot.id
-        version = f"{self.stamp.size}-{self.stamp.modified}"
-        if self._damage:
-            return ListedTrial(name, "damaged", self._damage, version=version)
-        spent = None if self.behind else spend_in_words(self.spend)
-        if stop := self.stop:
-            return ListedTrial(name, "ended", stop.detail, stop.reason, stop.step, spent, version)
-        if self.behind or self._trial is None:
-            return ListedTrial(name, "unfinished", version=version)
-        state, detail = _standing(self._trial, run)
-        return ListedTrial(name, state, detail, None, self._trial.step, spent, version)
-
-
-class TrialList:
-    """Every trial of a study that has begun or is due."""
-
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self.followed: dict[str, FollowedTrial] = {}  # by slot id
-        # The traces that are known to have existed.
-        self._recorded: set[str] = set()
-        with suppress(CheckFailed):  # the trials can be watched without their checksums
-            self._recorded = {name for name in read_sums(study.root) if name.endswith(TRACE)}
-
-    @property
-    def behind(self) -> bool:
-        """Whether some trace has not been read to its end."""
-        return any(trial.behind for trial in self.followed.values())
-
-    def refresh(self, seconds: float) -> None:
-        """Take in what has been written, for about this long. Unfinished trials come first."""
-        earlier = self.followed
-        self.followed = {}
-        for slot in self._study.slots():
-            stamp = stamp_of(self._study.folder(slot) / TRACE)
-            if stamp is None:
-                continue
-            trial = earlier.get(slot.id)
-            if trial is None or not trial.keeps_up_with(stamp):
-                trial = FollowedTrial(self._study, slot, stamp)
-            self.followed[slot.id] = trial
-            self._recorded.add(_trace_name(slot))
-        deadline = time.monotonic() + seconds
-        for trial in sorted(self.followed.values(), key=lambda each: each.stop is not None):
-            if trial.stop is None or time.monotonic() < deadline:
-                trial.read_until(deadline)
-
-    def listed(self, run: Run | None) -> list[ListedTrial]:
-        """A line for each trial, by pair and then by condition, up to any early stop."""
-        lines = []
-        plan = self._study.plan
-        look = early_stop(self._study)
-        for pair in plan.schedule[: look.pairs if look else None]:
-            status = PairStatus(plan, pair, self._stop)
-            due = set() if status.failed else {slot.id for slot in status.current}
-            for rerun in range(plan.trials.max_reruns + 1):
-                for condition in plan.conditions:
-                    slot = Slot(pair, condition, rerun)
-                    if slot.id in self.followed:
-                        lines.append(self.followed[slot.id].listed(run))
-                    elif _trace_name(slot) in self._recorded:
-                        gone = f"{_trace_name(slot)} is not there."
-                        lines.append(ListedTrial(slot.id, "missing", gone))
-                    elif slot.id in due:
-                        lines.append(ListedTrial(slot.id, "waiting"))
-        return lines
-
-    def _stop(self, slot: Slot) -> Stop | None:
-        trial = self.followed.get(slot.id)
-        return trial.stop if trial else None
-
-
-def _trace_name(slot: Slot) -> str:
-    return f"{TRIALS}/{slot.id}/{TRACE}"
-
-
-def _standing(trial: Trial, run: Run | None) -> tuple[State, str | None]:
-    """The state of a trial that has not ended, and its cause."""
-    last = trial.last
-    is_alive = run is not None and run.state == "alive"
-    if run and is_alive and (last is None or last.time < run.began):
-        return "waiting", None  # for this run to take it up
-    if isinstance(last, Paused):
-        return "paused", last.cause
-    if is_alive:
-        fault = _fault_to_retry(trial)
-        return ("retrying", fault) if fault else ("running", None)
-    if run and run.cause:
-        return "paused", run.cause
-    if run and run.state == "unknown":
-        return "unfinished", None
-    return "interrupted", "No run is playing it."
-
-
-def _fault_to_retry(trial: Trial) -> str | None:
-    """What went wrong with the last call that has ended, if it is being tried again."""
-    ended = [call.finished for call in trial.all_calls[-2:] if call.finished]
-    if not ended or ended[-1].outcome in MODEL_OUTCOMES:
-        return None
-    return ended[-1].problem or ended[-1].outcome

@@ -1,17 +1,22 @@
 """A server for one page, which answers only that page on this machine."""
 
+import gc
+import inspect
 import json
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+import sys
+import threading
+import webbrowser
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.resources import files
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import uvicorn
 from pydantic_core import to_json
 from starlette.applications import Starlette
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -25,8 +30,9 @@ from parcelrun.evidence.events import derive_seed
 LOOPBACK = "127.0.0.1"
 USUAL_PORTS = range(20_000, 30_000)  # below those that a system hands out by itself
 BODY_BYTES = 64 * limits.KIB
-MEDIA = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
-GUARDS = {
+STATIC = files("parcelrun.web") / "static"
+SCRIPT_TYPES = {".js": "text/javascript", ".css": "text/css"}
+SECURITY_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
         "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -46,8 +52,7 @@ class LocalOnly:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                added = [(name.encode(), value.encode()) for name, value in GUARDS.items()]
-                message["headers"] = [*message["headers"], *added]
+                MutableHeaders(scope=message).update(SECURITY_HEADERS)
             await send(message)
 
         app = self.app
@@ -69,17 +74,17 @@ def site(
 ) -> Starlette:
     """A site that serves one static page, its scripts and these routes.
 
-    `explain` puts an error into words for the page. Every handler must be `async`, so that all
-    run on one thread and share state without locks.
+    `explain` puts an error into words for the page. Every route's endpoint must be `async`, as
+    those of `get` are, so that all run on one thread and share state without locks.
     """
 
     async def refuse(request: Request, error: Exception) -> Response:
         return PlainTextResponse(explain(error), 400 if isinstance(error, BadInput) else 500)
 
-    static = [Route("/", _static(page))]
-    for file in files(__package__).joinpath("static").iterdir():
-        if file.name.endswith((".js", ".css")):
-            static.append(Route(f"/{file.name}", _static(file.name)))
+    static = [_static("/", page, "text/html")]
+    for file in STATIC.iterdir():
+        if media_type := SCRIPT_TYPES.get(Path(file.name).suffix):
+            static.append(_static(f"/{file.name}", file.name, media_type))
     return Starlette(
         routes=[*routes, *static],
         middleware=[Middleware(LocalOnly)],
@@ -87,23 +92,29 @@ def site(
     )
 
 
-def _static(name: str) -> Callable[[Request], Awaitable[Response]]:
-    content = files(__package__).joinpath("static", name).read_bytes()
+def _static(path: str, name: str, media_type: str) -> Route:
+    return Route(
+        path, Response((STATIC / name).read_bytes(), media_type=media_type), methods=["GET"]
+    )
+
+
+def get(path: str, answer: Callable[..., object]) -> Route:
+    """A route that calls `answer` with its parameters. Bytes go as PNG, all else as JSON."""
 
     async def send(request: Request) -> Response:
-        return Response(content, media_type=MEDIA[PurePath(name).suffix])
+        value = answer(**request.path_params)
+        if inspect.isawaitable(value):
+            value = await value
+        if isinstance(value, bytes):  # a frame is named by its content, so it may be cached
+            return Response(value, 200, {"cache-control": "private, max-age=86400"}, "image/png")
+        return reply(value)
 
-    return send
+    return Route(path, send)
 
 
 def reply(value: object) -> Response:
     """A JSON response that is never cached."""
     return Response(to_json(value), 200, {"cache-control": "no-store"}, "application/json")
-
-
-def picture(png: bytes) -> Response:
-    """A PNG response. It may be cached, since a frame is named by its content."""
-    return Response(png, 200, {"cache-control": "private, max-age=86400"}, "image/png")
 
 
 async def posted(request: Request) -> dict[str, Any]:
@@ -135,8 +146,8 @@ def usual_port(study: Path) -> int:
     return port
 
 
-def serve(app: Starlette, port: int, announce: Callable[[str], None]) -> None:
-    """Announce the site's address and serve it until Ctrl-C. Port 0 is any free one."""
+def serve(app: Starlette, port: int) -> None:
+    """Serve a site until Ctrl-C, and on a terminal open it in a browser. Port 0 is any free one."""
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -147,14 +158,19 @@ def serve(app: Starlette, port: int, announce: Callable[[str], None]) -> None:
     )
     with listener, suppress(KeyboardInterrupt):
         _, bound_port = listener.getsockname()
-        announce(f"http://{LOOPBACK}:{bound_port}/")
+        url = f"http://{LOOPBACK}:{bound_port}/"
+        print(f"Open {url} (Ctrl-C stops the server)", flush=True)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            # Some browsers do not return until the page has loaded.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        _keep_responsive()
         uvicorn.Server(config).run([listener])
 
 
-def discreet(error: Exception) -> str:
-    """An error in words that name no file, since a trial's folder names its condition."""
-    if isinstance(error, BadInput):
-        return str(error)
-    if isinstance(error, OSError):
-        return f"A file could not be read or written: {error.strerror}."
-    return "The study's files are damaged. Its owner can find out where with `parcelrun verify`."
+def _keep_responsive() -> None:
+    """Tune this process, which does nothing but serve, so that a long trial stalls no step."""
+    # A timeline is worked out on a thread, and a step should not wait long for its turn.
+    sys.setswitchinterval(0.0005)
+    # A full collection scans every record that has been read, and they hold no cycles.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 10_000)

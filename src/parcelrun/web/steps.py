@@ -1,38 +1,31 @@
-"""What `view` shows of a trial: its timeline, and the calls of each step."""
+"""What `view` shows of one trial: each step with its calls, and the timeline."""
 
 import json
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product, zip_longest
 
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.results import evaluate
 from parcelrun.analysis.timeline import Finding
-from parcelrun.evidence.events import Entry, Forked, LookedUp, Reading, Usage, compact
+from parcelrun.evidence.events import CallFinished, Entry, Forked, Json, LookedUp, Reading, compact
 from parcelrun.evidence.trace import RAW, Call, RawLines
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
-from parcelrun.labelling.packet import ShownTrial
-from parcelrun.manifest.model import ModelSettings
+from parcelrun.labelling.packet import Scene, ShownStep, ShownTrial
 from parcelrun.models.cost import system_sent
 from parcelrun.models.protocol import Request
 from parcelrun.report.tables import money
 from parcelrun.verify.trial import rerun_memory
 
-# The calls of a step as `view` shows them: what each request held, and what came back.
-#
-# A request is shown only if it has the hash that was recorded before it was sent.
-
-LOST = "No reply could be used, so this decision was lost. It cost one action."
-EXCUSED = "The study paused here. The bad replies before this do not count."
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A screenshot in a request."""
-
-    frame: str
-    label: str | None  # the words that were sent before it
+# What became of a decision, by the event that set it aside.
+SEQUELS = {
+    "decision_lost": "No reply could be used, so this decision was lost. It cost one action.",
+    "paused": "The study paused here. The bad replies before this do not count.",
+}
+Place = tuple[str, int | None, int | None]  # map, x, y
+Span = tuple[int, int]  # the first step and the last
 
 
 @dataclass(frozen=True)
@@ -41,161 +34,150 @@ class ShownRequest:
 
     system: str | None  # null for a helper call, whose whole body is the text
     text: str
-    pictures: list[Picture]
+    pictures: list[tuple[str, str | None]]  # each frame, and the words that were sent before it
 
 
 @dataclass
 class ShownCall:
-    """One call. Its result is null while it is in flight, or after a kill."""
+    """One call, with what it sent and what came back."""
 
     purpose: str
     helper: str | None
-    request: ShownRequest | None  # null if the record cannot give it
     cost: str
-    outcome: str | None = None
-    text: str | None = None
-    problem: str | None = None
-    usage: Usage | None = None
-    latency: float | None = None
+    result: CallFinished | None  # null while it is in flight, or after a kill
+    request: ShownRequest | None = None  # null if the record cannot give it
     lookup: LookedUp | None = None  # that its reply asked for
     sequel: str | None = None  # what became of the decision, if it was set aside here
 
 
-class ShownCalls:
-    """The calls of one trial."""
+class FullStep(ShownStep):
+    """A decision with its calls, and the oracle's reading afterwards."""
 
-    def __init__(self, shown: ShownTrial) -> None:
-        self._shown = shown
-        self._layout = layout_of(shown.study.plan)
-        self._helper_lines = RawLines(shown.trial.folder)
+    calls: list[ShownCall]
+    charges: list[tuple[str, str]]  # what a memory system paid for by itself, and the amount
+    entries: list[tuple[str, str]]  # the key and JSON of each stored entry that it was shown
+    reading: Json  # only what the oracle could tell
 
-    def at(self, step: int) -> list[ShownCall]:
-        """Every call of a step, in order. The step may be the one that has no decision yet."""
-        trial = self._shown.trial
+
+class ViewedTrial(ShownTrial):
+    """A trial with its calls, unless it is blind.
+
+    A request is shown only if it has the hash that was recorded before it was sent.
+    """
+
+    def page_step(self, step: int) -> Scene:
+        """All that the page may show of a decision. Raises BadInput if there is no such step."""
+        if self.blind:
+            return self.scene(step)
+        seen_by_raters = self.step(step)
+        view = self.steps[step]
+        entries = dict(zip(view.decision.reads, view.memory, strict=False))
+        if view.lookups:  # they record what was found, and not its key
+            store = self.steps.store_before(step)
+            found = {entry.text for entry in view.shown}
+            entries |= {key: entry for key, entry in store.items() if entry.text in found}
+        reading = view.decision.actions[-1].reading
+        return FullStep(
+            **dict(seen_by_raters),
+            calls=self._calls_at(step),
+            charges=[(c.label, money(c.cost)) for c in self.trial.charges if c.step == step],
+            entries=[(key, entry.text) for key, entry in entries.items()],
+            reading=reading.model_dump(mode="json", exclude_defaults=True),
+        )
+
+    def undecided_calls(self) -> list[ShownCall]:
+        """The calls that have led to no decision, as far as the trace has been read."""
+        return [] if self.blind else self._calls_at(self.trial.step)
+
+    def _calls_at(self, step: int) -> list[ShownCall]:
+        trial = self.trial
         recorded = trial.inherited_calls if step < trial.first_step else trial.all_calls
-        first = bisect_left(recorded, step, key=_step_of)
-        end = bisect_left(recorded, step + 1, key=_step_of)
+        first = bisect_left(recorded, step, key=lambda call: call.started.step)
+        end = bisect_left(recorded, step + 1, key=lambda call: call.started.step)
         calls = recorded[first:end]
         if not calls:
             return []
-        requests = self._requests(step)
+        requests = self._possible_requests(step)
         if step and any(call.is_control for call in calls):  # it repeats an earlier request
-            requests |= self._requests(step - 1)
+            requests |= self._possible_requests(step - 1)
         lookups = {lookup.call: lookup for lookup in trial.lookups_at(step)}
         sequels = {}
         for each in trial.rounds_at(step):
             if each.end and each.calls:
-                is_lost = each.end.event == "decision_lost"
-                sequels[each.calls[-1].started.call] = LOST if is_lost else EXCUSED
-        model = self._shown.slot.condition.model
+                sequels[each.calls[-1].started.call] = SEQUELS[each.end.event]
         listed = []
         for call in calls:
-            if call.started.helper:
-                listed.append(self._helper_call(call))
-                continue
-            request = requests.get(call.started.prompt_sha256)
-            shown = _show_call(call, _show_request(request, call, model) if request else None)
-            shown.lookup = lookups.get(call.started.call)
-            shown.sequel = sequels.get(call.started.call)
+            started = call.started
+            shown = ShownCall(started.purpose, started.helper, _cost_in_words(call), call.finished)
             listed.append(shown)
+            if started.helper:
+                shown.request = self._helper_request(call)
+                continue
+            shown.lookup = lookups.get(started.call)
+            shown.sequel = sequels.get(started.call)
+            if request := requests.get(started.prompt_sha256):
+                enforced = bool(started.settings.get("enforce_schema"))
+                system = system_sent(request, self.slot.condition.model, enforced)
+                labelled = zip_longest(request.images, request.labels)
+                pictures = [(image.sha256, label) for image, label in labelled]
+                shown.request = ShownRequest(system, request.text, pictures)
         return listed
 
-    def _requests(self, step: int) -> dict[str, Request]:
+    def _possible_requests(self, step: int) -> dict[str, Request]:
         """Every request that the record of a step could have led to, by its hash."""
-        trial = self._shown.trial
-        condition = self._shown.slot.condition
-        calls = trial.calls_at(step)
-        window = self._shown.steps.window_before(step)
-        lookups = trial.lookups_at(step)
-        bad_replies = [call.finished for call in calls if call.invalid or call.excused]
+        layout = layout_of(self.study.plan)
+        calls = self.trial.calls_at(step)
+        window = self.steps.window_before(step)
+        lookups = self.trial.lookups_at(step)
         requests = []
         for memory, count in product(self._possible_reads(step), range(len(lookups) + 1)):
-            request = self._layout.decision(condition, window, memory, lookups[:count])
+            request = layout.decision(self.slot.condition, window, memory, lookups[:count])
             requests.append(request)
-            for bad in filter(None, bad_replies):
-                requests.append(self._layout.repair(request, bad.text, bad.problem or ""))
+            for call in calls:
+                if (bad := call.finished) and (call.invalid or call.excused):
+                    requests.append(layout.repair(request, bad.text, bad.problem or ""))
         for call in calls:
             if call.started.prompt is not None:
-                requests.append(self._layout.question(call.started.prompt))
+                requests.append(layout.question(call.started.prompt))
         return {request.sha256: request for request in requests}
 
     def _possible_reads(self, step: int) -> list[list[Entry]]:
         """What a step may have read. Only a decision records it, and no plug-in is ever run."""
-        shown = self._shown
-        if step < shown.trial.step:
-            return [list(shown.steps[step].memory)]
-        policy = rerun_memory(shown.study.plan, shown.slot.condition, shown.trial, shown.steps)
-        if policy:
-            return [policy.memory(step)]
-        return [[], list(shown.steps.store_before(step).values())]
+        if step < self.trial.step:
+            return [list(self.steps[step].memory)]
+        if rerun := rerun_memory(self.study.plan, self.slot.condition, self.trial, self.steps):
+            return [rerun.memory(step)]
+        return [[], list(self.steps.store_before(step).values())]
 
-    def _helper_call(self, call: Call) -> ShownCall:
-        shown = _show_call(call, request=None)
-        raw = f"{self._shown.trial.folder.relative_to(self._shown.study.root)}/{RAW}"
-        if call.finished and call.finished.raw_sha256 and self._shown.study.holds(raw):
-            line = self._helper_lines.find(call.finished.raw_sha256)
-            if line:
-                shown.request = ShownRequest(None, compact(json.loads(line)["request"]), [])
-        return shown
+    def _helper_request(self, call: Call) -> ShownRequest | None:
+        raw = f"{self.trial.folder.relative_to(self.study.root)}/{RAW}"
+        if not (call.finished and call.finished.raw_sha256 and self.study.holds(raw)):
+            return None
+        if line := self._raw_lines.find(call.finished.raw_sha256):
+            return ShownRequest(None, compact(json.loads(line)["request"]), [])
+        return None
 
-
-def _step_of(call: Call) -> int:
-    return call.started.step
+    @cached_property
+    def _raw_lines(self) -> RawLines:
+        return RawLines(self.trial.folder)
 
 
-def _show_request(request: Request, call: Call, model: ModelSettings) -> ShownRequest:
-    system = system_sent(request, model, bool(call.started.settings.get("enforce_schema")))
-    labelled = zip_longest(request.images, request.labels)
-    pictures = [Picture(image.sha256, label) for image, label in labelled]
-    return ShownRequest(system, request.text, pictures)
-
-
-def _show_call(call: Call, request: ShownRequest | None) -> ShownCall:
-    started = call.started
-    cost = money(call.cost)
-    if call.cost is None:
-        bound = "" if started.reserve is None else f", at most {money(started.reserve)}"
-        cost = f"cost unknown{bound}"
-    shown = ShownCall(started.purpose, started.helper, request, cost)
-    if result := call.finished:
-        shown.outcome = result.outcome
-        shown.text = result.text
-        shown.problem = result.problem
-        shown.usage = result.usage
-        shown.latency = result.latency
-    return shown
-
-
-# What `view` shows of a whole trial.
-
-Place = tuple[str, int | None, int | None]  # map, x, y
-Span = tuple[int, int]  # the first step and the last
+def _cost_in_words(call: Call) -> str:
+    if call.cost is not None:
+        return money(call.cost)
+    if call.started.reserve is None:
+        return "cost unknown"
+    return f"cost unknown, at most {money(call.started.reserve)}"
 
 
 @dataclass(frozen=True)
 class Told:
-    """A moment at which the game tells a secret."""
+    """A moment at which the game tells a target fact."""
 
     step: int
-    secret: str
+    secret: str  # the fact's id
     text: str
     sent: bool  # false: it came and went between two presses of this step
-
-
-@dataclass(frozen=True)
-class LinkedFinding:
-    """A finding, with the step at which the secret that it is about was last told."""
-
-    finding: Finding
-    told_step: int | None
-
-
-@dataclass(frozen=True)
-class ForkPoint:
-    """A step at which a fork took the trial up."""
-
-    step: int
-    edit: str
 
 
 @dataclass(frozen=True)
@@ -214,10 +196,10 @@ class FullTimeline(BlindTimeline):
     route: list[Place | None]  # after each step
     told: list[Told]
     memory_changes: list[Span]
-    findings: list[LinkedFinding]
+    findings: list[tuple[Finding, int | None]]  # each with the step that last told its target fact
     actions: int
     calls: int  # of every kind
-    forks: list[ForkPoint]
+    forks: list[tuple[int, str]]  # the step of each, and its edit in words
 
 
 def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
@@ -229,7 +211,10 @@ def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
         return BlindTimeline(trial.step, reached)
     step_of_action = [step for step, _, _ in trial.actions()]
     told = _told(trial)
-    standing = [finding for finding in measured.findings if finding.standing != "rejected"]
+    findings = []
+    for finding in measured.findings:
+        if finding.standing != "rejected":
+            findings.append((finding, _told_step(shown, told, finding)))
     return FullTimeline(
         steps=trial.step,
         reached=reached,
@@ -237,14 +222,14 @@ def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
         route=[_place(decision.actions[-1].reading) for decision in trial.decisions],
         told=told,
         memory_changes=_memory_changes(trial),
-        findings=[LinkedFinding(each, _told_step(shown, told, each)) for each in standing],
+        findings=findings,
         actions=measured.metrics.counts.actions,
         calls=len(trial.all_calls),
-        forks=[ForkPoint(fork.step, _edited(fork)) for fork in trial.forks],
+        forks=[(fork.step, _edit_in_words(fork)) for fork in trial.forks],
     )
 
 
-def _edited(fork: Forked) -> str:
+def _edit_in_words(fork: Forked) -> str:
     if fork.edit is None:
         return "memory unchanged"
     if fork.edit.wipe:
@@ -259,23 +244,23 @@ def _told(trial: Trial) -> list[Told]:
     seen = trial.started.reading if trial.started else Reading()
     for decision in trial.decisions:
         on_screen = seen.cues
-        for secret, text in on_screen.items():
-            if before.get(secret) != text:
-                told.append(Told(decision.step, secret, text, sent=True))
+        for fact, text in on_screen.items():
+            if before.get(fact) != text:
+                told.append(Told(decision.step, fact, text, sent=True))
         after = decision.actions[-1].reading
         between: dict[str, str] = {}
         for action in decision.actions[:-1]:
             between |= action.reading.cues
-        for secret, text in between.items():
-            if text not in (on_screen.get(secret), after.cues.get(secret)):
-                told.append(Told(decision.step, secret, text, sent=False))
+        for fact, text in between.items():
+            if text not in (on_screen.get(fact), after.cues.get(fact)):
+                told.append(Told(decision.step, fact, text, sent=False))
         before = on_screen if after.map == seen.map else {}  # a new page may say the same again
         seen = after
     return told
 
 
 def _told_step(shown: ShownTrial, told: list[Told], finding: Finding) -> int | None:
-    """Where the secret that was due at a finding's decision had last been told."""
+    """Where the target fact that was due at a finding's decision had last been told."""
     if finding.start_step >= shown.trial.step:
         return None
     view = shown.steps[finding.start_step]

@@ -7,7 +7,7 @@ const PURPOSES = {
   decision: "Decision",
   lookup: "After a lookup",
   repair: "Repair",
-  memory: "The policy's own question",
+  memory: "The memory system's own question",
   control: "Control: an earlier request again, to test the server",
 };
 const INLINE_PICTURE = /data:image\/\w+;base64,[\w+/=]+/g; // in the body of a helper call
@@ -32,7 +32,7 @@ export function requests(calls, view) {
     const heading = el("h3", {}, title(call, index));
     if (!call.request) return el("div", { className: "call" }, heading, el("p", { className: "quiet" }, NOT_ON_RECORD));
     const { system, text, pictures } = call.request;
-    const figures = pictures.map(({ frame, label }) => view.thumbnail(view.url(frame), label ?? ""));
+    const figures = pictures.map(([frame, label]) => view.thumbnail(view.url(frame), label ?? ""));
     const liftPicture = (address) => `(picture ${figures.push(view.thumbnail(address, ""))})`;
     const body = el("pre", { className: "sent" }, pretty(call.helper ? text.replace(INLINE_PICTURE, liftPicture) : text));
     const first = calls.findIndex(({ request }) => request?.system === system);
@@ -49,7 +49,8 @@ export function requests(calls, view) {
 /** How each call ended, and what came of it. */
 export function replies(calls, view) {
   return calls.map((call, index) => {
-    const { outcome, cost, usage, latency, problem, text, lookup, sequel } = call;
+    const { cost, result, lookup, sequel } = call;
+    const { outcome, usage, latency, problem, text } = result ?? {};
     const tokens = usage?.input != null && `${counted(usage.input, "token")} in, ${usage.output ?? "unknown"} out`;
     const parts = [outcome ?? "no reply on record", cost, tokens, latency != null && `${latency.toFixed(2)} s`];
     return el("div", { className: "call" },

@@ -1,4 +1,4 @@
-// A trial's events: its milestones, secrets, repeated routes and findings.
+// A trial's events: its milestones, target facts, repeated routes and findings.
 
 import { $, el, words } from "./page.js";
 import { milestoneMarks } from "./step.js";
@@ -9,25 +9,25 @@ export function eventsOf({ steps, reached, loops = [], told = [], findings = [],
     ...milestoneMarks(reached),
     ...told.map(({ step, secret, text, sent }) => ({
       kind: "secret",
-      title: `Secret told: ${text}`,
+      title: `Target fact told: ${text}`,
       note: sent ? secret : `${secret}, between two presses, so the agent never saw it`,
       from: step,
     })),
-    ...forks.map(({ step, edit }) => ({
+    ...forks.map(([step, edit]) => ({
       kind: "memory",
       title: `Forked: ${edit}`,
       note: "Earlier steps are the parent's, and are not counted.",
       from: step,
     })),
     ...loops.map(([from, to]) => ({ kind: "loop", title: "Repeated route", from, to })),
-    ...findings.map(({ finding, told_step }) => ({
+    ...findings.map(([finding, told_step]) => ({
       kind: ["candidate", "uncertain"].includes(finding.standing) ? "candidate" : "error",
       title: `${words(finding.type)} (${finding.standing})`,
       note: finding.note,
       from: finding.start_step,
       to: finding.recovery_step ?? steps,
       links: [
-        ["Secret told", told_step],
+        ["Target fact told", told_step],
         ["Earlier fact", finding.prior_step === told_step ? null : finding.prior_step],
       ].filter(([, step]) => step != null),
     })),

@@ -1,7 +1,7 @@
 // Keeps the page in step with the study. Each turn asks again for whatever the page still lacks,
 // so a lost request or a restarted server needs no handling of its own.
 
-import { drawBoard, stateOf } from "./board.js";
+import { drawOverview, stateOf } from "./overview.js";
 import { inBrief, replies, requests } from "./calls.js";
 import { eventsOf, listEvents, locateEvent } from "./events.js";
 import { offerFork } from "./fork.js";
@@ -36,7 +36,7 @@ view.onshow = (scene, step) => {
 function showCalls({ calls, charges, entries, reading }, step) {
   const answered = calls.findLast(({ purpose, helper }) => !helper && purpose !== "memory" && purpose !== "control");
   const others = answered?.request?.pictures.slice(0, -1) ?? [];
-  $("also-sent").replaceChildren(...others.map(({ frame, label }) =>
+  $("also-sent").replaceChildren(...others.map(([frame, label]) =>
     view.thumbnail(view.url(frame), `Also sent: ${label?.replace(/:$/, "").toLowerCase() ?? "a recent screenshot"}`)));
   for (const { lookup } of calls.filter((call) => call.lookup)) {
     $("said").append(el("dt", {}, "Looked up"), el("dd", {}, `${lookup.query} (${counted(lookup.found.length, "result")})`));
@@ -45,7 +45,7 @@ function showCalls({ calls, charges, entries, reading }, step) {
   write($("purposes"), inBrief(calls));
   $("replies").replaceChildren(
     ...replies(calls, view),
-    ...charges.map(([label, cost]) => el("h3", {}, `The policy paid ${cost} for ${label}`)));
+    ...charges.map(([label, cost]) => el("h3", {}, `The memory system paid ${cost} for ${label}`)));
   $("prompt").replaceChildren(...requests(calls, view));
   fields($("reading"), reading);
   offerFork(overview.path, view.run, step, entries);
@@ -177,7 +177,7 @@ async function takeOverview() {
   document.body.classList.toggle("no-pictures", !overview.pictures);
   $("no-pictures").hidden = overview.pictures;
   $("blind").hidden = !overview.blind;
-  drawBoard(overview, open);
+  drawOverview(overview, open);
   const isAnother = earlier && earlier.edition !== overview.edition;
   if (isAnother && earlier.edition && !listed()) history.replaceState(null, "", location.pathname);
   if (isAnother || !visit?.name) fromAddress();
@@ -230,7 +230,7 @@ keys({
   ",": () => toStep(memoryChanges().filter(([from]) => from < view.step).map(([, to]) => Math.min(to, view.step - 1)).at(-1)),
   j: toTrial(1),
   k: toTrial(-1),
-  t: toggle("board"),
+  t: toggle("trial-list"),
   r: toggle("calls"),
   p: toggle("request"),
   o: toggle("oracle"),

@@ -1,4 +1,4 @@
-"""Slips of the hand and of the network, on the labelling and play pages. One browser and server."""
+"""Mistakes and lost requests on the labelling and play pages. One browser and server."""
 
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +9,8 @@ from parcelrun.games.courier.game import Courier
 from parcelrun.labelling.collect import adjudicator_session, labelling, rater_session
 from parcelrun.manifest.study import Environment
 from parcelrun.web.play import PlaySession, player
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

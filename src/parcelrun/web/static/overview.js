@@ -8,13 +8,13 @@ let drawnNames = null;
 export const stateOf = ({ state, stop }) => (stop ? `Ended: ${words(stop).toLowerCase()}` : words(state));
 
 /** Draws an overview. Rows change in place, so the focus and an open list stay as they are. */
-export function drawBoard({ study, blind, headline, spent, simulated, behind, trials }, open) {
+export function drawOverview({ study, blind, headline, spent, simulated, behind, trials }, open) {
   write($("study"), study ?? (blind ? "Blind study" : "Parcelrun"));
   write($("headline"), headline.text);
   $("headline").className = headline.stopped ? "bad" : "";
   const total = spent ? `${simulated ? "Simulated spend" : "Spent"} so far: ${spent}.` : "";
   write($("spent"), behind ? "Adding up the spend…" : total);
-  $("board").hidden = $("trials").hidden = !trials.length;
+  $("trial-list").hidden = $("trials").hidden = !trials.length;
 
   const names = trials.map(({ name }) => name);
   if (drawnNames !== `${names}`) {
