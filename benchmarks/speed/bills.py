@@ -1,4 +1,4 @@
-"""Simulated bills: what caches, the flex tier and looks save against commit 5f4f500.
+"""Simulated bills: what caches, the flex tier and early stopping save against commit 5f4f500.
 
 The scripted reader plays one world of `parcel` under each memory. Its requests are then rebuilt
 and sent through the real provider clients to a server that applies the documented cache rules.
@@ -34,7 +34,7 @@ MEMORIES = ["window", "facts", "state", "summary", "history"]
 TABLE = ["openai:gpt-6.1-terra", "anthropic:claude-sonnet-5-5", "gemini:gemini-4-argon"]
 # The first two read their caches at 0.05 of the input rate, and the others at 0.1.
 CACHED = [*TABLE[:2], "openai:gpt-5.6-terra", "anthropic:claude-sonnet-5"]
-LOOKS = [8, 16, 24]
+INTERIM_PAIRS = [8, 16, 24]
 THINKING_TOKENS = 1000
 SIMULATED_STUDIES = 100
 RELEASED = json.loads(Path(__file__).with_name("released_prompts.json").read_text("utf-8"))
@@ -71,7 +71,7 @@ def simulated_bills(scratch: Path) -> None:
 
 
 def _whole_table(root: Path) -> None:
-    """One grid with flex and looks, against a study of `window` and each other memory."""
+    """One grid with flex and early stopping, against a study of `window` and each other memory."""
     before = []
     after = []
     for model in TABLE:
@@ -81,9 +81,11 @@ def _whole_table(root: Path) -> None:
         after += [_bill(root, model, name, layout=2, flex=has_flex) for name in MEMORIES]
     for effect in (0, 1, 2):
         pairs = _mean_pairs(effect)
-        print(f"The table with effects of {effect} SD takes {pairs:.1f} of {LOOKS[-1]} pairs.")
+        print(
+            f"The table with effects of {effect} SD takes {pairs:.1f} of {INTERIM_PAIRS[-1]} pairs."
+        )
         for thinks in (False, True):
-            old = LOOKS[-1] * _total(before, thinks)
+            old = INTERIM_PAIRS[-1] * _total(before, thinks)
             new = pairs * _total(after, thinks)
             thinking = f"{THINKING_TOKENS:,} tokens of thinking a call" if thinks else "No thinking"
             print(f"  {thinking}: ${new:,.0f} against ${old:,.0f}, {_verdict(new / old, 1 / 3)}")
@@ -154,20 +156,20 @@ def _mean_pairs(effect: float) -> float:
         for column in range(len(MEMORIES)):
             grid[f"{row} {column}"] = GridCell(row, column)
     contrasts = grid_contrasts(grid)
-    levels = alpha_spending(LOOKS, len(contrasts))
+    alphas = alpha_spending(INTERIM_PAIRS, len(contrasts))
     random = np.random.default_rng(1)
 
     def pairs_played() -> int:
         scores = {}
         for id, place in grid.items():
             mean = effect * (min(1, place.row) + min(1, place.column))
-            scores[id] = random.normal(mean, 0.5**0.5, LOOKS[-1])
+            scores[id] = random.normal(mean, 0.5**0.5, INTERIM_PAIRS[-1])
         gaps = [scores[contrast.condition] - scores[contrast.baseline] for contrast in contrasts]
-        for pairs, level in zip(LOOKS[:-1], levels, strict=False):
+        for pairs, alpha in zip(INTERIM_PAIRS[:-1], alphas, strict=False):
             ps = {index: sign_flip_p(gap[:pairs]) for index, gap in enumerate(gaps)}
-            if is_decisive(holm(ps).values(), level):
+            if is_decisive(holm(ps).values(), alpha):
                 return pairs
-        return LOOKS[-1]
+        return INTERIM_PAIRS[-1]
 
     return float(np.mean([pairs_played() for _ in range(SIMULATED_STUDIES)]))
 

@@ -15,9 +15,8 @@ from parcelrun.evidence.context import PastDecision, WorkingWindow
 from parcelrun.evidence.events import Entry, Reply
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
-from parcelrun.models.cost import Markers, minimum_cached
+from parcelrun.models.cost import Markers, caches_a_window
 from parcelrun.models.registry import make_model
-from parcelrun.study.estimate import likely_cache_use
 from parcelrun.study.planning import plan_for
 
 READER = {"provider": "scripted", "name": "reader"}
@@ -145,22 +144,22 @@ def test_the_hash_covers_the_blocks_and_the_prompt_without_its_schema():
 
 
 @pytest.mark.parametrize(
-    ("provider", "name", "tokens"),
+    ("provider", "name", "caches"),
     [
-        ("anthropic", "claude-haiku-4-5", 4096),
-        ("anthropic", "claude-sonnet-5-20260630", 1024),
-        ("anthropic", "claude-sonnet-5-5", 512),
-        ("gemini", "gemini-3.5-flash", 4096),
-        ("openai", "gpt-6-sol", 1024),
-        ("openai", "my-deployment", None),
+        ("anthropic", "claude-haiku-4-5", False),
+        ("anthropic", "claude-sonnet-5-20260630", True),
+        ("anthropic", "claude-sonnet-5-5", True),
+        ("gemini", "gemini-3.5-flash", False),
+        ("openai", "gpt-6-sol", True),
+        ("openai", "my-deployment", False),
     ],
 )
-def test_the_shortest_start_that_is_cached(provider, name, tokens):
-    assert minimum_cached(ModelSettings(provider=provider, name=name)) == tokens
+def test_which_caches_keep_a_start_as_short_as_a_window(provider, name, caches):
+    assert caches_a_window(ModelSettings(provider=provider, name=name)) == caches
 
 
 @pytest.mark.parametrize(("provider", "name"), MARKED[:2])
-def test_the_likely_bill_expects_what_a_caching_server_counts(monkeypatch, provider, name):
+def test_a_caching_server_reads_most_of_a_growing_window(monkeypatch, provider, name):
     monkeypatch.setenv("TEST_KEY", "not-a-real-key")
     windows = [range(step - step % 6, step + 7) for step in range(9)]
     requests = [request_of("abc", steps) for steps in windows]
@@ -170,6 +169,3 @@ def test_the_likely_bill_expects_what_a_caching_server_counts(monkeypatch, provi
         client = make_model(model)
         counted = [client.ask(request, 0).usage for request in requests]
     assert counted[1].cached_input > 0.7 * counted[1].input
-    for usage, use in zip(counted, likely_cache_use(requests, model, 2), strict=True):
-        assert use.read == pytest.approx(usage.cached_input / usage.input, abs=0.03)
-        assert use.written == pytest.approx(usage.cache_write / usage.input, abs=0.03)

@@ -1,4 +1,4 @@
-"""Typing slips that are valid YAML."""
+"""Typos that are valid YAML."""
 
 import json
 
@@ -32,7 +32,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("slip", "message"),
+    ("typo", "message"),
     [
         ("budget: {max_cost:0.05}", "line 8: write a colon and then a space after max_cost"),
         ("budget: {max_cost=0.05}", "space after max_cost"),
@@ -61,9 +61,9 @@ def read(tmp_path):
         ("    memory_options: {sizes: [5, 1,500]}", "sizes has a comma"),
     ],
 )
-def test_a_slip_is_refused_by_its_key(read, slip, message):
+def test_a_typo_is_refused_by_its_key(read, typo, message):
     with pytest.raises(BadInput, match=message):
-        read(slip)
+        read(typo)
 
 
 def test_what_was_meant_is_kept(read):

@@ -1,4 +1,4 @@
-"""What other programs do to a study: litter, line ends, zipping, and reading it as it runs."""
+"""What other programs do to a study: stray files, line ends, zipping, and reading it as it runs."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from parcelrun.evidence.integrity import files_under, format_sums, read_sums, re
 from parcelrun.evidence.study import Study
 from parcelrun.verify.study import schedule_problems
 
-LITTER = ("notes.txt", "Thumbs.db", ".DS_Store", "trace.jsonl~", "trace (1).jsonl", "shot.png")
+STRAY = ("notes.txt", "Thumbs.db", ".DS_Store", "trace.jsonl~", "trace (1).jsonl", "shot.png")
 FOLDERS = (
     "",
     "trials",
@@ -56,9 +56,9 @@ def exported(root):
     return zipfile.ZipFile(parcelrun.export_study(root)).namelist()
 
 
-def test_litter_is_neither_sealed_nor_exported(root, original, bundle):
-    litter = [root / folder / name for folder in FOLDERS for name in LITTER]
-    for path in litter:
+def test_a_stray_file_is_neither_hashed_nor_exported(root, original, bundle):
+    strays = [root / folder / name for folder in FOLDERS for name in STRAY]
+    for path in strays:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("private")
     unlist(root, "trials/p01-facts/")
@@ -66,12 +66,12 @@ def test_litter_is_neither_sealed_nor_exported(root, original, bundle):
     assert read_sums(root) == read_sums(original)
     assert files_under(root / "start") == []
     assert exported(root) == zipfile.ZipFile(bundle).namelist()
-    for path in litter:
+    for path in strays:
         path.unlink()
     parcelrun.verify_study(root)
 
 
-def test_litter_that_was_sealed_may_go_and_is_not_exported(root):
+def test_a_stray_file_that_was_hashed_may_go_and_is_not_exported(root):
     note = "trials/p01-facts/notes.txt"
     (root / note).write_text("private")
     sums = read_sums(root) | {note: hashlib.sha256(b"private").hexdigest()}

@@ -54,7 +54,7 @@ def test_perfect_play_costs_the_bottom_of_the_range(tmp_path, scenario, memories
 
 
 @pytest.mark.parametrize("memory", ["summary", "asking:Asking"])
-def test_a_whole_budget_costs_the_top_with_a_policys_own_calls(tmp_path, memory):
+def test_a_whole_budget_costs_the_top_with_a_memorys_own_calls(tmp_path, memory):
     with Metered() as server:
         write_study(tmp_path, server.model(), [memory], actions=24)
         (tmp_path / "asking.py").write_text(ASKING)
@@ -107,6 +107,24 @@ def test_a_live_check_measures_thinking_and_stays_on_record(tmp_path):
     (tmp_path / "setup/live-1/facts/trace.jsonl").unlink()
     with pytest.raises(parcelrun.CheckFailed, match="setup/live-1/facts"):
         parcelrun.verify_study(tmp_path)
+
+
+def test_a_cache_discount_counts_only_once_a_live_check_has_measured_it(tmp_path):
+    class Caching(Metered):
+        def answer(self, number, body):
+            answer = super().answer(number, body)
+            cached = answer.usage["prompt_tokens"] * 3 // 4
+            answer.usage["prompt_tokens_details"] = {"cached_tokens": cached}
+            return answer
+
+    before = Listener()
+    after = Listener()
+    with Caching() as server:
+        model = server.model(price={"input": 1, "cached_input": 0, "output": 0})
+        small(tmp_path, model, memories=["window"], actions=2)
+        parcelrun.check_study(tmp_path, observer=before)
+        parcelrun.check_study(tmp_path, live=True, observer=after)
+    assert after.bill.high == pytest.approx(before.bill.high / 4, rel=0.25)
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ class Quoted(Observer):
         self.bill = bill
 
 
-def test_the_likely_bill_counts_on_the_cache_and_the_flex_price(tmp_path, monkeypatch):
+def test_the_likely_bill_counts_on_the_flex_price_and_on_no_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-a-real-key")
     observer = Quoted()
     reader = make_player(ModelSettings(provider="scripted", name="reader"))
@@ -160,6 +160,8 @@ def test_the_likely_bill_counts_on_the_cache_and_the_flex_price(tmp_path, monkey
         write_study(tmp_path, model, ["window"], actions=30, agent={"window_drop": 6})
         parcelrun.run_study(tmp_path, dry_run=False, observer=observer)
     [trial] = trials(tmp_path).values()
-    assert observer.bill.high == pytest.approx(sum(call.cost for call in trial.calls), rel=0.15)
-    assert "With no caching, the top would be" in str(observer.bill)
+    costs = [call.finished.cost for call in trial.calls]
+    assert observer.bill.high == pytest.approx(sum(cost.uncached for cost in costs), rel=0.15)
+    assert sum(cost.total for cost in costs) < observer.bill.high
+    assert "no thinking, retries or cache discount" in str(observer.bill)
     assert "price of the flex tier" in str(observer.bill)

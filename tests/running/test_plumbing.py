@@ -134,6 +134,7 @@ def undisturbed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.slow
 def test_plumbing_changes_no_press_and_no_verdict_and_all_spend_is_on_record(
     tmp_path, undisturbed, seed
 ):

@@ -11,17 +11,14 @@ from pathlib import Path
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import sha256
-from parcelrun.evidence.files import drafting, write_whole
+from parcelrun.evidence.files import drafting, file_sha256, write_whole
 from parcelrun.evidence.integrity import (
     ATTRIBUTES,
     KEEP_BYTES,
     SUMS,
-    convert,
     files_under,
     format_sums,
     read_sums,
-    restore,
-    was_converted,
 )
 from parcelrun.evidence.study import (
     BUNDLE,
@@ -44,8 +41,16 @@ SCANNED = (".yaml", ".json", ".jsonl", ".md", ".txt", ".py", ".csv", ".tex", ".h
 
 def write_bundle(study: Study, report: Path, target: Path, private: dict[str, str]) -> None:
     """Zip a study with the report in this folder. No file may hold a key of `private`."""
-    _require_no_key_in_options(study)
-    sums = {name: digest for name, digest in read_sums(study.root).items() if _public(study, name)}
+    for model in study.plan.models():  # a format 1 manifest was free to hold a key
+        if SECRET_VALUE.search(json.dumps(model.options)):
+            raise CheckFailed(
+                f"The options of the model {model.name} seem to hold a key, so nothing was "
+                "exported. They are frozen with the study: run it "
+                "again with the key in the variable that api_key_env names."
+            )
+    sums = {
+        name: digest for name, digest in read_sums(study.root).items() if _is_public(study, name)
+    }
     # An unfinished trial has no checksums yet, but its spend belongs in the record.
     for slot in study.slots():
         if f"{TRIALS}/{slot.id}/{TRACE}" in sums:
@@ -61,14 +66,18 @@ def write_bundle(study: Study, report: Path, target: Path, private: dict[str, st
         )
     for path in setup_files(study.root):
         name = path.relative_to(study.root).as_posix()
-        if _public(study, name) and name not in sums:
+        if _is_public(study, name) and name not in sums:
             raise CheckFailed(
                 f"{name}: not in {SUMS}. If a live check was killed, `parcelrun check` lists it."
             )
     paths = {name: study.root / name for name in sums if name != BUNDLE}
     for path in files_under(report):
         paths[f"report/{path.relative_to(report).as_posix()}"] = path
-    notice = _notice(study)
+    left_out = ["provider payloads"]
+    if not study.plan.built_in:
+        left_out.append("ROM, save, snapshot and frames")
+    about = {"study_sha256": study.sha256, "exported_by": VERSION, "left_out": left_out}
+    notice = (json.dumps(about, indent=1) + "\n").encode()
     with (
         drafting(target) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
@@ -78,38 +87,18 @@ def write_bundle(study: Study, report: Path, target: Path, private: dict[str, st
         archive.writestr(SUMS, format_sums(sums | {BUNDLE: sha256(notice)}))
         for name, path in sorted(paths.items()):
             if name.endswith(SCANNED):
-                _scan(name, path, private)
+                _require_nothing_private(name, path, private)
             compression = zipfile.ZIP_STORED if name.endswith(".png") else None
             archive.write(path, name, compression)
 
 
-def _require_no_key_in_options(study: Study) -> None:
-    """A format 1 manifest was free to hold a key among a model's options."""
-    for model in study.plan.models():
-        if SECRET_VALUE.search(json.dumps(model.options)):
-            raise CheckFailed(
-                f"The options of the model {model.name} seem to hold a key, so nothing was "
-                "exported. They are frozen with the study: run it "
-                "again with the key in the variable that api_key_env names."
-            )
-
-
-def _notice(study: Study) -> bytes:
-    """The file that marks a bundle, and says what it lacks."""
-    left_out = ["provider payloads"]
-    if not study.plan.built_in:
-        left_out.append("ROM, save, snapshot and frames")
-    notice = {"study_sha256": study.sha256, "exported_by": VERSION, "left_out": left_out}
-    return (json.dumps(notice, indent=1) + "\n").encode()
-
-
-def _public(study: Study, name: str) -> bool:
+def _is_public(study: Study, name: str) -> bool:
     if name == LOCAL or name in GAME_ASSETS or name.endswith(f"/{RAW}") or is_stray(name):
         return False
     return study.plan.built_in or f"/{FRAMES}/" not in name
 
 
-def _scan(name: str, path: Path, private: dict[str, str]) -> None:
+def _require_nothing_private(name: str, path: Path, private: dict[str, str]) -> None:
     kinds = {text.encode(): kind for text, kind in private.items()}
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -196,14 +185,18 @@ def _has_converted_line_ends(root: Path) -> bool:
         sums = read_sums(root)
     except CheckFailed:  # it is not frozen, or is damaged in another way
         return False
-    names = [
-        name for name in (HASHES, MANIFEST, PROMPT) if name in sums and (root / name).is_file()
-    ]
-    return any(was_converted(root / name, sums[name]) for name in names)
+    for name in (HASHES, MANIFEST, PROMPT):
+        if name in sums and (root / name).is_file():
+            data = limits.read_limited(root / name, limits.WHOLE_FILE_BYTES, "file")
+            unix = data.replace(b"\r\n", b"\n")
+            windows = unix.replace(b"\n", b"\r\n")
+            if sums[name] != sha256(data) and sums[name] in (sha256(unix), sha256(windows)):
+                return True
+    return False
 
 
 def _restore_line_ends(copy: Path) -> None:
-    """This blesses nothing: each file must still match its checksum afterwards."""
+    """Give each file the line ends with which it matches its checksum, if there are any."""
     sums = read_sums(copy)
     write_whole(copy / SUMS, format_sums(sums))
     for path in files_under(copy):
@@ -211,6 +204,14 @@ def _restore_line_ends(copy: Path) -> None:
         if path.is_symlink():
             continue
         if name in sums:
-            restore(path, sums[name])
+            for end in (b"\n", b"\r\n"):
+                if file_sha256(path) != sums[name]:
+                    _set_line_ends(path, end)
         elif path.name == TRACE:  # unfinished, so its hash chain is what vouches for it
-            convert(path, b"\n")
+            _set_line_ends(path, b"\n")
+
+
+def _set_line_ends(path: Path, end: bytes) -> None:
+    with drafting(path) as draft, path.open("rb") as old, draft.open("wb") as new:
+        while line := old.readline(limits.WHOLE_FILE_BYTES):
+            new.write(line.replace(b"\r\n", b"\n").replace(b"\n", end))

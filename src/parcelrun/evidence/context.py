@@ -1,4 +1,8 @@
-"""All that an agent carries from one decision to the next, in play and in a record."""
+"""All that an agent carries from one decision to the next: its working window and its store.
+
+Play, verification, analysis, probes and the pages all work them out here. Nothing in them comes
+from the oracle.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -6,10 +10,6 @@ from dataclasses import dataclass
 from parcelrun.evidence.events import Decision, Entry, LookedUp, MemoryChange, Reading, Reply
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.study import AgentSettings
-
-# All that an agent carries from one decision to the next: its working window and its store.
-#
-# This is the only place that works either out. Nothing in them comes from the oracle.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,7 +23,7 @@ class PastDecision:
 
 @dataclass(frozen=True, slots=True)
 class WorkingWindow:
-    """The part of a request that is the same under every memory policy."""
+    """The part of a request that is the same under every memory system."""
 
     frames: tuple[str, ...]  # hashes, the current one last
     recent: tuple[PastDecision, ...] = ()  # oldest first
@@ -95,9 +95,6 @@ class AgentContext:
         self._frames_seen.add(self.window.frames[-1])
 
 
-# The one view of a recorded step, for verification, analysis, probes and the pages.
-
-
 @dataclass(frozen=True, slots=True)
 class StepView:
     """One decision, with what the agent had before it when it decided.
@@ -131,7 +128,7 @@ class Steps:
         self._trial = trial
         self._settings = settings
         self._views: list[StepView] = []
-        self._context: AgentContext | None = None
+        self._store_after_views: dict[str, Entry] = {}
         # The store that was last asked for, and its step. One for each step would be too large.
         self._store: dict[str, Entry] = {}
         self._store_step = 0
@@ -150,7 +147,8 @@ class Steps:
     def window_before(self, step: int) -> WorkingWindow:
         """The working window of a step, which may be the one after the last decision."""
         if step == 0:
-            return self._first_context().window
+            assert self._trial.started, "only a trial that has started has steps"
+            return WorkingWindow(frames=(self._trial.started.frame,))
         last = self[step - 1]
         return last.window.after(last.decision, self._settings)
 
@@ -170,24 +168,19 @@ class Steps:
         apply_changes(self._store, self._trial.edits_at(step))  # making an edit twice is harmless
         return self._store
 
-    def _first_context(self) -> AgentContext:
-        assert self._trial.started, "only a trial that has started has steps"
-        return AgentContext(self._settings, self._trial.started.frame)
-
     def _view_next(self) -> None:
-        decision = self._trial.decisions[len(self._views)]
-        if self._context is None:
-            assert self._trial.started
-            self._context = self._first_context()
-            seen = self._trial.started.reading
-        else:
+        assert self._trial.started
+        step = len(self._views)
+        decision = self._trial.decisions[step]
+        seen = self._trial.started.reading
+        if step:
             seen = self._views[-1].decision.actions[-1].reading
-        store = self._context.store
-        apply_changes(store, self._trial.edits_at(decision.step))
+        store = self._store_after_views
+        apply_changes(store, self._trial.edits_at(step))
         # Only a forged record reads a key that is not there, and `verify` says so.
         memory = tuple(store[key] for key in decision.reads if key in store)
         overwritten = {c.key: store[c.key] for c in decision.changes if c.key in store}
-        lookups = tuple(self._trial.lookups_at(decision.step))
-        window = self._context.window
+        lookups = tuple(self._trial.lookups_at(step))
+        window = self.window_before(step)
         self._views.append(StepView(decision, window, memory, overwritten, seen, lookups))
-        self._context.follow(decision)
+        apply_changes(store, decision.changes)

@@ -1,4 +1,7 @@
-"""The records of a trace. A step is a decision's index, from 0. Money is in US dollars."""
+"""The records of a trace, and the oracle's readings in them. No reading may reach an agent.
+
+A step is a decision's index, from 0. Money is in US dollars.
+"""
 
 import hashlib
 import json
@@ -10,97 +13,13 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
 
 from parcelrun.manifest.study import Button, Skill
 
-# What the oracle saw. None of it may reach an agent.
-
 Screen = Literal["overworld", "battle", "dialog", "menu", "unknown"]
 Facing = Literal["up", "down", "left", "right"]
 BattleResult = Literal["won", "lost", "draw", "ran", "caught", "other"]
 NEVER_SHOWN = "never shown"  # the option that says so
-
-
-class Record(BaseModel):
-    """Base for all that is stored: unchangeable, and with no unknown fields."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    def model_post_init(self, _context: object) -> None:
-        """Share pydantic's set of the fields that were given, which is half a record's memory."""
-        given = _shared(frozenset(self.__pydantic_fields_set__))
-        object.__setattr__(self, "__pydantic_fields_set__", given)
-
-
-@cache
-def _shared(names: frozenset[str]) -> set[str]:
-    """The one set of these names. No record can change it, and a copy of a record copies it."""
-    return set(names)
-
-
-class TargetFact(Record):
-    """Something that the game says once and asks about later."""
-
-    id: str
-    subject: str  # the word on screen that tells this secret from the others
-    answer: str  # after any correction
-    options: list[str]  # the look-alikes, answer included
-    delay: int | None = None  # screens between cue and night; null if the player sets the pace
-
-
-class Clue(Record):
-    """One thing that a page showed, and that a question's answer needs."""
-
-    page: int
-    subject: str  # any note of it has to name this
-    tied_to: str | None  # the person or trade that it gives the subject, if that is all it says
-    note: str | None  # all of it in words, with its day; null if it is in pixels
-    timed: bool  # the answer depends on when it was shown
-
-
-class Question(Record):
-    """What a choice tests, in a world whose secrets are too many to list at its start."""
-
-    skill: Skill
-    subjects: list[str]  # the item, people or towns that it is about
-    answer: str  # one of the choice's options, which may be NEVER_SHOWN
-    pages: list[int]  # that showed its evidence, from 1. Their readings have it in `cues`
-    clues: list[Clue]  # the evidence, less any that a later page made void
-    delay: int | None  # screens between the last page and the night; null if never shown
-
-
-class Choice(Record):
-    """The screen on which a secret is due."""
-
-    secret: str
-    options: dict[Button, str]  # the option that each press picks; empty if it takes a walk
-    question: Question | None = None  # null if the trial's first record lists the secret
-
-
-class Reading(Record):
-    """The game at one frame. Null means that the oracle cannot tell."""
-
-    screen: Screen = "unknown"
-    awaits_input: bool | None = None
-    map: tuple[int, int] | None = None  # group, number
-    x: int | None = None  # tiles
-    y: int | None = None
-    facing: Facing | None = None
-    bag: list[tuple[int, int]] | None = None  # item, count
-    party_species: list[int] | None = None
-    battles: int = 0  # finished since the start
-    battle_result: BattleResult | None = None  # of the last one
-    # Any boundary ends a decision's presses. "night" also clears the working window and goal.
-    boundary: Literal["screen", "night"] | None = None
-    cues: dict[str, str] = {}  # secret id: the option, or the evidence, that this screen gives
-    choice: Choice | None = None
-    # Secret id: the option chosen first. It has the latest pick, and may have earlier ones too.
-    picks: dict[str, str] = {}
-
-
-# The records of a trace. A step is a decision's index, from 0. Money is in US dollars.
-
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]  # SHA-256
 Json = dict[str, JsonValue]
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-
 StopReason = Literal[
     "SUCCESS",
     "MISSION_ENDED",
@@ -141,14 +60,81 @@ Certainty = Literal["low", "medium", "high"]
 Purpose = Literal["decision", "lookup", "repair", "memory", "control"]
 
 
-def now() -> datetime:
-    """The time in UTC."""
-    return datetime.now(UTC)
+class Record(BaseModel):
+    """Base for all that is stored: unchangeable, and with no unknown fields."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def model_post_init(self, _context: object) -> None:
+        """Share pydantic's set of the fields that were given, which is half a record's memory."""
+        given = _shared(frozenset(self.__pydantic_fields_set__))
+        object.__setattr__(self, "__pydantic_fields_set__", given)
 
 
-def dollars(amount: float) -> float:
-    """Drops binary rounding noise, so that a sum of prices equals the sum by hand."""
-    return round(amount, 12)
+@cache
+def _shared(names: frozenset[str]) -> set[str]:
+    """The one set of these names. No record can change it, and a copy of a record copies it."""
+    return set(names)
+
+
+class TargetFact(Record):
+    """Something that the game says once and asks about later."""
+
+    id: str
+    subject: str  # the word on screen that tells this fact from the others
+    answer: str  # after any correction
+    options: list[str]  # the look-alikes, answer included
+    delay: int | None = None  # screens between cue and night; null if the player sets the pace
+
+
+class Clue(Record):
+    """One thing that a page showed, and that a question's answer needs."""
+
+    page: int
+    subject: str  # any note of it has to name this
+    tied_to: str | None  # the person or trade that it gives the subject, if that is all it says
+    note: str | None  # all of it in words, with its day; null if it is in pixels
+    timed: bool  # the answer depends on when it was shown
+
+
+class Question(Record):
+    """What a choice tests, in a world whose target facts are too many to list at its start."""
+
+    skill: Skill
+    subjects: list[str]  # the item, people or towns that it is about
+    answer: str  # one of the choice's options, which may be NEVER_SHOWN
+    pages: list[int]  # that showed its evidence, from 1. Their readings have it in `cues`
+    clues: list[Clue]  # the evidence, less any that a later page made void
+    delay: int | None  # screens between the last page and the night; null if never shown
+
+
+class Choice(Record):
+    """The screen on which a target fact is due."""
+
+    secret: str
+    options: dict[Button, str]  # the option that each press picks; empty if it takes a walk
+    question: Question | None = None  # null if the trial's first record lists the fact
+
+
+class Reading(Record):
+    """The game at one frame. Null means that the oracle cannot tell."""
+
+    screen: Screen = "unknown"
+    awaits_input: bool | None = None
+    map: tuple[int, int] | None = None  # group, number
+    x: int | None = None  # tiles
+    y: int | None = None
+    facing: Facing | None = None
+    bag: list[tuple[int, int]] | None = None  # item, count
+    party_species: list[int] | None = None
+    battles: int = 0  # finished since the start
+    battle_result: BattleResult | None = None  # of the last one
+    # Any boundary ends a decision's presses. "night" also clears the working window and goal.
+    boundary: Literal["screen", "night"] | None = None
+    cues: dict[str, str] = {}  # fact id: the option, or the evidence, that this screen gives
+    choice: Choice | None = None
+    # Fact id: the option chosen first. It has the latest pick, and may have earlier ones too.
+    picks: dict[str, str] = {}
 
 
 class Usage(Record):
@@ -193,7 +179,7 @@ class Reply(Record):
     reason: str
     action: Button
     then: list[Button] = []
-    memory: Json | None = None  # the policy's own part
+    memory: Json | None = None  # the memory's own part
 
     @property
     def buttons(self) -> list[Button]:
@@ -205,7 +191,7 @@ class Entry(Record):
     """One record in a memory store."""
 
     content: Json  # what the agent is shown when the entry is read
-    hidden: Json = {}  # the policy's bookkeeping
+    hidden: Json = {}  # the memory's bookkeeping
     screenshot: Digest | None = None  # shown with it; a frame that the agent has been shown
 
     @cached_property
@@ -217,7 +203,7 @@ class Entry(Record):
 class MemoryChange(Record):
     """One write to a store, or the rejection of one."""
 
-    operation: str  # the policy's own word: add, confirm, supersede, complete, evict...
+    operation: str  # the memory's own word: add, confirm, supersede, complete, evict...
     key: str
     entry: Entry | None = None  # the new value; null removes the key
     rejected: str | None = None  # why the store was left as it was
@@ -238,6 +224,11 @@ class Action(Record):
     frame: Digest  # of the pixels afterwards; the evidence for any milestone here
     reading: Reading
     reached: list[Reached] = []
+
+
+def now() -> datetime:
+    """The time in UTC."""
+    return datetime.now(UTC)
 
 
 class Event(Record):
@@ -263,7 +254,7 @@ class TrialStarted(Event):
 class Edit(Record):
     """What a fork does to an agent's memory."""
 
-    wipe: bool  # all is forgotten, even what the policy keeps outside the store
+    wipe: bool  # all is forgotten, even what is kept outside the store
     changes: list[MemoryChange]
 
 
@@ -287,7 +278,7 @@ class CallStarted(Event):
     prompt_sha256: Digest
     settings: Json  # all that was sent beside the prompt
     reserve: float | None  # the most that it should cost; null without a price
-    prompt: str | None = None  # a policy's own question; null where the record rebuilds it
+    prompt: str | None = None  # a memory's own question; null where the record rebuilds it
     helper: str | None = None  # the helper model that is called; those calls are counted apart
 
 
@@ -315,7 +306,7 @@ class CallFinished(Event):
 
 
 class Charge(Event):
-    """Money that a memory policy spends on its own."""
+    """Money that a memory system spends on its own."""
 
     event: Literal["charge"] = "charge"
     label: str
@@ -395,7 +386,7 @@ class Stop(Event):
 
 
 class Closed(Event):
-    """The last line of a ledger of calls that belong to no trial, such as a probe set's."""
+    """The last line of a log of calls that belong to no trial, such as a probe set's."""
 
     event: Literal["closed"] = "closed"
     given_up: bool  # by the user, before every call was made
@@ -417,6 +408,11 @@ AnyEvent = Annotated[
     | Closed,
     Field(discriminator="event"),
 ]
+
+
+def dollars(amount: float) -> float:
+    """Drops binary rounding noise, so that a sum of prices equals the sum by hand."""
+    return round(amount, 12)
 
 
 def sha256(data: bytes) -> str:

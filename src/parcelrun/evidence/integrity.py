@@ -1,4 +1,9 @@
-"""Are the files the ones that were frozen and recorded? SHA256SUMS and its checks."""
+"""SHA256SUMS, and the check that the files are the ones that were frozen and recorded.
+
+`sha256sum --check` reads the file. Rewriting it for every trial would take longer as a study grows.
+So a trial that ends gets a list of its own in SHA256SUMS.d/, and those are merged in when the run
+ends. Every list is written in one step, so a crash tears none.
+"""
 
 import os
 import re
@@ -9,10 +14,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from parcelrun import limits
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.events import sha256
-from parcelrun.evidence.files import drafting, file_sha256, write_whole
+from parcelrun.evidence.files import file_sha256, write_whole
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.study import (
     ANNOTATIONS,
@@ -27,44 +30,52 @@ from parcelrun.evidence.study import (
 )
 from parcelrun.evidence.trace import FRAMES, TRACE
 
-# Keeps Git from changing a study's line ends, and so its hashes, and undoes it where Git has.
-
 ATTRIBUTES = ".gitattributes"
 KEEP_BYTES = "# A study's files are hashed, so Git must leave their line ends alone.\n* -text\n"
-
-
-def was_converted(path: Path, digest: str) -> bool:
-    """Whether a small file differs from the one with this hash in its line ends alone."""
-    data = limits.read_limited(path, limits.WHOLE_FILE_BYTES, "file")
-    unix = data.replace(b"\r\n", b"\n")
-    windows = unix.replace(b"\n", b"\r\n")
-    return sha256(data) != digest and digest in (sha256(unix), sha256(windows))
-
-
-def restore(path: Path, digest: str) -> None:
-    """Give a copy of a file the line ends with which it has this hash, if there are any."""
-    for end in (b"\n", b"\r\n"):
-        if file_sha256(path) == digest:
-            return
-        convert(path, end)
-
-
-def convert(path: Path, end: bytes) -> None:
-    """Rewrite a file so that each line has this end."""
-    with drafting(path) as draft, path.open("rb") as old, draft.open("wb") as new:
-        while line := old.readline(limits.WHOLE_FILE_BYTES):
-            new.write(line.replace(b"\r\n", b"\n").replace(b"\n", end))
-
-
-# SHA256SUMS, in the form that `sha256sum --check` reads.
-#
-# Rewriting it for every trial would take longer as a study grows. So a trial that ends gets a list
-# of its own in SHA256SUMS.d/, and those are merged in when the run ends. Every list is written in
-# one step, so a crash tears none.
-
 SUMS = "SHA256SUMS"
 UNMERGED = "SHA256SUMS.d"
+LOCK = f"{SCRATCH}/sums.lock"
 LINE = re.compile(r"([0-9a-f]{64})  (.+)")
+SHOWN = 10  # problems in one message
+Problems = dict[str, str]  # what is wrong, by the name of the file
+
+
+def require_integrity(study: Study) -> None:
+    """Raise CheckFailed if any file of the evidence was changed, removed or added.
+
+    The study may be running. A trial is listed just after its stop, all files at once, so the
+    checksums are read before the files and a trial that is not listed yet is no fault.
+    """
+    problems = dict.fromkeys(study.changed_files(), "changed or missing since freezing")
+    located = []
+    try:
+        sums = {
+            name: digest for name, digest in read_sums(study.root).items() if not is_stray(name)
+        }
+        tops = {name.partition("/")[0] for name in [*sums, *study.hashes.files]}
+        present = set(_regular_files(study, tops | {TRIALS, ANNOTATIONS}))
+        slots = {slot.id: slot for slot in study.slots()}
+        problems = _unlisted(study, sums, present, slots) | problems
+    except CheckFailed as error:
+        located.append(str(error))
+    else:
+        for name, digest in sums.items():
+            if name not in present:
+                problems.setdefault(name, "missing")
+            elif file_sha256(f"{study.root}/{name}") != digest:
+                problems.setdefault(name, f"does not match {SUMS}")
+        for id in sorted(set(map(_trial_of, problems)) & slots.keys()):
+            located += _at_steps(study, slots[id], problems)
+    if located or problems:
+        raise failure(located + [f"{name}: {problem}" for name, problem in problems.items()])
+
+
+def failure(problems: list[str]) -> CheckFailed:
+    """The error for a study with these problems."""
+    lines = ["The study does not verify:", *problems[:SHOWN]]
+    if len(problems) > SHOWN:
+        lines.append(f"and {len(problems) - SHOWN} more")
+    return CheckFailed("\n  ".join(lines))
 
 
 def read_sums(root: Path) -> dict[str, str]:
@@ -85,10 +96,9 @@ def format_sums(sums: dict[str, str]) -> str:
 
 def checksum_trial(root: Path, folder: Path) -> None:
     """List the files of a trial that has ended, in a time that does not depend on the others."""
-    names = [path.relative_to(root).as_posix() for path in files_under(folder)]
-    sums = {name: file_sha256(root / name) for name in names}
+    sums = {path.relative_to(root).as_posix(): file_sha256(path) for path in files_under(folder)}
     own_list = root / UNMERGED / f"{folder.name}.sha256"
-    with _lock(root):
+    with FileLock(root / LOCK):
         if not own_list.exists():
             _write_list(root, own_list, sums)
 
@@ -96,7 +106,7 @@ def checksum_trial(root: Path, folder: Path) -> None:
 def add_sums(root: Path, paths: Iterable[Path]) -> None:
     """List finished files. One already listed keeps its sum, so a later edit is never blessed."""
     names = [path.relative_to(root).as_posix() for path in paths]
-    with _lock(root):
+    with FileLock(root / LOCK):
         sums = read_sums(root)
         new = [name for name in names if name not in sums and not is_stray(name)]
         for name in new:
@@ -112,7 +122,7 @@ def merge_sums(root: Path) -> None:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Every file in a folder but the hidden ones, and the litter if it is start/ or the like."""
+    """Every file in a folder but the hidden ones, and any stray ones in start/ or the like."""
     paths = [path for path in folder.rglob("[!.]*") if path.is_file()]
     return [path for path in paths if not is_stray(path.relative_to(folder.parent).as_posix())]
 
@@ -142,70 +152,12 @@ def _write_list(root: Path, path: Path, sums: dict[str, str]) -> None:
         write_whole(root / ATTRIBUTES, KEEP_BYTES)
 
 
-def _lock(root: Path) -> FileLock:
-    return FileLock(root / SCRATCH / "sums.lock")
-
-
-# Are the files the ones that were frozen and recorded?
-
-SHOWN = 10  # problems in one message
-Problems = dict[str, str]  # what is wrong, by the name of the file
-
-
-def require_integrity(study: Study) -> None:
-    """Raise CheckFailed if any file of the evidence was changed, removed or added.
-
-    The study may be running. A trial is listed just after its stop, all files at once, so the
-    checksums are read before the files and a trial that is not listed yet is no fault.
-    """
-    if problems := _file_problems(study):
-        raise failure(problems)
-
-
-def failure(problems: list[str]) -> CheckFailed:
-    """The error for a study with these problems."""
-    lines = ["The study does not verify:", *problems[:SHOWN]]
-    if len(problems) > SHOWN:
-        lines.append(f"and {len(problems) - SHOWN} more")
-    return CheckFailed("\n  ".join(lines))
-
-
-def _file_problems(study: Study) -> list[str]:
-    problems = dict.fromkeys(study.changed_files(), "changed or missing since freezing")
-    located = []
-    try:
-        sums = read_sums(study.root)
-        sums = {name: digest for name, digest in sums.items() if not is_stray(name)}
-        tops = {name.partition("/")[0] for name in [*sums, *study.hashes.files]}
-        present = set(_regular_files(study, tops | {TRIALS, ANNOTATIONS}))
-        slots = {slot.id: slot for slot in study.slots()}
-        unlisted = _unlisted(study, sums, present, slots)
-    except CheckFailed as error:
-        located.append(str(error))
-    else:
-        problems = unlisted | _altered(study, sums, present) | problems
-        for id in sorted({_trial_of(name) for name in problems} & slots.keys()):
-            located += _at_steps(study, slots[id], problems)
-    return [*located, *(f"{name}: {problem}" for name, problem in problems.items())]
-
-
-def _altered(study: Study, sums: dict[str, str], present: set[str]) -> Problems:
-    """The listed files that are missing or differ."""
-    problems = {}
-    for name, digest in sums.items():
-        if name not in present:
-            problems[name] = "missing"
-        elif file_sha256(f"{study.root}/{name}") != digest:
-            problems[name] = f"does not match {SUMS}"
-    return problems
-
-
 def _unlisted(
     study: Study, sums: dict[str, str], present: set[str], slots: dict[str, Slot]
 ) -> Problems:
     """The files that ought to be listed and are not."""
     problems = {}
-    listed_trials = {_trial_of(name) for name in sums} - {""}
+    listed_trials = set(map(_trial_of, sums)) - {""}
     # An owner of the game may put its assets back into a bundle.
     frozen = {HASHES, *study.hashes.files} - set(GAME_ASSETS)
     frames_are_redrawn = study.is_bundle and not study.plan.built_in
@@ -220,19 +172,13 @@ def _unlisted(
                 problems[name] = "not in the schedule"
             elif study.is_bundle:
                 problems[name] = f"not in {SUMS}"
-            elif problem := _unlisted_trace_problem(study, slots[trial]):
-                problems[name] = problem
+            elif study.stop(slots[trial]):  # perhaps a moment ago, so it has no checksums yet
+                started = study.trial(slots[trial]).started
+                if started and (started.trial, started.study_sha256) != (trial, study.sha256):
+                    problems[name] = (
+                        f"not in {SUMS}, and it was recorded for another trial or study"
+                    )
     return problems
-
-
-def _unlisted_trace_problem(study: Study, slot: Slot) -> str | None:
-    """Why an ended trial that has no checksums yet cannot be this study's. Null if it can."""
-    if not study.stop(slot):
-        return None
-    started = study.trial(slot).started
-    if started and (started.trial, started.study_sha256) != (slot.id, study.sha256):
-        return f"not in {SUMS}, and it was recorded for another trial or study"
-    return None
 
 
 def _trial_of(name: str) -> str:
@@ -241,7 +187,7 @@ def _trial_of(name: str) -> str:
 
 
 def _regular_files(study: Study, tops: set[str]) -> Iterator[str]:
-    """The name of each file, but for litter, that is or is under one of these top-level names.
+    """The name of each file, stray ones aside, that is or is under one of these top-level names.
 
     Links are not followed, or a stranger could make us read outside.
     """

@@ -1,4 +1,8 @@
-"""A study's folder: its frozen plan, its trials, and the calls made apart from them."""
+"""A study's folder: its frozen plan, its trials, and the calls made apart from them.
+
+Those calls are live checks, and attempts before an edit. Each such occasion is a folder in setup/,
+which holds a call log for each condition whose model was called.
+"""
 
 import json
 import math
@@ -23,142 +27,6 @@ from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.evidence.upgrade import FORMAT, upgrade_plan
 from parcelrun.manifest.load import STORED, explain
 
-# The one test of whether a pair is complete, which of its trials count, and which is due.
-
-StopOf = Callable[[Slot], Stop | None]  # null for a trial that has not ended, or not begun
-
-
-def plays_in_turn(plan: Plan) -> bool:
-    """Whether a pair's trials must be played one at a time, since one's failure voids the rest."""
-    return plan.rules.rerun == "pair"
-
-
-def count_ended(plan: Plan, pair: Pair, stop_of: StopOf) -> int:
-    """How many trials of a pair have ended, reruns included."""
-    ended = 0
-    for condition in plan.conditions:
-        for rerun in range(plan.trials.max_reruns + 1):
-            ended += stop_of(Slot(pair, condition, rerun)) is not None
-    return ended
-
-
-class PairStatus:
-    """Where a pair stands. It is complete once every condition has the model's own result."""
-
-    def __init__(self, plan: Plan, pair: Pair, stop_of: StopOf) -> None:
-        self.pair = pair
-        self._plan = plan
-        self._stop_of = stop_of
-        # Each condition's attempt that stands or is to be played, in the order of play.
-        self.current = [self._last_attempt(Slot(pair, plan.condition(id))) for id in pair.order]
-        self._stops = [stop_of(slot) for slot in self.current]
-
-    @property
-    def failed(self) -> bool:
-        """Whether technical stops have used up a trial's reruns, so that the pair cannot count."""
-        return any(stop and stop.technical for stop in self._stops)
-
-    @property
-    def complete(self) -> bool:
-        """Whether the pair counts."""
-        return all(self._stops) and not self.failed
-
-    @property
-    def due(self) -> Slot | None:
-        """The trial to play or resume next. Null once the pair is complete or has failed."""
-        if self.complete or self.failed:
-            return None
-        return self.current[self._stops.index(None)]
-
-    @property
-    def unfinished(self) -> list[Slot]:
-        """The current attempts that have not ended, in the order of play."""
-        return [slot for slot, stop in zip(self.current, self._stops, strict=True) if not stop]
-
-    def counts(self, slot: Slot) -> bool:
-        """Whether this trial is in the results."""
-        return self.complete and slot.rerun == self._current(slot).rerun
-
-    def allows(self, slot: Slot) -> bool:
-        """Whether this attempt may exist: each one before it must have had a technical stop."""
-        return slot.rerun <= self._current(slot).rerun
-
-    def spoiled_by(self, slot: Slot) -> Slot | None:
-        """The trial whose technical stop keeps this one out of the results, if one does."""
-        suspects = [*self._played_again_with(slot), *self.current]
-        return next((suspect for suspect in suspects if self._is_technical(suspect)), None)
-
-    def played_before(self, slot: Slot) -> list[Slot]:
-        """The trials that come before this one in the order of play."""
-        position = self.pair.order.index(slot.condition.id)
-        if self._plan.rules.rerun == "pair":
-            return self._played_again_with(slot)[:position]
-        return self.current[:position]
-
-    def _current(self, slot: Slot) -> Slot:
-        return self.current[self.pair.order.index(slot.condition.id)]
-
-    def _last_attempt(self, slot: Slot) -> Slot:
-        while slot.rerun < self._plan.trials.max_reruns:
-            if not any(map(self._is_technical, self._played_again_with(slot))):
-                break
-            slot = Slot(self.pair, slot.condition, slot.rerun + 1)
-        return slot
-
-    def _played_again_with(self, slot: Slot) -> list[Slot]:
-        """The trials that stand or fall together with this one, itself included."""
-        if self._plan.rules.rerun == "trial":
-            return [slot]
-        return [Slot(self.pair, self._plan.condition(id), slot.rerun) for id in self.pair.order]
-
-    def _is_technical(self, slot: Slot) -> bool:
-        stop = self._stop_of(slot)
-        return stop is not None and stop.technical
-
-
-# How a plan is laid out in frozen/, as files that a person can read.
-
-# The rest is in manifest.json.
-OWN_FILE = ("rules", "scenario", "start", "schedule", "checks", "fork")
-
-
-def plan_files(plan: Plan) -> dict[str, bytes]:
-    """The contents of each file, by its name within the study."""
-    settings = plan.model_dump(mode="json")
-    parts = {name: settings.pop(name) for name in OWN_FILE}
-    if plan.fork is None:
-        del parts["fork"]
-    prices = {}
-    texts = {}
-    for condition in settings["conditions"]:
-        id = condition["id"]
-        prices[id] = condition.pop("pricing")
-        texts[f"frozen/prompts/{id}.txt"] = condition.pop("prompt")
-        texts[f"frozen/schemas/{id}.json"] = condition.pop("reply_schema")
-    for name, part in (parts | {"manifest": settings, "prices": prices}).items():
-        texts[f"frozen/{name}.json"] = json.dumps(part, indent=1, ensure_ascii=False) + "\n"
-    return {name: text.encode() for name, text in texts.items()}
-
-
-def read_plan(hashes: FrozenHashes, read: Callable[[str], bytes]) -> Plan:
-    """The plan that was sealed, in today's form. `read` gives a sealed file by its name."""
-    parts: dict[str, Any] = json.loads(read("frozen/manifest.json"))
-    parts["fork"] = None
-    for name in OWN_FILE:
-        if f"frozen/{name}.json" in hashes.files:
-            parts[name] = json.loads(read(f"frozen/{name}.json"))
-    prices = json.loads(read("frozen/prices.json"))
-    for condition in parts["conditions"]:
-        id = condition["id"]
-        condition["pricing"] = prices[id]
-        condition["prompt"] = read(f"frozen/prompts/{id}.txt").decode()
-        condition["reply_schema"] = read(f"frozen/schemas/{id}.json").decode()
-    upgrade_plan(parts, hashes.format)
-    return Plan.model_validate(parts, context=STORED)
-
-
-# A study's folder, and the frozen plan in it.
-
 MANIFEST = "manifest.yaml"
 PROMPT = "prompts/agent.md"
 LOCAL = "local.yaml"
@@ -166,7 +34,7 @@ START = "start/start.json"
 SAVE = "start/start.sav"
 SNAPSHOT = "start/start.snapshot"
 START_PICTURE = "start/start.png"
-GAME_ASSETS = (SAVE, SNAPSHOT, START_PICTURE)  # sealed, but never in a bundle
+GAME_ASSETS = (SAVE, SNAPSHOT, START_PICTURE)  # hashed, but never in a bundle
 HASHES = "frozen/hashes.json"
 RUBRIC = "frozen/rubric.md"
 TRIALS = "trials"
@@ -174,40 +42,30 @@ BUNDLE = "bundle.json"
 ANNOTATIONS = "annotations"
 UNBLINDED = "annotations/unblinded.json"
 SCRATCH = ".run"  # locks and signals between processes; never evidence
-
+SETUP = "setup"
+LIVE = "live-"  # how the name of a live check's folder begins
+ATTEMPT = "attempt-"
+CONDITION = "condition.json"
+LIVE_FORMAT = 2  # in which a live check is recorded, even beside the trials of an older study
+# What is kept of an attempt's frozen/: all but the ROMs, which its settings give again.
+KEPT_PLAN = (
+    "frozen/manifest.yaml",
+    "frozen/*.json",
+    "frozen/prompts/*.txt",
+    "frozen/schemas/*.json",
+)
+# The parts of a plan that have a file of their own in frozen/. The rest is in manifest.json.
+PLAN_PARTS = ("rules", "scenario", "start", "schedule", "checks", "fork")
 TRIAL_ID = re.compile(r"p(?P<pair>\d{1,5})(?:r(?P<rerun>\d\d?))?-(?P<condition>.+)")
-# The only files that Parcelrun writes in these folders. All else there is litter.
+# The only files that Parcelrun writes in these folders. All else there is a stray file.
 OWN_FILES = {
     "start": re.compile(r"start\.(json|sav|snapshot|png)"),
     TRIALS: re.compile(r"[^/]+/(trace\.jsonl|raw\.jsonl|frames/[0-9a-f]{64}\.png)"),
     "probes": re.compile(r"[^/]+/(trace\.jsonl|raw\.jsonl|plan\.json)"),
 }
 MALFORMED = (ValueError, LookupError, TypeError, RecursionError)  # what JSON of any shape can raise
-
-
-def rom_file(rom_sha256: str) -> str:
-    """Where a study keeps a ROM of the built-in game."""
-    return f"frozen/roms/{rom_sha256}.gba"
-
-
-def is_stray(name: str) -> bool:
-    """Whether a file was left among the evidence by someone else, as a note or Thumbs.db is.
-
-    Parcelrun never reads, seals or exports one. Format 1 may list one, which is passed over.
-    """
-    folder, _, rest = name.partition("/")
-    return folder in OWN_FILES and not OWN_FILES[folder].fullmatch(rest)
-
-
-def is_frozen(root: Path) -> bool:
-    """Whether the study in this folder has a stored plan, or ought to have one."""
-    return (root / HASHES).exists() or (root / TRIALS).exists()
-
-
-def blind_name(index: int) -> str:
-    """What a blind study calls a condition: X, Y, Z, then X2, Y2, Z2, X3 and so on."""
-    lap, letter = divmod(index, 3)
-    return "XYZ"[letter] + (str(lap + 1) if lap else "")
+StopOf = Callable[[Slot], Stop | None]  # null for a trial that has not ended, or not begun
+Stored = TypeVar("Stored", bound=Record)
 
 
 class Study:
@@ -221,34 +79,34 @@ class Study:
             if (root / MANIFEST).exists():
                 raise BadInput(f"{root} has not been run yet. Start it with: parcelrun run {root}")
             raise BadInput(f"{root} is not a study: it has no {MANIFEST}.")
-        sealed = limits.read_limited(root / HASHES, limits.WHOLE_FILE_BYTES, "seal")
-        if sealed.endswith(b"\r\n"):
+        stored = limits.read_limited(root / HASHES, limits.WHOLE_FILE_BYTES, "frozen hashes")
+        if stored.endswith(b"\r\n"):
             raise CheckFailed(
                 f"The line ends in {root} were converted, as Git's core.autocrlf does. `verify`, "
                 "`report` and `view` can read it. For anything else, get the original bytes "
                 "with: git clone -c core.autocrlf=false"
             )
-        self.sha256 = sha256(sealed)
+        self.sha256 = sha256(stored)
         try:
-            format = json.loads(sealed)["format"]
+            format = json.loads(stored)["format"]
             if format > FORMAT:
                 raise BadInput(f"{root} is in format {format}. Upgrade Parcelrun to open it.")
-            self.hashes = FrozenHashes.model_validate_json(sealed)
+            self.hashes = FrozenHashes.model_validate_json(stored)
         except MALFORMED as error:
             raise CheckFailed(f"{HASHES} is damaged.") from error
 
     @cached_property
     def plan(self) -> Plan:
-        """The frozen plan, checked against the seal."""
+        """The frozen plan, checked against its hashes."""
         try:
-            plan = read_plan(self.hashes, self._sealed_file)
+            plan = _read_plan(self.hashes, self._frozen_file)
         except MALFORMED as error:
             problem = explain(error) if isinstance(error, ValidationError) else "not a plan"
             raise CheckFailed(f"frozen/: {problem}") from error
         ids = sorted(condition.id for condition in plan.conditions)
         orders = [self.hashes.blind_order, *(pair.order for pair in plan.schedule)]
         if any(sorted(order) != ids for order in orders):
-            raise CheckFailed("frozen/: the seal or a pair does not list each condition once")
+            raise CheckFailed("frozen/: a stored order does not list each condition once")
         if [pair.number for pair in plan.schedule] != list(range(1, plan.trials.pairs + 1)):
             raise CheckFailed("frozen/schedule.json: it does not hold the planned pairs")
         return plan
@@ -291,14 +149,14 @@ class Study:
         """How a trial ended, without reading the rest of it. Null if it has not."""
         return read_stop(self.folder(slot))
 
-    def status(self, pair: Pair) -> PairStatus:
+    def status(self, pair: Pair) -> "PairStatus":
         """Where a pair stands now."""
         return PairStatus(self.plan, pair, self.stop)
 
     def slots(self) -> list[Slot]:
         """The trials that have begun, reruns included, in an order that names no condition."""
         names = (path.parent.name for path in (self.root / TRIALS).glob(f"*/{TRACE}"))
-        slots = [slot for slot in map(self._scheduled, names) if slot]
+        slots = filter(None, map(self._scheduled, names))
         ranks = {id: rank for rank, id in enumerate(self.shown_names)}
         return sorted(slots, key=lambda s: (s.pair.number, s.rerun, ranks[s.condition.id]))
 
@@ -316,7 +174,7 @@ class Study:
         raise BadInput(f"{self.root} has no trial '{name}'. {hint}.")
 
     def changed_files(self) -> list[str]:
-        """The sealed files that are no longer as they were frozen."""
+        """The frozen files that no longer match their hashes."""
         changed = []
         for name, digest in self.hashes.files.items():
             if is_stray(name) or (self.is_bundle and name in GAME_ASSETS):
@@ -342,13 +200,91 @@ class Study:
         slot = Slot(self.plan.schedule[number - 1], self.plan.condition(parts["condition"]), rerun)
         return slot if slot.id == id else None
 
-    def _sealed_file(self, name: str) -> bytes:
+    def _frozen_file(self, name: str) -> bytes:
         if not self.holds(name):
             raise CheckFailed(f"{name}: missing")
         data = limits.read_limited(self.root / name, limits.WHOLE_FILE_BYTES, "frozen file")
         if sha256(data) != self.hashes.files.get(name):
             raise CheckFailed(f"{name}: changed after freezing")
         return data
+
+
+class PairStatus:
+    """Which trials of a pair count. It is complete once each has the model's own result."""
+
+    def __init__(self, plan: Plan, pair: Pair, stop_of: StopOf) -> None:
+        self.pair = pair
+        self._plan = plan
+        self._stop_of = stop_of
+        # Each condition's attempt that stands or is to be played, in the order of play.
+        self.current = [self._last_attempt(Slot(pair, plan.condition(id))) for id in pair.order]
+        stops = list(map(stop_of, self.current))  # read once, since the study may be running
+        # The current attempts that have not ended.
+        self.unfinished = [slot for slot, stop in zip(self.current, stops, strict=True) if not stop]
+        # Whether technical stops have used up a trial's reruns, so that the pair cannot count.
+        self.failed = any(stop and stop.technical for stop in stops)
+        self.complete = not self.unfinished and not self.failed  # whether the pair counts
+
+    @property
+    def due(self) -> Slot | None:
+        """The trial to play or resume next. Null once the pair is complete or has failed."""
+        if self.complete or self.failed:
+            return None
+        return self.unfinished[0]
+
+    def counts(self, slot: Slot) -> bool:
+        """Whether this trial is in the results."""
+        return self.complete and slot.rerun == self._current(slot).rerun
+
+    def allows(self, slot: Slot) -> bool:
+        """Whether this attempt may exist: each one before it must have had a technical stop."""
+        return slot.rerun <= self._current(slot).rerun
+
+    def spoiled_by(self, slot: Slot) -> Slot | None:
+        """The trial whose technical stop keeps this one out of the results, if one does."""
+        suspects = [*self._played_again_with(slot), *self.current]
+        return next(filter(self._is_technical, suspects), None)
+
+    def played_before(self, slot: Slot) -> list[Slot]:
+        """The trials that come before this one in the order of play."""
+        position = self.pair.order.index(slot.condition.id)
+        if self._plan.rules.rerun == "pair":
+            return self._played_again_with(slot)[:position]
+        return self.current[:position]
+
+    def _current(self, slot: Slot) -> Slot:
+        return self.current[self.pair.order.index(slot.condition.id)]
+
+    def _last_attempt(self, slot: Slot) -> Slot:
+        while slot.rerun < self._plan.trials.max_reruns:
+            if not any(map(self._is_technical, self._played_again_with(slot))):
+                break
+            slot = Slot(self.pair, slot.condition, slot.rerun + 1)
+        return slot
+
+    def _played_again_with(self, slot: Slot) -> list[Slot]:
+        """The trials that stand or fall together with this one, itself included."""
+        if self._plan.rules.rerun == "trial":
+            return [slot]
+        return [Slot(self.pair, self._plan.condition(id), slot.rerun) for id in self.pair.order]
+
+    def _is_technical(self, slot: Slot) -> bool:
+        stop = self._stop_of(slot)
+        return stop is not None and stop.technical
+
+
+def plays_in_turn(plan: Plan) -> bool:
+    """Whether a pair's trials must be played one at a time, since one's failure voids the rest."""
+    return plan.rules.rerun == "pair"
+
+
+def count_ended(plan: Plan, pair: Pair, stop_of: StopOf) -> int:
+    """How many trials of a pair have ended, reruns included."""
+    ended = 0
+    for condition in plan.conditions:
+        for rerun in range(plan.trials.max_reruns + 1):
+            ended += stop_of(Slot(pair, condition, rerun)) is not None
+    return ended
 
 
 def trials_due(study: Study, pair: Pair) -> list[Slot]:
@@ -363,10 +299,68 @@ def trials_due(study: Study, pair: Pair) -> list[Slot]:
 
 
 def has_begun(study: Study, slot: Slot) -> bool:
+    """Whether a trial has a trace."""
     return (study.folder(slot) / TRACE).exists()
 
 
-# Keeps two processes from writing the same part of a study.
+def plan_files(plan: Plan) -> dict[str, bytes]:
+    """The contents of each file, by its name within the study."""
+    settings = plan.model_dump(mode="json")
+    parts = {name: settings.pop(name) for name in PLAN_PARTS}
+    if plan.fork is None:
+        del parts["fork"]
+    prices = {}
+    texts = {}
+    for condition in settings["conditions"]:
+        id = condition["id"]
+        prices[id] = condition.pop("pricing")
+        texts[f"frozen/prompts/{id}.txt"] = condition.pop("prompt")
+        texts[f"frozen/schemas/{id}.json"] = condition.pop("reply_schema")
+    for name, part in (parts | {"manifest": settings, "prices": prices}).items():
+        texts[f"frozen/{name}.json"] = json.dumps(part, indent=1, ensure_ascii=False) + "\n"
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def _read_plan(hashes: FrozenHashes, read: Callable[[str], bytes]) -> Plan:
+    """The plan that was frozen, in today's form. `read` gives a frozen file by its name."""
+    parts: dict[str, Any] = json.loads(read("frozen/manifest.json"))
+    parts["fork"] = None
+    for name in PLAN_PARTS:
+        if f"frozen/{name}.json" in hashes.files:
+            parts[name] = json.loads(read(f"frozen/{name}.json"))
+    prices = json.loads(read("frozen/prices.json"))
+    for condition in parts["conditions"]:
+        id = condition["id"]
+        condition["pricing"] = prices[id]
+        condition["prompt"] = read(f"frozen/prompts/{id}.txt").decode()
+        condition["reply_schema"] = read(f"frozen/schemas/{id}.json").decode()
+    upgrade_plan(parts, hashes.format)
+    return Plan.model_validate(parts, context=STORED)
+
+
+def rom_file(rom_sha256: str) -> str:
+    """Where a study keeps a ROM of the built-in game."""
+    return f"frozen/roms/{rom_sha256}.gba"
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file was left among the evidence by someone else, as a note or Thumbs.db is.
+
+    Parcelrun never reads, hashes or exports one. Format 1 may list one, which is passed over.
+    """
+    folder, _, rest = name.partition("/")
+    return folder in OWN_FILES and not OWN_FILES[folder].fullmatch(rest)
+
+
+def is_frozen(root: Path) -> bool:
+    """Whether the study in this folder has a stored plan, or ought to have one."""
+    return (root / HASHES).exists() or (root / TRIALS).exists()
+
+
+def blind_name(index: int) -> str:
+    """What a blind study calls a condition: X, Y, Z, then X2, Y2, Z2, X3 and so on."""
+    lap, letter = divmod(index, 3)
+    return "XYZ"[letter] + (str(lap + 1) if lap else "")
 
 
 @contextmanager
@@ -391,33 +385,13 @@ def trial_lock(root: Path, slot: Slot) -> FileLock:
     return FileLock(root / SCRATCH / f"{slot.id}.lock")
 
 
-# What a study spent apart from its trials: on live checks, and on attempts before an edit.
-#
-# Each occasion is a folder in setup/. Each of its ledgers is a folder in that, with the condition
-# whose model was called.
-
-Stored = TypeVar("Stored", bound=Record)
-SETUP = "setup"
-LIVE = "live-"  # how the name of a live check's folder begins
-ATTEMPT = "attempt-"
-CONDITION = "condition.json"
-LIVE_FORMAT = 2  # in which a live check is recorded, even beside the trials of an older study
-# What is kept of an attempt's frozen/: all but the ROMs, which its settings give again.
-KEPT_PLAN = (
-    "frozen/manifest.yaml",
-    "frozen/*.json",
-    "frozen/prompts/*.txt",
-    "frozen/schemas/*.json",
-)
-
-
 @dataclass(frozen=True)
 class SetupLog:
     """The calls to one condition's model on one occasion."""
 
     name: str  # its folder within the study
     is_live_check: bool  # false: a trial of an earlier attempt
-    format: int  # an attempt has that of its own seal
+    format: int  # an attempt has that of its own frozen hashes
     condition: PlannedCondition
     log: CallLog
 
@@ -433,23 +407,23 @@ class SetupSpend:
 
 
 def has_valid_reply(log: CallLog) -> bool:
-    """Whether a ledger holds a reply that could be used. One in a trial ends a study's set-up."""
+    """Whether a log holds a reply that could be used. One in a trial ends a study's set-up."""
     return any(call.answer and not call.invalid for call in log.calls)
 
 
 def setup_logs(root: Path) -> list[SetupLog]:
-    """Every ledger in setup/. Raises CheckFailed if one is damaged."""
+    """Every call log in setup/. Raises CheckFailed if one is damaged."""
     found = []
     for trace in sorted((root / SETUP).glob(f"[!.]*/*/{TRACE}")):
         folder = trace.parent
         name = folder.relative_to(root).as_posix()
         is_live_check = folder.parent.name.startswith(LIVE)
-        log = CallLog(folder) if is_live_check else Trial(folder)
-        format = (
-            LIVE_FORMAT
-            if is_live_check
-            else _read(root, folder.parent / HASHES, FrozenHashes).format
-        )
+        if is_live_check:
+            log = CallLog(folder)
+            format = LIVE_FORMAT
+        else:
+            log = Trial(folder)
+            format = _read(root, folder.parent / HASHES, FrozenHashes).format
         condition = _read(root, folder / CONDITION, PlannedCondition)
         found.append(SetupLog(name, is_live_check, format, condition, log))
     return found
@@ -461,22 +435,23 @@ def setup_spend(root: Path) -> SetupSpend | None:
     attempts = len(list((root / SETUP).glob(f"{ATTEMPT}*")))
     if not live_checks and not attempts:
         return None
-    logs = [found.log for found in setup_logs(root)]
-    spends = [log.spend() for log in logs]
+    calls = 0
+    spends = []
+    for found in setup_logs(root):
+        calls += len(found.log.all_calls)
+        spends.append(found.log.spend())
     spend = Spend(
         lower=dollars(math.fsum(each.lower for each in spends)),
         upper=_sum_if_known([each.upper for each in spends]),
         total=_sum_if_known([each.total for each in spends]),
     )
-    calls = sum(len(log.all_calls) for log in logs)
     return SetupSpend(live_checks, attempts, calls, spend)
 
 
 def setup_files(root: Path) -> list[Path]:
     """The files that Parcelrun wrote in setup/."""
-    patterns = [f"*/{TRACE}", f"*/{RAW}", f"*/{CONDITION}", *KEPT_PLAN]
     paths: list[Path] = []
-    for pattern in patterns:
+    for pattern in (f"*/{TRACE}", f"*/{RAW}", f"*/{CONDITION}", *KEPT_PLAN):
         paths += (root / SETUP).glob(f"[!.]*/{pattern}")
     return sorted(path for path in paths if not path.name.startswith("."))
 
@@ -492,4 +467,4 @@ def _read(root: Path, path: Path, kind: type[Stored]) -> Stored:
 def _sum_if_known(amounts: list[float | None]) -> float | None:
     if None in amounts:
         return None
-    return dollars(math.fsum(amount or 0 for amount in amounts))
+    return dollars(math.fsum(filter(None, amounts)))

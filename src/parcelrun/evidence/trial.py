@@ -29,18 +29,6 @@ from parcelrun.evidence.trace import TRACE, Call, CallLog, frame_path, unchained
 LONGEST_STOP = 16_384  # bytes
 
 
-def read_stop(folder: Path) -> Stop | None:
-    """How a trial ended, from its last line alone. Null if it has not."""
-    try:
-        with (folder / TRACE).open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - LONGEST_STOP))
-            line = file.read().splitlines(keepends=True)[-1]
-        return Stop.model_validate_json(unchained(line)) if line.endswith(b"\n") else None
-    except (FileNotFoundError, IndexError, ValidationError):
-        return None
-
-
 @dataclass(frozen=True)
 class Round:
     """One try at a decision: its requests and the repairs of them, with every retry."""
@@ -50,7 +38,7 @@ class Round:
 
 
 class Trial(CallLog):
-    """One condition's play of one pair. A `lazy` one reads nothing until `reach` asks for it.
+    """One condition's play of one pair. A `lazy` one reads nothing until `read_until` asks.
 
     In a fork, the decisions and lookups begin with those that it inherits. Its lists of calls,
     charges, lost decisions and pauses hold only its own.
@@ -91,7 +79,7 @@ class Trial(CallLog):
 
     @property
     def remembers_from(self) -> int:
-        """The first step of which its policy may know: 0, or that of the last wipe."""
+        """The first step of which its memory may know: 0, or that of the last wipe."""
         return max((fork.step for fork in self.forks if fork.edit and fork.edit.wipe), default=0)
 
     @property
@@ -148,7 +136,7 @@ class Trial(CallLog):
                 before = action.reading
 
     def picks(self) -> dict[str, str]:
-        """The option that was picked at each choice, by its secret's id."""
+        """The option that was picked at each choice, by its target fact's id."""
         picks: dict[str, str] = {}
         for _, _, action in self.actions():
             picks |= action.reading.picks
@@ -217,3 +205,15 @@ class Trial(CallLog):
             call.excused = call.invalid
         self._end_round(pause)
         self.elapsed = 0.0
+
+
+def read_stop(folder: Path) -> Stop | None:
+    """How a trial ended, from its last line alone. Null if it has not."""
+    try:
+        with (folder / TRACE).open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - LONGEST_STOP))
+            line = file.read().splitlines(keepends=True)[-1]
+        return Stop.model_validate_json(unchained(line)) if line.endswith(b"\n") else None
+    except (FileNotFoundError, IndexError, ValidationError):
+        return None

@@ -14,32 +14,26 @@ FORMAT = 2  # in which new studies are stored
 
 def upgrade_plan(parts: dict[str, Any], format: int) -> None:
     """Add to a stored plan's JSON whatever its format left unsaid."""
-    if format == 1:
-        parts["rules"] = {
-            "layout": 1,
-            "rerun": "pair",
-            "bad_decision": "ends_trial",
-            "lists_end_at": "boundary",
-            "blind_report": "by_letter",
-        }
-        parts["agent"]["max_lost_decisions"] = 1
-        parts["agent"]["window_drop"] = 1
-        # Layout 1 has no lookups and no pictures in memory, so these three bind nothing.
-        parts["agent"]["max_lookups"] = 2
-        parts["agent"]["memory_max_images"] = 16
-        parts["agent"]["context_decisions"] = 64
-        parts["analysis"]["looks"] = []
-        parts["scenario"]["version"] = 1
-        parts["scenario"]["wait_button"] = "WAIT"
-        parts["scenario"]["milestones_in_brief"] = None
-        parts["scenario"]["choices"] = _choices(parts["environment"])
-        parts["environment"]["season"] = {"load": 256, "questions": 40, "skills": SKILLS}  # unused
-        for condition in parts["conditions"]:
-            is_plugin = ":" in condition["memory"]
-            condition["policy_version"] = None if is_plugin else 1
-            condition["helpers"] = {}
-            condition["stateful"] = False
-            condition["model"]["service_tier"] = None
+    if format != 1:
+        return
+    parts["rules"] = {
+        "layout": 1,
+        "rerun": "pair",
+        "bad_decision": "ends_trial",
+        "lists_end_at": "boundary",
+        "blind_report": "by_letter",
+    }
+    parts["agent"].update(max_lost_decisions=1, window_drop=1)
+    # Layout 1 has no lookups and no pictures in memory, so these three bind nothing.
+    parts["agent"].update(max_lookups=2, memory_max_images=16, context_decisions=64)
+    parts["analysis"].update(looks=[])
+    parts["scenario"].update(version=1, wait_button="WAIT", milestones_in_brief=None)
+    parts["scenario"]["choices"] = _choices(parts["environment"])
+    parts["environment"]["season"] = {"load": 256, "questions": 40, "skills": SKILLS}  # unused
+    for condition in parts["conditions"]:
+        is_plugin = ":" in condition["memory"]
+        condition.update(policy_version=None if is_plugin else 1, helpers={}, stateful=False)
+        condition["model"]["service_tier"] = None
 
 
 def _choices(environment: dict[str, Any]) -> dict[str, Any] | None:

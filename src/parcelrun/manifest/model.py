@@ -1,4 +1,7 @@
-"""Which model plays, where it is served, and what it charges."""
+"""A manifest's `model` block: which model plays, where it is served, and what it charges.
+
+`--model` and `--model-config` give the same settings outside a manifest.
+"""
 
 import os
 import platform
@@ -12,14 +15,14 @@ from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_va
 from parcelrun.errors import BadInput
 from parcelrun.manifest.load import Settings, is_stored, read_yaml, validate
 
-# Which model plays, where it is served, and what it charges.
-
 THINKING_OUTPUT_TOKENS = 32_768  # the default over HTTP; halved, it meets older models' maxima
 PLAIN_OUTPUT_TOKENS = 4096  # the default for scripted players and plug-ins
 FLEX_PROVIDERS = ("openai", "gemini")
 FLEX_TIMEOUT_SECONDS = 1800  # the default; both providers say that a call can queue for 15 minutes
 TIER_OPTIONS = frozenset({"service_tier", "serviceTier"})
 LARGEST = {"max_output_tokens": 10_000_000, "timeout_seconds": 86_400}
+LOCAL_SERVER = "http://127.0.0.1:8080/v1"
+UPSTREAMS = {"google": "google-ai-studio"}  # where OpenRouter names a host unlike the maker
 # Where each provider's own SDK looks for a gateway.
 URL_VARIABLES = {
     "openai": "OPENAI_BASE_URL",
@@ -74,7 +77,7 @@ class ModelSettings(Settings):
     base_url: str | None = None
     api_key_env: str | None = None
     price: Price | None = None
-    max_output_tokens: int = Field(PLAIN_OUTPUT_TOKENS, ge=1)  # see `_room_to_think`
+    max_output_tokens: int = Field(PLAIN_OUTPUT_TOKENS, ge=1)  # see `_defaults`
     timeout_seconds: float = Field(600, gt=0)
     # Sent only when given.
     temperature: float | None = Field(None, ge=0)
@@ -90,20 +93,16 @@ class ModelSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _room_to_think(cls, data: Any) -> Any:
+    def _defaults(cls, data: Any) -> Any:
+        """A model over HTTP needs room to think, and one on the flex tier time to queue."""
         if not isinstance(data, dict):
             return data
+        if data.get("service_tier"):
+            data = {"timeout_seconds": FLEX_TIMEOUT_SECONDS} | data
         provider = str(data.get("provider")).strip().lower()
         if provider == "scripted" or ":" in provider:
             return data
         return {"max_output_tokens": THINKING_OUTPUT_TOKENS} | data
-
-    @model_validator(mode="before")
-    @classmethod
-    def _time_to_queue(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("service_tier"):
-            return {"timeout_seconds": FLEX_TIMEOUT_SECONDS} | data
-        return data
 
     @field_validator(*LARGEST)
     @classmethod
@@ -116,7 +115,7 @@ class ModelSettings(Settings):
     @field_validator("options")
     @classmethod
     def _no_key(cls, options: dict[str, JsonValue], info: ValidationInfo) -> dict[str, JsonValue]:
-        if not is_stored(info) and _holds_secret("", options):
+        if not is_stored(info) and _holds_key("", options):
             raise ValueError(
                 "this seems to hold a key, and options are published with the study; "
                 "put the key in an environment variable, and name that in api_key_env"
@@ -152,7 +151,7 @@ class ModelSettings(Settings):
         return url
 
     @model_validator(mode="after")
-    def _complete(self, info: ValidationInfo) -> Self:
+    def _fits_the_provider(self, info: ValidationInfo) -> Self:
         if self.provider == "openai-compatible" and self.base_url is None:
             raise ValueError("openai-compatible needs base_url, such as http://127.0.0.1:8080/v1")
         if (self.provider == "openrouter") != (self.upstream is not None):
@@ -160,10 +159,6 @@ class ModelSettings(Settings):
         samples = self.temperature is not None or self.top_p is not None
         if self.provider == "anthropic" and samples and not is_stored(info):
             raise ValueError("Anthropic's API takes no temperature or top_p; remove it")
-        return self
-
-    @model_validator(mode="after")
-    def _has_the_tier(self) -> Self:
         if self.service_tier and self.provider not in FLEX_PROVIDERS:
             raise ValueError(
                 f"service_tier: flex is only for the providers {' and '.join(FLEX_PROVIDERS)}; "
@@ -187,12 +182,12 @@ class ModelSettings(Settings):
         return self
 
 
-def _holds_secret(name: str, value: JsonValue) -> bool:
+def _holds_key(name: str, value: JsonValue) -> bool:
     """Whether a value, or any inside it, is named as a key or looks like one."""
     if isinstance(value, dict):
-        return any(_holds_secret(key, item) for key, item in value.items())
+        return any(_holds_key(key, item) for key, item in value.items())
     if isinstance(value, list):
-        return any(_holds_secret(name, item) for item in value)
+        return any(_holds_key(name, item) for item in value)
     if not isinstance(value, str):
         return False
     return bool(SECRET_NAME.search(name) or SECRET_VALUE.search(value))
@@ -203,12 +198,6 @@ def hardware_of(model: ModelSettings) -> str | None:
     if urlsplit(model.base_url or "").hostname not in ("localhost", "127.0.0.1", "::1"):
         return model.hardware
     return model.hardware or f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-
-
-# A model that is chosen outside a manifest: by `--model`, or by a file of its own.
-
-LOCAL_SERVER = "http://127.0.0.1:8080/v1"
-UPSTREAMS = {"google": "google-ai-studio"}  # where OpenRouter names a host unlike the maker
 
 
 def parse_model(text: str, base_url: str | None = None) -> ModelSettings:

@@ -6,14 +6,19 @@ from typing import Any
 import anthropic
 import httpx2
 
-from parcelrun.evidence.events import Usage
+from parcelrun.evidence.events import Json, Usage
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.cost import takes_markers
-from parcelrun.models.errors import ANTHROPIC, ended
-from parcelrun.models.http import HttpModel
+from parcelrun.models.http import FinishReasons, HttpModel
 from parcelrun.models.protocol import Part, Request, Response, count, dig, given, items, string
 
-MARKER = {"cache_control": {"type": "ephemeral"}}
+MARKER: Json = {"cache_control": {"type": "ephemeral"}}
+FINISH_REASONS: FinishReasons = {
+    "answered": ("", "end_turn", "stop_sequence", "tool_use"),
+    "truncated": ("max_tokens",),
+    "refused": ("refusal",),
+    "context_overflow": ("model_context_window_exceeded",),
+    "lost": ("schema_enforcement_failed",),
+}
 
 
 class Anthropic(HttpModel):
@@ -22,6 +27,7 @@ class Anthropic(HttpModel):
     unsupported = ("seed", "image_detail")
     length_keywords = frozenset()
     url = "https://api.anthropic.com"
+    finish_reasons = FINISH_REASONS
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
@@ -38,7 +44,7 @@ class Anthropic(HttpModel):
         settings = self.settings
         return {
             "model": settings.name,
-            "max_tokens": self.terms.output_tokens,
+            "max_tokens": self.output_tokens,
             **given(
                 temperature=settings.temperature,
                 top_p=settings.top_p,
@@ -49,22 +55,16 @@ class Anthropic(HttpModel):
 
     def send(self, request: Request) -> None:
         """Post one message: the text, then the screenshots."""
-        if takes_markers(self.settings):
-            content = [_block(part) for part in request.parts]
-            for position in self.markers.place(request):
-                content[position] |= MARKER
-        else:
-            content = [_block(part) for part in request.plain_parts]
         body = self.parameters()
         body["system"] = [_block(self.system_prompt(request)) | MARKER]
-        body["messages"] = [{"role": "user", "content": content}]
-        if self.terms.enforce_schema:
-            schema = {"type": "json_schema", "schema": self.terms.schema(request)}
+        body["messages"] = [{"role": "user", "content": self.message(request, _block, MARKER)}]
+        if self.enforce_schema:
+            schema = {"type": "json_schema", "schema": self.schema(request)}
             body["output_config"] = body.get("output_config", {}) | {"format": schema}
         self._client.post("/v1/messages", cast_to=httpx2.Response, body=body)
 
     def interpret(self, body: Any) -> Response:
-        """Read a message's text, its ending and its token counts."""
+        """Read a message's text, its finish reason and its token counts."""
         usage = dig(body, "usage")
         fresh = count(usage, "input_tokens")  # leaves out both kinds of cached token
         cached = count(usage, "cache_read_input_tokens")
@@ -85,7 +85,7 @@ class Anthropic(HttpModel):
         )
         if dig(body, "content") is None:
             return replace(response, outcome="lost")
-        return ended(response, string(body, "stop_reason"), ANTHROPIC)
+        return self.ended(response, string(body, "stop_reason"))
 
     def _off_price(self, usage: Any) -> str | None:
         """What was billed at other rates than the study asked for, as a workspace can choose."""

@@ -1,9 +1,12 @@
-"""What calls cost: the price table, prompt caches, and the worst case of the next call."""
+"""What calls cost: prices, the worst case of the next call, and use of the prompt cache.
+
+A cache matches the start of an earlier request. Where it takes markers, it keeps only starts that
+end at one, and bills them above the input rate. So a marker pays only if a later call reads it.
+"""
 
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -14,115 +17,14 @@ from parcelrun.models.errors import GATEWAY_TIMEOUTS
 from parcelrun.models.protocol import Part, Request, Response
 from parcelrun.models.registry import CATALOG
 
-# Each provider's prompt cache: its rules, and the markers that tell it what to keep.
-#
-# A cache matches the start of an earlier request. Where it takes markers, it keeps only starts that
-# end at one, and bills them above the input rate. So a marker pays only if a later call reads it.
-
 MAKERS = {
     "openai": re.compile(r"(openai/)?(gpt-\d|o\d)"),
     "anthropic": re.compile(r"(anthropic/)?claude"),
     "gemini": re.compile(r"(google/|models/)?gemini"),
 }
-USUAL_MINIMUM = 1024  # tokens in the shortest start that is cached
-# The first pattern that matches a model's name gives its minimum.
-MINIMUMS = {
-    r"haiku-4|opus-4[-.][56]|gemini-(?!2)": 4096,
-    r"opus-4[-.]7|claude-3.*haiku|gemini-2|gpt-5\.5": 2048,
-    r"(opus|fable|haiku)-5|sonnet-5[-.]\d(?!\d)": 512,
-}
+# The models whose cache keeps no start as short as 1,024 tokens.
+CACHES_ONLY_LONG_STARTS = re.compile(r"haiku-4|opus-4[-.][567]|claude-3.*haiku|gemini-|gpt-5\.5")
 MOST_MISSES = 2  # in a row, after which a section is not marked until it holds still again
-
-
-def maker_of_model(model: ModelSettings) -> str | None:
-    """The provider whose own API answers in the end, if both provider and name say so.
-
-    Local servers speak these APIs too, so the provider alone does not tell.
-    """
-    for maker, pattern in MAKERS.items():
-        if model.provider in (maker, "openrouter") and pattern.match(model.name):
-            return maker
-    return None
-
-
-def system_sent(request: Request, model: ModelSettings, enforce_schema: bool) -> str:
-    """The system prompt, without the schema if the provider shows that to the model itself."""
-    if request.bare_system and enforce_schema and maker_of_model(model):
-        return request.bare_system
-    return request.system
-
-
-def minimum_cached(model: ModelSettings) -> int | None:
-    """The tokens in the shortest start that a model's cache keeps. Null if it is not known."""
-    if maker_of_model(model) is None:
-        return None
-    for pattern, tokens in MINIMUMS.items():
-        if re.search(pattern, model.name):
-            return tokens
-    return USUAL_MINIMUM
-
-
-def caches_a_window(model: ModelSettings) -> bool:
-    """Whether a model's cache keeps a start as short as the fixed text and a few decisions."""
-    minimum = minimum_cached(model)
-    return minimum is not None and minimum <= USUAL_MINIMUM
-
-
-def caches_at_a_price(name: str) -> bool:
-    """Whether an OpenAI model's cache writes are billed, as they are from GPT-5.6."""
-    version = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", name.removeprefix("openai/"))
-    if version is None:
-        return False
-    major, minor = version.groups(default="0")
-    return (int(major), int(minor)) >= (5, 6)
-
-
-def takes_markers(model: ModelSettings) -> bool:
-    """Whether a model's cache keeps only what is marked."""
-    maker = maker_of_model(model)
-    return maker == "anthropic" or (maker == "openai" and caches_at_a_price(model.name))
-
-
-@dataclass
-class _Section:
-    """A request's memory or its past decisions, as the last request had them."""
-
-    start: tuple[Part, ...] = ()  # all the parts up to the section's end
-    misses: int = 0  # requests in a row that did not begin with the one before
-
-
-class Markers:
-    """Chooses the parts of each request to mark, by what the requests before it had in common.
-
-    It gives at most three, which leaves one of a provider's four for the system prompt. The model
-    does not see markers, so they change its bill and nothing else.
-    """
-
-    def __init__(self) -> None:
-        self._memory = _Section()
-        self._recent = _Section()
-
-    def place(self, request: Request) -> set[int]:
-        """The positions to mark among `request.parts`. Call it once for each request, in order."""
-        if request.blocks is None:
-            return set()
-        memory_end, recent_end = request.section_ends
-        kept = 0  # parts that an earlier request has put in the cache
-        ends = set()
-        for section, end in ((self._memory, memory_end), (self._recent, recent_end)):
-            if request.parts[: len(section.start)] == section.start:
-                kept = max(kept, len(section.start))
-                section.misses = 0
-            else:
-                section.misses += 1
-            section.start = request.parts[:end]
-            if section.misses < MOST_MISSES:
-                ends.add(end)
-        # OpenAI reads only at a marker of the present request, so the old end is marked again.
-        return {end - 1 for end in (kept, *ends) if end}
-
-
-# What a call cost, and the most that the next one should.
 
 MILLION = 1_000_000
 # For one 480×320 picture: Gemini's default is the dearest, but for one older OpenAI model.
@@ -134,19 +36,36 @@ CHARS_PER_TOKEN = 4
 FRAMING_TOKENS = 200  # roles, separators and a provider's own preamble
 DEAREST_TIER_OVER_FLEX = 4  # flex is half the standard price, and priority is about twice it
 FREE = Cost(source="free", total=0, input=0, output=0, uncached=0)
+EXAMPLE_RATES = Price(input=1, output=4)
+FIELDS = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+}
+RELEASE_SUFFIX = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|latest)$")
+REPRICING_OPTIONS = TIER_OPTIONS | {"speed", "inference_geo"}
 
 
-def rates_for(price: Price, input_tokens: int) -> Rates:
-    """The rates of the highest tier that a prompt of this size reaches."""
-    passed = [tier for tier in price.tiers if input_tokens > tier.above_input_tokens]
-    return max(passed, key=lambda tier: tier.above_input_tokens, default=None) or price
+def cost_of(response: Response, price: Price | None) -> Cost:
+    """What a call cost: as the provider reports, nothing if it was turned away, or derived."""
+    is_priced = response.off_price is None and response.usage.input != 0  # no prompt is empty
+    derived = derive(response.usage, price if is_priced else None)
+    if response.cost is not None:
+        return derived.model_copy(update={"source": "reported", "total": dollars(response.cost)})
+    timed_out = response.outcome == "lost" or response.status in GATEWAY_TIMEOUTS
+    refused = (response.status or 0) >= 300 and not timed_out
+    never_sent = response.status is None and response.outcome in ("unreachable", "denied")
+    if response.usage.input is None and (refused or never_sent):
+        return FREE
+    return derived
 
 
 def derive(usage: Usage, price: Price | None) -> Cost:
     """The cost of this usage at this price. It is unknown if a count or the price is missing."""
     if price is None or usage.input is None or usage.output is None:
         return Cost(source="unknown")
-    rates = rates_for(price, usage.input)
+    rates = _rates_for(price, usage.input)
     cached = usage.cached_input or 0
     written = usage.cache_write or 0
     fresh = usage.input - cached - written
@@ -166,18 +85,12 @@ def derive(usage: Usage, price: Price | None) -> Cost:
     )
 
 
-def cost_of(response: Response, price: Price | None) -> Cost:
-    """What a call cost: as the provider reports, nothing if it was turned away, or derived."""
-    is_priced = response.off_price is None and response.usage.input != 0  # no prompt is empty
-    derived = derive(response.usage, price if is_priced else None)
-    if response.cost is not None:
-        return derived.model_copy(update={"source": "reported", "total": dollars(response.cost)})
-    timed_out = response.outcome == "lost" or response.status in GATEWAY_TIMEOUTS
-    refused = (response.status or 0) >= 300 and not timed_out
-    never_sent = response.status is None and response.outcome in ("unreachable", "denied")
-    if response.usage.input is None and (refused or never_sent):
-        return FREE
-    return derived
+def _rates_for(price: Price, input_tokens: int) -> Rates:
+    """The rates of the highest tier that a prompt of this size reaches."""
+    for tier in sorted(price.tiers, key=lambda tier: -tier.above_input_tokens):
+        if input_tokens > tier.above_input_tokens:
+            return tier
+    return price
 
 
 def input_bound(request: Request, settings: ModelSettings, scale: int) -> int:
@@ -205,7 +118,7 @@ def likely_input_tokens(request: Request, model: ModelSettings, scale: int) -> i
 
 def cost_bound(input_tokens: int, model: ModelSettings, price: Price) -> float:
     """The most dollars that a call to this model can cost, with a prompt of this size."""
-    rates = rates_for(price, input_tokens)
+    rates = _rates_for(price, input_tokens)
     dearest = max(rates.input, rates.cache_write or 0)
     bound = (input_tokens * dearest + model.max_output_tokens * rates.output) / MILLION
     if model.service_tier == "flex":  # the provider may serve it at another tier
@@ -213,21 +126,8 @@ def cost_bound(input_tokens: int, model: ModelSettings, price: Price) -> float:
     return dollars(bound)
 
 
-# Fills the frozen price table. A model that is not listed exactly has no price.
-
-EXAMPLE_RATES = Price(input=1, output=4)
-FIELDS = {
-    "input": "input_mtok",
-    "output": "output_mtok",
-    "cached_input": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-}
-RELEASE_SUFFIX = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|latest)$")
-REPRICING_OPTIONS = TIER_OPTIONS | {"speed", "inference_geo"}
-
-
 def find_price(settings: ModelSettings) -> PriceEntry | None:
-    """The manifest's price for a model, or else the listed one, or else None."""
+    """The manifest's price for a model, or else the one listed for exactly its name, or None."""
     if settings.price:
         return PriceEntry(price=settings.price, source="manifest")
     if settings.provider == "scripted":
@@ -262,7 +162,8 @@ def find_price(settings: ModelSettings) -> PriceEntry | None:
         return None
     starts: set[int] = set()
     for rate in rates.values():
-        starts.update(tier.start for tier in getattr(rate, "tiers", []))
+        for tier in getattr(rate, "tiers", []):
+            starts.add(tier.start)
     tiers = []
     for start in sorted(starts):
         tiers.append(Tier(above_input_tokens=start, **_rates_at(rates, start + 1)))
@@ -291,3 +192,70 @@ def _rates_at(rates: dict[str, Any], tokens: int) -> dict[str, float]:
             if tokens > tier.start:
                 found[name] = float(tier.price)
     return found
+
+
+def maker_of_model(model: ModelSettings) -> str | None:
+    """The provider whose own API answers in the end, if both provider and name say so.
+
+    Local servers speak these APIs too, so the provider alone does not tell.
+    """
+    for maker, pattern in MAKERS.items():
+        if model.provider in (maker, "openrouter") and pattern.match(model.name):
+            return maker
+    return None
+
+
+def system_sent(request: Request, model: ModelSettings, enforce_schema: bool) -> str:
+    """The system prompt, without the schema if the provider shows that to the model itself."""
+    if request.bare_system and enforce_schema and maker_of_model(model):
+        return request.bare_system
+    return request.system
+
+
+def caches_a_window(model: ModelSettings) -> bool:
+    """Whether a model's cache keeps a start as short as the fixed text and a few decisions."""
+    return bool(maker_of_model(model)) and not CACHES_ONLY_LONG_STARTS.search(model.name)
+
+
+def caches_at_a_price(name: str) -> bool:
+    """Whether an OpenAI model's cache writes are billed, as they are from GPT-5.6."""
+    found = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", name.removeprefix("openai/"))
+    return found is not None and (int(found[1]), int(found[2] or 0)) >= (5, 6)
+
+
+def takes_markers(model: ModelSettings) -> bool:
+    """Whether a model's cache keeps only what is marked."""
+    maker = maker_of_model(model)
+    return maker == "anthropic" or (maker == "openai" and caches_at_a_price(model.name))
+
+
+class Markers:
+    """Chooses the parts of each request to mark, by what the requests before it had in common.
+
+    It gives at most three, which leaves one of a provider's four for the system prompt. The model
+    does not see markers, so they change its bill and nothing else.
+    """
+
+    def __init__(self) -> None:
+        # For memory and for past decisions: the last request's parts up to the section's end,
+        self._starts: list[tuple[Part, ...]] = [(), ()]
+        self._misses = [0, 0]  # and the requests in a row that did not begin with the one before.
+
+    def place(self, request: Request) -> set[int]:
+        """The positions to mark among `request.parts`. Call it once for each request, in order."""
+        if request.blocks is None:
+            return set()
+        kept = 0  # parts that an earlier request has put in the cache
+        ends = set()
+        for section, end in enumerate(request.section_ends):
+            start = self._starts[section]
+            if request.parts[: len(start)] == start:
+                kept = max(kept, len(start))
+                self._misses[section] = 0
+            else:
+                self._misses[section] += 1
+            self._starts[section] = request.parts[:end]
+            if self._misses[section] < MOST_MISSES:
+                ends.add(end)
+        # OpenAI reads only at a marker of the present request, so the old end is marked again.
+        return {end - 1 for end in (kept, *ends) if end}

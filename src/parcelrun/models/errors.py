@@ -1,26 +1,64 @@
-"""What can go wrong with a call, and whether it is retried or pauses the study."""
+"""What can go wrong with a call, and what follows: a retry, or a pause that names the fix.
+
+Two faults hide behind a successful reply: another model answered, or the prompt was truncated.
+"""
 
 import json
 import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from time import time
 from urllib.parse import quote
 
 from parcelrun.errors import Halted
-from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, Outcome
+from parcelrun.evidence.events import CallFinished, Outcome
 from parcelrun.evidence.trace import CallLog
 from parcelrun.models.protocol import Request, Response
-
-# Which provider errors are retried, which are the model's, and which pause the study.
 
 MAX_WAIT = 900.0  # seconds; told to wait longer, the study pauses
 GATEWAY_TIMEOUTS = (504, 524, 598)  # the model may have gone on, and billed the call
 BAD_REQUESTS = (400, 413, 422, 500, 501)  # local servers use 500 for these too
+TRANSIENT = ("busy", "lost", "unreachable")
+RESENT = ("schema_unsupported", "limit_unsupported")  # at once, with relaxed limits
+MOST_RESENDS = 8
+CROWDED = (402, 429, 503, 529)  # statuses that speak of the server, never of the request
+# A crowded server that names its wait gets this much patience for each retry of the study's.
+WAITS_A_RETRY = 6
+SECONDS_A_RETRY = 60
+NO_CAPACITY = (408, 429, 503)  # how the flex tier turns a call away, at no cost
+FLEX_SECONDS_A_RETRY = 720  # of waiting for capacity: an hour by default
+
+SMALLEST_CONTEXT = 1024  # tokens; a count that falls below it has left out a cached part
+FALL = 0.75  # of the count that earlier requests lead us to expect
+GROWTH = 200  # bytes of text, which no tokenizer takes for nothing
+MOST_BYTES_A_TOKEN = 10  # real text has 3 to 5
+Kind = tuple[str, int | None]  # a system prompt and a number of pictures, or null for any number
+
+# What the name of a model states.
+RELEASE = re.compile(r"[-@:](\d{8}|\d{4}-\d\d-\d\d|00\d)$")
+DECORATION = re.compile(r"^[\w-]+/|[-:]latest$")
+FAMILY = re.compile(
+    r"(gpt|claude|gemini|gemma|qwen|llama|llava|mistral|pixtral|grok|glm|kimi|internvl|smolvlm)"
+)
+VERSION = re.compile(r"(?<![\d.])\d\d?(?:[._-]\d(?![\db]))?(?![\db]|\.\d)")
+GRADE = re.compile(
+    r"(?<![a-z])(mini|nano|lite|flash|pro|haiku|sonnet|opus|fable|luna|terra|sol)(?![a-z])"
+)
+WORD = re.compile(r"[a-z]{3}")
+PARAMETERS = re.compile(r"[\d.]+b(?![a-z])")
+
+SHORTEST_SECRET = 8  # a local server's placeholder, such as "x", would mangle every reply
+HOME = f"{Path.home()}{os.sep}"
+ACCOUNT = re.compile(
+    r"\b(org|proj|user|acct|account|wrkspc|team|sk)[-_](?=[\w*-]*[A-Z\d*])[\w*-]{4,}"
+    r"|\b(projects?|project_number|accounts?|consumer)[/: ]+['`]?[\w-]*\d[\w-]{3,}"
+    r"|\b[\da-fA-F]{8}(-?[\da-fA-F]{4}){3}-?[\da-fA-F]{12,}"
+    r"|\b[\w.+-]{1,64}@[\w-]+\.[a-z][\w.]+"
+)
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -114,11 +152,6 @@ def classify(code: int, body: str, retry_after: float | None) -> Outcome:
     return "denied"
 
 
-def fix_for(problem: str, otherwise: str) -> str:
-    """What a user can do about a fault with this message."""
-    return next((fix for sign, fix in FIXES.items() if sign.search(problem)), otherwise)
-
-
 def requested_wait(headers: Mapping[str, str], body: str) -> float | None:
     """The seconds that a provider asks us to wait, by Retry-After or Gemini's retryDelay."""
     header = headers.get("retry-after", "")
@@ -135,222 +168,6 @@ def backoff(failures: int, retry_after: float | None, jitter: float) -> float:
     if retry_after is not None:
         return retry_after
     return min(60.0, 4.0 ** min(failures - 1, 3)) * (1 + jitter / 4)
-
-
-# What each provider's reason for ending a reply means. One that is not known pauses the study.
-
-Endings = Mapping[Outcome, tuple[str, ...]]  # in lower case; "" where a server gives no reason
-
-CHAT: Endings = {
-    "answered": (
-        "",
-        "stop",
-        "eos",
-        "eos_token",
-        "end_turn",
-        "stop_sequence",
-        "tool_calls",
-        "function_call",
-    ),
-    "truncated": ("length", "max_tokens"),
-    "refused": ("content_filter", "refusal", "safety", "recitation", "sensitive"),
-    "context_overflow": ("model_length", "model_context_window_exceeded"),
-    "lost": ("error", "abort", "cancelled", "network_error", "insufficient_system_resource"),
-}
-ANTHROPIC: Endings = {
-    "answered": ("", "end_turn", "stop_sequence", "tool_use"),
-    "truncated": ("max_tokens",),
-    "refused": ("refusal",),
-    "context_overflow": ("model_context_window_exceeded",),
-    "lost": ("schema_enforcement_failed",),
-}
-GEMINI: Endings = {
-    "answered": ("", "stop", "malformed_function_call", "unexpected_tool_call"),
-    "truncated": ("max_tokens", "continuation"),
-    "refused": (
-        *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii"),
-        *("image_safety", "image_prohibited_content", "escalation", "model_armor"),
-    ),
-    "lost": ("other", "malformed_response"),
-}
-
-
-def ended(response: Response, reason: str | None, endings: Endings) -> Response:
-    """The response, with the outcome that its reason for ending stands for."""
-    word = (reason or "").lower()
-    outcome: Outcome = next((key for key, words in endings.items() if word in words), "denied")
-    if outcome in MODEL_OUTCOMES:
-        return replace(response, outcome=outcome)
-    return replace(response, outcome=outcome, error=f"The server ended the reply with '{reason}'.")
-
-
-# Whether the id on a reply names the model that was asked for, and the same one as before.
-
-RELEASE = re.compile(r"[-@:](\d{8}|\d{4}-\d\d-\d\d|00\d)$")
-DECORATION = re.compile(r"^[\w-]+/|[-:]latest$")
-FAMILY = re.compile(
-    r"(gpt|claude|gemini|gemma|qwen|llama|llava|mistral|pixtral|grok|glm|kimi|internvl|smolvlm)"
-)
-VERSION = re.compile(r"(?<![\d.])\d\d?(?:[._-]\d(?![\db]))?(?![\db]|\.\d)")
-GRADE = re.compile(
-    r"(?<![a-z])(mini|nano|lite|flash|pro|haiku|sonnet|opus|fable|luna|terra|sol)(?![a-z])"
-)
-WORD = re.compile(r"[a-z]{3}")
-PARAMETERS = re.compile(r"[\d.]+b(?![a-z])")
-
-
-def same_model(one: str, other: str) -> bool:
-    """Whether two served ids can mean one model, as an alias and its dated release do."""
-    one = DECORATION.sub("", one.lower())
-    other = DECORATION.sub("", other.lower())
-    return one in (other, RELEASE.sub("", other)) or other == RELEASE.sub("", one)
-
-
-def is_substitute(asked: str, served: str) -> bool:
-    """Whether the served id plainly names another model than the one asked for.
-
-    A deployment or a local file can have any name, so only what both names state is compared.
-    """
-    asked = RELEASE.sub("", asked.lower()).rpartition("/")[2]
-    served = RELEASE.sub("", served.lower()).rpartition("/")[2]
-    if not (FAMILY.search(asked) and FAMILY.search(served)):
-        return False
-    if not set(FAMILY.findall(asked)) & set(FAMILY.findall(served)):
-        return True
-    for trait in (VERSION, PARAMETERS):
-        wanted = _digits(trait, asked)
-        found = _digits(trait, served)
-        if wanted and found and wanted != found:
-            return True
-    return _is_another_grade(asked, served)
-
-
-def _is_another_grade(asked: str, served: str) -> bool:
-    """Whether the names differ as a mini does from a pro, or from the plain model."""
-    wanted = set(GRADE.findall(asked))
-    found = set(GRADE.findall(served))
-    if not wanted and not VERSION.search(asked):
-        return False
-    if not found and WORD.search(FAMILY.sub("", served)):
-        return False  # a word that we do not know may stand for any grade
-    return wanted != found
-
-
-def _digits(trait: re.Pattern[str], name: str) -> str | None:
-    """The digits of a name's trait, equal for 4.5 and 4-5, and for 4 and 4.0."""
-    found = trait.search(name)
-    if found is None:
-        return None
-    return re.sub(r"[._-]0$|\D", "", found[0])
-
-
-# Notices a server that cuts prompts without saying so, from the input tokens that it reports.
-#
-# Tokenizers differ, so a count is compared only with the same server's counts for like requests.
-
-SMALLEST_CONTEXT = 1024  # tokens; a count that falls below it has left out a cached part
-FALL = 0.75  # of the count that earlier requests lead us to expect
-GROWTH = 200  # bytes of text, which no tokenizer takes for nothing
-MOST_BYTES_A_TOKEN = 10  # real text has 3 to 5
-Kind = tuple[str, int | None]  # a system prompt and a number of pictures, or null for any number
-
-
-@dataclass(frozen=True)
-class _Count:
-    """What was sent, in bytes, and the tokens that the server counted in it."""
-
-    text: int
-    whole: int  # with the pictures, which a gateway may count by their size
-    pictures: int
-    tokens: int
-
-
-class TruncationWatcher:
-    """Watches the input counts of one model in one ledger."""
-
-    def __init__(self, past: CallLog, helper: str | None = None) -> None:
-        self._recent: dict[Kind, deque[_Count]] = defaultdict(lambda: deque(maxlen=2))
-        self._level_from: dict[Kind, _Count] = {}  # the shortest with the last count
-        self._seen: set[int] = set()
-        self._cut_at: dict[str, int] = {}  # by prompt, so that resuming alone mends nothing
-        for call in past.calls_to(helper):
-            if call.finished and call.finished.usage.input:
-                self._seen.add(call.finished.usage.input)
-                if call.finished.outcome == "prompt_cut":
-                    self._cut_at[call.started.prompt_sha256] = call.finished.usage.input
-
-    def evidence(self, request: Request, tokens: int | None) -> str | None:
-        """Take in a call's count. Returns what shows that its prompt was cut, if anything does."""
-        if not tokens:
-            return None
-        if tokens <= self._cut_at.get(request.sha256, 0):
-            return f"It still counts only {tokens:,} input tokens."
-        text = len(request.system.encode()) + len(request.text.encode())
-        whole = text + sum(len(image.png) for image in request.images)
-        count = _Count(text, whole, len(request.images), tokens)
-        # Memory can add a picture to each request, so that no two have the same number.
-        kinds: list[Kind] = [(request.system, count.pictures), (request.system, None)]
-        for kind in kinds:
-            if cut := self._compare(kind, count):
-                return cut
-        for kind in kinds:
-            self._note(kind, count)
-        return None
-
-    def _compare(self, kind: Kind, count: _Count) -> str | None:
-        tokens = count.tokens
-        recent = self._recent[kind]
-        level = self._level_from.get(kind)
-        if _fell(recent, count):
-            return f"Its count of input tokens fell from {recent[-1].tokens:,} to {tokens:,}."
-        if level and self._stuck(level, count):
-            return f"Its count of input tokens stays at {tokens:,} while the prompt grows."
-        return None
-
-    def _note(self, kind: Kind, count: _Count) -> None:
-        level = self._level_from.get(kind)
-        if level is None or level.tokens != count.tokens or count.text < level.text:
-            self._level_from[kind] = count
-        self._recent[kind].append(count)
-        self._seen.add(count.tokens)
-
-    def _stuck(self, level: _Count, count: _Count) -> bool:
-        """Whether the count has stayed at its level, though the request has grown."""
-        growth = min(count.text - level.text, count.whole - level.whole)
-        if count.tokens != level.tokens or growth < GROWTH or count.pictures < level.pictures:
-            return False
-        if min(self._seen) < count.tokens:
-            return True
-        # A count that has never moved may be a placeholder, so it takes more to show a cut.
-        is_too_few = count.text > count.tokens * MOST_BYTES_A_TOKEN
-        is_a_context = count.tokens % SMALLEST_CONTEXT < 8
-        return count.tokens >= SMALLEST_CONTEXT and (is_too_few or is_a_context)
-
-
-def _fell(recent: deque[_Count], count: _Count) -> bool:
-    """Whether a count is far below both of the last two. One alone may be a cache's first miss."""
-    if len(recent) < 2 or count.tokens < SMALLEST_CONTEXT:
-        return False
-    for earlier in recent:
-        if count.pictures < earlier.pictures:
-            return False
-        share = min(1, count.text / earlier.text, count.whole / earlier.whole)
-        if share < FALL or count.tokens >= FALL * share * earlier.tokens:
-            return False
-    return True
-
-
-# What follows a technical fault: a wait and another try, or a pause that names the fix.
-
-TRANSIENT = ("busy", "lost", "unreachable")
-RESENT = ("schema_unsupported", "limit_unsupported")  # at once, on other terms
-MOST_RESENDS = 8
-CROWDED = (402, 429, 503, 529)  # statuses that speak of the server, never of the request
-# A crowded server that names its wait gets this much patience for each retry of the study's.
-WAITS_A_RETRY = 6
-SECONDS_A_RETRY = 60
-NO_CAPACITY = (408, 429, 503)  # how the flex tier turns a call away, at no cost
-FLEX_SECONDS_A_RETRY = 720  # of waiting for capacity: an hour by default
 
 
 class Retries:
@@ -417,24 +234,130 @@ def pause_for(fault: CallFinished) -> Halted:
             f"The server cut the prompt, so its reply is not used. {problem}\n{LARGER_CONTEXT}"
         )
     if fault.outcome in TRANSIENT:
-        fix = fix_for(problem, "Start it, or wait until it is back.")
-        return Halted(f"The model's server is down or busy. {problem}\n{fix}")
-    fix = fix_for(problem, "Look this up in the server's log or the provider's documentation.")
-    return Halted(f"A call was not accepted. {problem}\n{fix}")
+        cause = "The model's server is down or busy."
+        usual_fix = "Start it, or wait until it is back."
+    else:
+        cause = "A call was not accepted."
+        usual_fix = "Look this up in the server's log or the provider's documentation."
+    fix = next((fix for sign, fix in FIXES.items() if sign.search(problem)), usual_fix)
+    return Halted(f"{cause} {problem}\n{fix}")
 
 
-SHORTEST_SECRET = 8  # a local server's placeholder, such as "x", would mangle every reply
+def same_model(one: str, other: str) -> bool:
+    """Whether two served ids can mean one model, as an alias and its dated release do."""
+    one = DECORATION.sub("", one.lower())
+    other = DECORATION.sub("", other.lower())
+    return one in (other, RELEASE.sub("", other)) or other == RELEASE.sub("", one)
 
 
-HOME = f"{Path.home()}{os.sep}"
+def is_substitute(asked: str, served: str) -> bool:
+    """Whether the served id plainly names another model than the one asked for.
+
+    A deployment or a local file can have any name, so only what both names state is compared.
+    """
+    asked = RELEASE.sub("", asked.lower()).rpartition("/")[2]
+    served = RELEASE.sub("", served.lower()).rpartition("/")[2]
+    if not (FAMILY.search(asked) and FAMILY.search(served)):
+        return False
+    if not set(FAMILY.findall(asked)) & set(FAMILY.findall(served)):
+        return True
+    for trait in (VERSION, PARAMETERS):
+        wanted = _digits(trait, asked)
+        found = _digits(trait, served)
+        if wanted and found and wanted != found:
+            return True
+    # They may also differ as a mini does from a pro, or from the plain model.
+    asked_grade = set(GRADE.findall(asked))
+    served_grade = set(GRADE.findall(served))
+    if not asked_grade and not VERSION.search(asked):
+        return False
+    if not served_grade and WORD.search(FAMILY.sub("", served)):
+        return False  # a word that we do not know may stand for any grade
+    return asked_grade != served_grade
 
 
-ACCOUNT = re.compile(
-    r"\b(org|proj|user|acct|account|wrkspc|team|sk)[-_](?=[\w*-]*[A-Z\d*])[\w*-]{4,}"
-    r"|\b(projects?|project_number|accounts?|consumer)[/: ]+['`]?[\w-]*\d[\w-]{3,}"
-    r"|\b[\da-fA-F]{8}(-?[\da-fA-F]{4}){3}-?[\da-fA-F]{12,}"
-    r"|\b[\w.+-]{1,64}@[\w-]+\.[a-z][\w.]+"
-)
+def _digits(trait: re.Pattern[str], name: str) -> str | None:
+    """The digits of a name's trait, equal for 4.5 and 4-5, and for 4 and 4.0."""
+    found = trait.search(name)
+    return found and re.sub(r"[._-]0$|\D", "", found[0])
+
+
+@dataclass(frozen=True)
+class _Count:
+    """What was sent, in bytes, and the tokens that the server counted in it."""
+
+    text: int
+    whole: int  # with the pictures, which a gateway may count by their size
+    pictures: int
+    tokens: int
+
+
+class TruncationWatcher:
+    """Notices a server that silently truncates prompts, from the input tokens that it reports.
+
+    Tokenizers differ, so a count is compared only with one model's counts for like requests.
+    """
+
+    def __init__(self, past: CallLog, helper: str | None = None) -> None:
+        self._recent: dict[Kind, deque[_Count]] = defaultdict(lambda: deque(maxlen=2))
+        self._level_from: dict[Kind, _Count] = {}  # the shortest with the last count
+        self._seen: set[int] = set()
+        self._truncated_at: dict[str, int] = {}  # by prompt, so that a resume mends nothing
+        for call in past.calls_to(helper):
+            if call.finished and call.finished.usage.input:
+                self._seen.add(call.finished.usage.input)
+                if call.finished.outcome == "prompt_cut":
+                    self._truncated_at[call.started.prompt_sha256] = call.finished.usage.input
+
+    def evidence(self, request: Request, tokens: int | None) -> str | None:
+        """Take in a call's count. Returns any sign that its prompt was truncated."""
+        if not tokens:
+            return None
+        if tokens <= self._truncated_at.get(request.sha256, 0):
+            return f"It still counts only {tokens:,} input tokens."
+        text = len(request.system.encode()) + len(request.text.encode())
+        whole = text + sum(len(image.png) for image in request.images)
+        count = _Count(text, whole, len(request.images), tokens)
+        # Memory can add a picture to each request, so that no two have the same number.
+        kinds: list[Kind] = [(request.system, count.pictures), (request.system, None)]
+        for kind in kinds:
+            recent = self._recent[kind]
+            if _fell(recent, count):
+                return f"Its count of input tokens fell from {recent[-1].tokens:,} to {tokens:,}."
+            if self._stuck(self._level_from.get(kind, count), count):
+                return f"Its count of input tokens stays at {tokens:,} while the prompt grows."
+        for kind in kinds:
+            level = self._level_from.get(kind)
+            if level is None or level.tokens != tokens or text < level.text:
+                self._level_from[kind] = count
+            self._recent[kind].append(count)
+        self._seen.add(tokens)
+        return None
+
+    def _stuck(self, level: _Count, count: _Count) -> bool:
+        """Whether the count has stayed at its level, though the request has grown."""
+        growth = min(count.text - level.text, count.whole - level.whole)
+        if count.tokens != level.tokens or growth < GROWTH or count.pictures < level.pictures:
+            return False
+        if min(self._seen) < count.tokens:
+            return True
+        # A count that has never moved may be a placeholder, so it takes more as a sign.
+        is_too_few = count.text > count.tokens * MOST_BYTES_A_TOKEN
+        is_a_context = count.tokens % SMALLEST_CONTEXT < 8
+        return count.tokens >= SMALLEST_CONTEXT and (is_too_few or is_a_context)
+
+
+def _fell(recent: deque[_Count], count: _Count) -> bool:
+    """Whether a count is far below both of the last two. One alone may be a cache's first miss."""
+    if len(recent) < 2 or count.tokens < SMALLEST_CONTEXT:
+        return False
+    for earlier in recent:
+        if count.pictures < earlier.pictures:
+            return False
+        share = min(1, count.text / earlier.text, count.whole / earlier.whole)
+        if share < FALL or count.tokens >= FALL * share * earlier.tokens:
+            return False
+    return True
 
 
 def without_account(message: str) -> str:

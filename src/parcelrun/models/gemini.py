@@ -9,11 +9,19 @@ from google.genai import types
 
 from parcelrun.evidence.events import Usage
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.errors import GEMINI, ended
-from parcelrun.models.http import HttpModel
+from parcelrun.models.http import FinishReasons, HttpModel
 from parcelrun.models.protocol import Request, Response, count, dig, given, items, string
 
 ONLY_IN_BETA = re.compile(r"-(latest|preview|exp)\b")
+FINISH_REASONS: FinishReasons = {
+    "answered": ("", "stop", "malformed_function_call", "unexpected_tool_call"),
+    "truncated": ("max_tokens", "continuation"),
+    "refused": (
+        *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii"),
+        *("image_safety", "image_prohibited_content", "escalation", "model_armor"),
+    ),
+    "lost": ("other", "malformed_response"),
+}
 
 
 class Gemini(HttpModel):
@@ -21,6 +29,7 @@ class Gemini(HttpModel):
 
     length_keywords = frozenset({"maxItems"})
     url = "https://generativelanguage.googleapis.com"
+    finish_reasons = FINISH_REASONS
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
@@ -40,7 +49,7 @@ class Gemini(HttpModel):
         effort = settings.reasoning_effort
         detail = settings.image_detail
         config = given(
-            maxOutputTokens=self.terms.output_tokens,
+            maxOutputTokens=self.output_tokens,
             temperature=settings.temperature,
             topP=settings.top_p,
             seed=settings.seed,
@@ -64,13 +73,14 @@ class Gemini(HttpModel):
         config = types.GenerateContentConfig(
             http_options=types.HttpOptions(extra_body=extra_body),
             system_instruction=self.system_prompt(request),
-            response_mime_type="application/json" if self.terms.enforce_schema else None,
-            response_json_schema=self.terms.schema(request) if self.terms.enforce_schema else None,
             # Either would let the SDK make more billed requests by itself.
             automatic_continuation=False,
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
             should_return_http_response=True,
         )
+        if self.enforce_schema:
+            config.response_mime_type = "application/json"
+            config.response_json_schema = self.schema(request)
         contents = types.Content(role="user", parts=parts)
         self._client.models.generate_content(
             model=self.settings.name, contents=contents, config=config
@@ -102,4 +112,4 @@ class Gemini(HttpModel):
         if candidate is None:
             is_blocked = dig(body, "promptFeedback", "blockReason")
             return replace(response, outcome="refused" if is_blocked else "lost")
-        return ended(response, string(candidate, "finishReason"), GEMINI)
+        return self.ended(response, string(candidate, "finishReason"))

@@ -1,10 +1,15 @@
-"""What all HTTP providers share: one request a call, read from the raw body."""
+"""What all HTTP providers share: one request a call, read from the raw body.
+
+An SDK builds and sends the request. Its parsed result is not used, since the SDKs hide error
+bodies and turn missing counts into zeros. No API tells what schema or output limit it takes, so
+each is relaxed, a step at a time, when a server refuses it.
+"""
 
 import json
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,14 +18,14 @@ import httpx2
 
 from parcelrun import limits
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import Json, Outcome, Usage
+from parcelrun.evidence.events import MODEL_OUTCOMES, Json, Outcome, Usage
 from parcelrun.manifest.model import (
     PLAIN_OUTPUT_TOKENS,
     THINKING_OUTPUT_TOKENS,
     URL_VARIABLES,
     ModelSettings,
 )
-from parcelrun.models.cost import Markers, system_sent
+from parcelrun.models.cost import Markers, maker_of_model, system_sent, takes_markers
 from parcelrun.models.errors import (
     BAD_REQUESTS,
     OUTPUT_LIMIT,
@@ -29,70 +34,10 @@ from parcelrun.models.errors import (
     redact,
     requested_wait,
 )
-from parcelrun.models.protocol import Request, Response, count, dig, string
+from parcelrun.models.protocol import Part, Request, Response, count, dig, string
 from parcelrun.models.registry import read_key
 
-# What a server is asked to enforce: the reply's schema and its length.
-#
-# No API tells what it takes, so each term gives way, a step at a time, when a server refuses it.
-
 LENGTH_KEYWORDS = frozenset({"maxItems", "maxLength"})
-
-
-class RequestLimits:
-    """The terms of one model's next request."""
-
-    def __init__(self, settings: ModelSettings, length_keywords: frozenset[str]) -> None:
-        self.enforce_schema = settings.enforce_schema
-        self.output_tokens = settings.max_output_tokens
-        self._omitted = LENGTH_KEYWORDS - length_keywords
-        self._has_default_limit = settings.max_output_tokens == THINKING_OUTPUT_TOKENS
-
-    def schema(self, request: Request) -> Json:
-        """The request's schema, without the length limits that this server does not take."""
-        schema: Json = json.loads(_trimmed(request.schema, self._omitted))  # an SDK may change it
-        return schema
-
-    def loosen_schema(self, request: Request) -> bool:
-        """Give up the length limits, or else the schema. Returns whether either was left."""
-        if not self.enforce_schema:
-            return False
-        refused = self.schema(request)
-        self._omitted = LENGTH_KEYWORDS
-        self.enforce_schema = self.schema(request) != refused
-        return True
-
-    def halve_output(self) -> bool:
-        """Halve the default output limit, but never a user's own. Returns whether it did."""
-        if not self._has_default_limit or self.output_tokens <= PLAIN_OUTPUT_TOKENS:
-            return False
-        self.output_tokens //= 2
-        return True
-
-
-@lru_cache(maxsize=16)
-def _trimmed(schema: str, keywords: frozenset[str]) -> str:
-    return json.dumps(_without(json.loads(schema), keywords))
-
-
-def _without(schema: Any, keywords: frozenset[str]) -> Any:
-    if isinstance(schema, list):
-        return [_without(item, keywords) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kept = {}
-    for key, value in schema.items():
-        is_limit = key in keywords and isinstance(value, int)  # not a property of that name
-        if not is_limit:
-            kept[key] = _without(value, keywords)
-    return kept
-
-
-# What all HTTP providers share: one request a call, read from the raw body.
-#
-# An SDK builds and sends the request. Its parsed result is not used, since the SDKs hide error
-# bodies and turn missing counts into zeros.
-
 # These would change the question, or make the reply unreadable or its price wrong.
 RESERVED = frozenset(
     {"model", "messages", "contents", "system", "systemInstruction", "response_format", "provider"}
@@ -105,6 +50,7 @@ ORDINARY_TIERS = frozenset(
 )
 AMPLE_ROOM = 8192  # tokens; a reply that is cut off after this many has run on by itself
 SERVER_LIMITS = (128, 256, 500, 512, 1000, 1024, 2000, 2048)  # tokens; usual defaults
+FinishReasons = Mapping[Outcome, tuple[str, ...]]  # in lower case; "" where a server gives none
 
 
 class HttpModel(ABC):
@@ -113,16 +59,18 @@ class HttpModel(ABC):
     unsupported: tuple[str, ...] = ()  # settings that this provider cannot take
     length_keywords = LENGTH_KEYWORDS  # those that its schemas may hold
     url: str | None = None  # the provider's public server
+    finish_reasons: FinishReasons
 
     def __init__(self, settings: ModelSettings) -> None:
         _check_settings(settings, self.unsupported)
         self.settings = settings
         self.key = read_key(settings)
         self.base_url = _base_url(settings, self.url)
-        self.terms = RequestLimits(settings, self.length_keywords)
-        self.markers = Markers()
+        self.enforce_schema = settings.enforce_schema
+        self.output_tokens = settings.max_output_tokens
         self.timeout = httpx2.Timeout(settings.timeout_seconds, connect=10)
         self.http = self._open_client()
+        self._markers = Markers()
         self._accepted_schemas: set[str] = set()
         self._squeezed = False  # the output limit was lowered to fit a context
         self._deadline = 0.0
@@ -143,7 +91,7 @@ class HttpModel(ABC):
     @property
     def sent(self) -> Json:
         """The settings that go with the next request, for the record."""
-        return self.parameters() | {"enforce_schema": self.terms.enforce_schema}
+        return self.parameters() | {"enforce_schema": self.enforce_schema}
 
     def ask(self, request: Request, seed: int) -> Response:
         """Make exactly one attempt. A fault is an outcome, not an exception."""
@@ -158,14 +106,44 @@ class HttpModel(ABC):
         return self._read(self._reply, request)
 
     def system_prompt(self, request: Request) -> str:
-        """The system prompt to send on the present terms, so that the schema is shown once."""
-        return system_sent(request, self.settings, self.terms.enforce_schema)
+        """The system prompt to send now, so that the schema is shown once."""
+        return system_sent(request, self.settings, self.enforce_schema)
+
+    def schema(self, request: Request) -> Json:
+        """The request's schema, without the length limits that this server does not take."""
+        trimmed = _trimmed(request.schema, self.length_keywords)
+        schema: Json = json.loads(trimmed)  # a copy, since an SDK may change it
+        return schema
+
+    def message(self, request: Request, block: Callable[[Part], Json], marker: Json) -> list[Json]:
+        """The user's message as blocks, split and marked as far as this model's cache needs."""
+        if maker_of_model(self.settings) is None:  # some servers read only the first text
+            return list(map(block, request.plain_parts))
+        if not takes_markers(self.settings):
+            return list(map(block, request.joined_parts))
+        blocks = list(map(block, request.parts))
+        for position in self._markers.place(request):
+            blocks[position] |= marker
+        return blocks
+
+    def ended(self, response: Response, reason: str | None) -> Response:
+        """The response, with the outcome of its finish reason. An unknown one pauses the study."""
+        outcome: Outcome = "denied"
+        for meaning, reasons in self.finish_reasons.items():
+            if (reason or "").lower() in reasons:
+                outcome = meaning
+        if outcome in MODEL_OUTCOMES:
+            return replace(response, outcome=outcome)
+        error = f"The server ended the reply with '{reason}'."
+        return replace(response, outcome=outcome, error=error)
 
     def change_limit(self, error: str) -> bool:
-        """Change the output limit if this error refuses it. Returns whether it did."""
-        names_it = OUTPUT_LIMIT.search(error) or str(self.terms.output_tokens) in error
-        if not (names_it and self.terms.halve_output()):
+        """Halve the default output limit if this error refuses it. Returns whether it did."""
+        names_it = OUTPUT_LIMIT.search(error) or str(self.output_tokens) in error
+        is_default = self.settings.max_output_tokens == THINKING_OUTPUT_TOKENS
+        if not (names_it and is_default and self.output_tokens > PLAIN_OUTPUT_TOKENS):
             return False
+        self.output_tokens //= 2
         self._squeezed = bool(TOO_LONG.search(error))
         return True
 
@@ -223,45 +201,48 @@ class HttpModel(ABC):
         error = dig(body, "error") or dig(body, "choices", 0, "error")
         if reply.is_success and not error:
             self._accepted_schemas.add(request.schema)
-            return self._checked(response)
+            return self._with_hidden_fault(response)
         code = reply.status_code
         if reply.is_success:  # a gateway passed the error on under its own 200
             code = count(error, "code") or 500
         wait = requested_wait(reply.headers, raw)
         outcome = self._relax_request(classify(code, raw, wait), code, raw, request)
-        message = redact(_message(error) or raw, self.key)
+        message = redact(_error_message(error) or raw, self.key)
         return replace(
             response, text=None, outcome=outcome, error=f"HTTP {code}: {message}", retry_after=wait
         )
 
     def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
-        """An error's outcome, once any term that it refuses has been changed for the next try."""
+        """An error's outcome, once any limit that it refuses has been relaxed for the next try."""
         if outcome == "schema_unsupported":
             if request.schema in self._accepted_schemas:
                 return "busy"  # the server has taken this schema before
-            if self.terms.loosen_schema(request):
-                return outcome
-            return "busy" if code == 500 else "denied"
-        may_be_the_limit = outcome in ("denied", "context_overflow") and code in (
-            *BAD_REQUESTS,
-            429,
-        )
-        if may_be_the_limit and self.change_limit(error):
+            if not self.enforce_schema:
+                return "busy" if code == 500 else "denied"
+            # The length limits go first. If there are none, the schema does.
+            refused = self.schema(request)
+            self.length_keywords = frozenset()
+            self.enforce_schema = self.schema(request) != refused
+            return outcome
+        is_refusal = outcome in ("denied", "context_overflow")
+        if is_refusal and code in (*BAD_REQUESTS, 429) and self.change_limit(error):
             return "limit_unsupported"
         return outcome
 
-    def _checked(self, response: Response) -> Response:
+    def _with_hidden_fault(self, response: Response) -> Response:
         """A reply, or the fault that it hides under a status of success."""
         if response.outcome == "lost" and response.error is None:
             start = (response.raw or "")[:200]
             return replace(response, error=f"not a reply from {self.settings.provider}: {start}")
         if response.outcome == "answered" and not (response.text or response.usage.output):
             return replace(response, outcome="lost", error="The server generated nothing.")
-        if response.outcome == "truncated" and self._lacked_room(response):
+        if response.outcome == "truncated" and self._lacked_room(response.usage):
             full = "The reply was cut off because it filled the context window."
             return replace(response, outcome="context_overflow", error=full)
-        if response.outcome == "truncated" and self._met_servers_limit(response.usage.output):
-            short = f"The server has its own output limit of {response.usage.output:,} tokens."
+        output = response.usage.output or 0
+        is_servers_limit = output in SERVER_LIMITS and output < 0.9 * self.output_tokens
+        if response.outcome == "truncated" and is_servers_limit:
+            short = f"The server has its own output limit of {output:,} tokens."
             return replace(response, outcome="denied", error=short)
         options = self.settings.options
         in_options = options.get("service_tier") or options.get("serviceTier")
@@ -271,25 +252,30 @@ class HttpModel(ABC):
             return replace(response, off_price=f"the service tier {tier}")
         return response
 
-    def _met_servers_limit(self, output: int | None) -> bool:
-        """Whether a reply was cut off at a small, round length that the study did not ask for."""
-        return output in SERVER_LIMITS and output < 0.9 * self.terms.output_tokens
-
-    def _lacked_room(self, response: Response) -> bool:
+    def _lacked_room(self, usage: Usage) -> bool:
         """Whether the server's context cut a reply off, before the study's own limit could."""
-        prompt = response.usage.input
-        output = response.usage.output
-        if prompt is None or output is None:
+        if usage.input is None or usage.output is None:
             return False
         # A provider may count a few tokens short of the limit.
-        if output >= min(AMPLE_ROOM, 0.9 * self.settings.max_output_tokens):
+        if usage.output >= min(AMPLE_ROOM, 0.9 * self.settings.max_output_tokens):
             return False
-        return self._squeezed or _is_context_size(prompt + output)
+        # A context's size is a round number, give or take a few tokens.
+        tokens = usage.input + usage.output
+        is_round = (tokens + 4) % 256 <= 8 or (tokens + 4) % 1000 <= 8
+        return self._squeezed or (tokens >= 2000 and is_round)
 
 
-def _is_context_size(tokens: int) -> bool:
-    """Whether this is a round number such as a context has, give or take a few tokens."""
-    return tokens >= 2000 and any((tokens + 4) % unit <= 8 for unit in (256, 1000))
+@lru_cache(maxsize=16)
+def _trimmed(schema: str, kept: frozenset[str]) -> str:
+    """A schema with no length keywords but these."""
+
+    def trim(node: Json) -> Json:
+        for keyword in LENGTH_KEYWORDS - kept:
+            if isinstance(node.get(keyword), int):  # not a property of that name
+                del node[keyword]
+        return node
+
+    return json.dumps(json.loads(schema, object_hook=trim))
 
 
 def _without_placeholders(response: Response) -> Response:
@@ -301,7 +287,7 @@ def _without_placeholders(response: Response) -> Response:
     return response
 
 
-def _message(error: Any) -> str | None:
+def _error_message(error: Any) -> str | None:
     """An error's message, with its code and the cause that OpenRouter gives apart."""
     message = string(error, "message")
     if message is None:

@@ -1,4 +1,4 @@
-"""Chat Completions, as spoken by OpenAI, OpenRouter and local servers."""
+"""Chat Completions, as spoken by OpenAI, OpenRouter and local servers, for players and helpers."""
 
 import json
 import re
@@ -9,11 +9,10 @@ import httpx2
 import openai
 from pydantic_core import to_json
 
-from parcelrun.evidence.events import Outcome, Usage, compact
+from parcelrun.evidence.events import Json, Outcome, Usage, compact
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.cost import caches_at_a_price, maker_of_model, takes_markers
-from parcelrun.models.errors import CHAT, ended
-from parcelrun.models.http import HttpModel
+from parcelrun.models.cost import caches_at_a_price
+from parcelrun.models.http import FinishReasons, HttpModel
 from parcelrun.models.protocol import (
     EMBEDDINGS,
     HelperRequest,
@@ -29,7 +28,17 @@ from parcelrun.models.protocol import (
 )
 from parcelrun.models.registry import completion
 
-# Chat Completions, as spoken by local servers and by OpenAI.
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+FINISH_REASONS: FinishReasons = {
+    "answered": (
+        *("", "stop", "eos", "eos_token", "end_turn", "stop_sequence"),
+        *("tool_calls", "function_call"),
+    ),
+    "truncated": ("length", "max_tokens"),
+    "refused": ("content_filter", "refusal", "safety", "recitation", "sensitive"),
+    "context_overflow": ("model_length", "model_context_window_exceeded"),
+    "lost": ("error", "abort", "cancelled", "network_error", "insufficient_system_resource"),
+}
 
 
 class _ClientWithoutAccount(openai.OpenAI):
@@ -52,6 +61,7 @@ class _ClientWithoutAccount(openai.OpenAI):
 class OpenAICompatible(HttpModel):
     """A model behind any server that speaks Chat Completions."""
 
+    finish_reasons = FINISH_REASONS
     output_limit = "max_tokens"
     client_class: type[openai.OpenAI] = _ClientWithoutAccount
 
@@ -66,36 +76,31 @@ class OpenAICompatible(HttpModel):
         )
         # In full, or the SDK would join it anew at each call.
         self._endpoint = f"{str(self._client.base_url).rstrip('/')}/chat/completions"
+        self._marker: Json = {}  # the field that marks a block for the cache, if it takes one
+        self._cache_options = None
+        # Such a model pays to cache every prompt whole, unless it is told what to cache.
+        if self.url and caches_at_a_price(settings.name):
+            self._marker = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+            self._cache_options = {"mode": "explicit"}
+        elif settings.provider == "openrouter" and settings.name.startswith("anthropic/"):
+            self._marker = {"cache_control": {"type": "ephemeral"}}
 
     def parameters(self) -> dict[str, Any]:
         """The request's fields other than the prompt and the schema."""
         settings = self.settings
-        caching = {"mode": "explicit"} if self.bills_cache_writes else None
         return {
             "model": settings.name,
-            self.output_limit: self.terms.output_tokens,
+            self.output_limit: self.output_tokens,
             **given(
                 temperature=settings.temperature,
                 top_p=settings.top_p,
                 seed=settings.seed,
                 reasoning_effort=settings.reasoning_effort,
                 service_tier=settings.service_tier,
-                prompt_cache_options=caching,
+                prompt_cache_options=self._cache_options,
             ),
             **settings.options,
         }
-
-    @property
-    def bills_cache_writes(self) -> bool:
-        """Whether the model pays to cache every prompt whole, unless it is told what to cache."""
-        return False
-
-    @property
-    def marker(self) -> dict[str, Any] | None:
-        """The field that marks a part for this model's cache. Null if the cache takes none."""
-        if self.bills_cache_writes:
-            return {"prompt_cache_breakpoint": {"mode": "explicit"}}
-        return None
 
     def change_limit(self, error: str) -> bool:
         """Also rename the limit, for a server that takes only OpenAI's newer name for it."""
@@ -108,38 +113,27 @@ class OpenAICompatible(HttpModel):
     def send(self, request: Request) -> None:
         """Post one chat: the system message, then the text and the screenshots."""
         system: Any = self.system_prompt(request)
-        if self.marker:
-            system = [self._content(system) | self.marker]
+        if self._marker:
+            system = [self._block(system) | self._marker]
         body = self.parameters()
         body["messages"] = [
             {"role": "system", "content": system},
-            {"role": "user", "content": self._message(request)},
+            {"role": "user", "content": self.message(request, self._block, self._marker)},
         ]
-        if self.terms.enforce_schema:
-            schema = {"name": "reply", "strict": True, "schema": self.terms.schema(request)}
+        if self.enforce_schema:
+            schema = {"name": "reply", "strict": True, "schema": self.schema(request)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         # The SDK's typed method spends a millisecond copying the body and parsing the reply.
         self._client.post(self._endpoint, cast_to=httpx2.Response, content=to_json(body))
 
-    def _message(self, request: Request) -> list[dict[str, Any]]:
-        """The user's message, split no further than this model's cache needs."""
-        if maker_of_model(self.settings) is None:  # some servers read only the first text
-            return [self._content(part) for part in request.plain_parts]
-        if not takes_markers(self.settings):
-            return [self._content(part) for part in request.joined_parts]
-        message = [self._content(part) for part in request.parts]
-        for position in self.markers.place(request):
-            message[position] |= self.marker or {}
-        return message
-
-    def _content(self, part: Part) -> dict[str, Any]:
+    def _block(self, part: Part) -> dict[str, Any]:
         if isinstance(part, str):
             return {"type": "text", "text": part}
         url = f"data:image/png;base64,{part.base64}"
         return {"type": "image_url", "image_url": given(url=url, detail=self.settings.image_detail)}
 
     def interpret(self, body: Any) -> Response:
-        """Read the first choice's text, its ending and the token counts."""
+        """Read the first choice's text, its finish reason and the token counts."""
         choice = dig(body, "choices", 0)
         usage = dig(body, "usage")
         refusal = string(choice, "message", "refusal")
@@ -172,7 +166,7 @@ class OpenAICompatible(HttpModel):
             return replace(response, outcome="lost")
         if refusal:
             return replace(response, outcome="refused")
-        return ended(response, string(choice, "finish_reason"), CHAT)
+        return self.ended(response, string(choice, "finish_reason"))
 
 
 class OpenAI(OpenAICompatible):
@@ -183,37 +177,12 @@ class OpenAI(OpenAICompatible):
     length_keywords = frozenset({"maxItems"})
     client_class = openai.OpenAI
 
-    @property
-    def bills_cache_writes(self) -> bool:
-        """Whether this is GPT-5.6 or later."""
-        return caches_at_a_price(self.settings.name)
-
-
-def _text(choice: Any) -> str:
-    """A choice's reply, wherever the server put it."""
-    message = dig(choice, "message")
-    parts = [string(part, "text") or "" for part in items(message, "content")]
-    text = string(message, "content") or "".join(parts)
-    if text.strip() or string(choice, "finish_reason") != "stop":
-        return text
-    # A schema leaves a model no way to close its thinking, so some servers file the reply as that.
-    thought = (string(message, "reasoning_content") or string(message, "reasoning") or "").strip()
-    return thought if thought.startswith("{") and thought.endswith("}") else text
-
-
-# OpenRouter, held to one upstream provider. It reports what it charged.
-
 
 class OpenRouter(OpenAICompatible):
     """A model that OpenRouter serves through one named upstream provider."""
 
     url = "https://openrouter.ai/api/v1"
     length_keywords = frozenset({"maxItems"})
-
-    @property
-    def bills_cache_writes(self) -> bool:
-        """Whether this is GPT-5.6 or later."""
-        return caches_at_a_price(self.settings.name)
 
     def parameters(self) -> dict[str, Any]:
         """The usual fields in OpenRouter's spelling, and the pin to one upstream."""
@@ -227,13 +196,6 @@ class OpenRouter(OpenAICompatible):
         }
         return parameters
 
-    @property
-    def marker(self) -> dict[str, Any] | None:
-        """The field that marks a part for the cache, in the spelling of the model's maker."""
-        if self.settings.name.startswith("anthropic/"):
-            return {"cache_control": {"type": "ephemeral"}}
-        return super().marker
-
     def interpret(self, body: Any) -> Response:
         """Read the reply, with the cost that OpenRouter reports."""
         cost = amount(body, "usage", "cost")
@@ -242,11 +204,6 @@ class OpenRouter(OpenAICompatible):
             upstream = amount(body, "usage", "cost_details", "upstream_inference_cost")
             cost = None if upstream is None else cost + upstream
         return replace(super().interpret(body), cost=cost)
-
-
-# Helper models: a plug-in's own request goes on to the server as it is, within the manifest.
-
-OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class Helper(OpenAICompatible):
@@ -258,7 +215,17 @@ class Helper(OpenAICompatible):
         """Post the plug-in's body. Whatever the manifest sets takes the place of its own."""
         assert isinstance(request, HelperRequest)
         self._embeds = request.path == EMBEDDINGS
-        body = self._embeddings_body(request) if self._embeds else self._chat_body(request)
+        body = dict(request.body)
+        if self._embeds:
+            for name, value in self.parameters().items():
+                if name in ("model", "provider") or name in self.settings.options:
+                    body[name] = value
+        else:
+            limits = [self.output_tokens]
+            for name in OUTPUT_LIMITS:
+                if isinstance(limit := body.pop(name, None), int) and limit > 0:
+                    limits.append(limit)
+            body |= self.parameters() | {self.output_limit: min(limits)}
         url = f"{self.base_url.rstrip('/')}/{request.path}"
         self._client.post(url, cast_to=httpx2.Response, content=json.dumps(body).encode())
 
@@ -286,32 +253,17 @@ class Helper(OpenAICompatible):
             lines.append(f"{name}({string(call, 'function', 'arguments')})")
         return replace(response, text="\n".join(lines))
 
-    def _chat_body(self, request: HelperRequest) -> dict[str, Any]:
-        body = dict(request.body)
-        limits = [self.terms.output_tokens]
-        for name in OUTPUT_LIMITS:
-            if isinstance(limit := body.pop(name, None), int) and limit > 0:
-                limits.append(limit)
-        return body | self.parameters() | {self.output_limit: min(limits)}
-
-    def _embeddings_body(self, request: HelperRequest) -> dict[str, Any]:
-        body = dict(request.body)
-        for name, value in self.parameters().items():
-            if name in ("model", "provider") or name in self.settings.options:
-                body[name] = value
-        return body
-
     def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
         """The plug-in's schema is its own, and so is never loosened."""
         if outcome == "schema_unsupported":
             return "busy" if code == 500 else "denied"
         return outcome if self._embeds else super()._relax_request(outcome, code, error, request)
 
-    def _checked(self, response: Response) -> Response:
+    def _with_hidden_fault(self, response: Response) -> Response:
         """Embeddings come with no text, which in a chat is a fault."""
         if self._embeds and response.outcome == "answered":
             return response
-        return super()._checked(response)
+        return super()._with_hidden_fault(response)
 
 
 class OpenAIHelper(Helper, OpenAI):
@@ -320,3 +272,15 @@ class OpenAIHelper(Helper, OpenAI):
 
 class OpenRouterHelper(Helper, OpenRouter):
     """A helper model that OpenRouter serves."""
+
+
+def _text(choice: Any) -> str:
+    """A choice's reply, wherever the server put it."""
+    message = dig(choice, "message")
+    parts = [string(part, "text") or "" for part in items(message, "content")]
+    text = string(message, "content") or "".join(parts)
+    if text.strip() or string(choice, "finish_reason") != "stop":
+        return text
+    # A schema leaves a model no way to close its thinking, so some servers file the reply as that.
+    thought = (string(message, "reasoning_content") or string(message, "reasoning") or "").strip()
+    return thought if thought.startswith("{") and thought.endswith("}") else text

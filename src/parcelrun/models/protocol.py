@@ -1,6 +1,8 @@
-"""A model call is a pure question: all that the agent knows is in the request."""
+"""A model call: its request, its response, and readers for the JSON that servers send.
 
-import hashlib
+A call is a pure question: all that the agent knows is in the request.
+"""
+
 import json
 import re
 from base64 import b64encode
@@ -12,64 +14,13 @@ from typing import Any, Protocol
 
 from parcelrun.evidence.events import Json, Outcome, Usage, sha256
 
-# Reads JSON of any shape without raising. What is missing or of the wrong type is None.
-
+CHAT = "chat/completions"
+EMBEDDINGS = "embeddings"
+# In JSON, an id may follow an escape such as \n, so only hex digits rule a neighbour out.
+ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
+DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
+PICTURE = re.compile(r"data:image/\w+;base64,[\w+/=-]*")
 LARGEST_AMOUNT = 1e12  # more than any real count of tokens or dollars
-
-
-def dig(value: Any, *path: str | int) -> Any:
-    """The value at this path, or None."""
-    for step in path:
-        if isinstance(value, dict):
-            value = value.get(step)
-        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
-            value = value[step]
-        else:
-            return None
-    return value
-
-
-def items(value: Any, *path: str | int) -> list[Any]:
-    """The list at this path, or an empty one."""
-    found = dig(value, *path)
-    return found if isinstance(found, list) else []
-
-
-def amount(value: Any, *path: str | int) -> float | None:
-    """The number at this path, if it could be a count or a cost."""
-    found = dig(value, *path)
-    return found if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT else None
-
-
-def count(value: Any, *path: str | int) -> int | None:
-    """The number at this path as an integer, if it could be a count."""
-    found = amount(value, *path)
-    return None if found is None else int(found)
-
-
-def string(value: Any, *path: str | int) -> str | None:
-    """The text at this path."""
-    found = dig(value, *path)
-    # JSON can carry half a surrogate pair, which cannot be written to a file.
-    return found.encode(errors="replace").decode() if isinstance(found, str) else None
-
-
-def given(**fields: Any) -> dict[str, Any]:
-    """The fields that are not None."""
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def example_of(schema: Any, text: str = "") -> Any:
-    """A minimal value that a JSON schema without references allows. Its strings are `text`."""
-    if choices := items(schema, "enum"):
-        return choices[0]
-    if choices := items(schema, "anyOf"):
-        return example_of(choices[-1], text)  # null, where that is allowed
-    kind = str(dig(schema, "type") or "object")
-    if kind != "object":
-        return {"string": text, "number": 0, "integer": 0, "boolean": False, "array": []}.get(kind)
-    names = items(schema, "required")
-    return {name: example_of(dig(schema, "properties", name), text) for name in names}
 
 
 @dataclass(frozen=True)
@@ -125,9 +76,9 @@ class Request:
             parts.append(json.dumps([blocks.memory, blocks.recent, blocks.pictures]))
         if self.bare_system:
             parts.append(self.bare_system)
-        digests = [hashlib.sha256(part.encode()).hexdigest() for part in parts]
+        digests = [sha256(part.encode()) for part in parts]
         digests += [image.sha256 for image in self.images]
-        return hashlib.sha256(" ".join(digests).encode()).hexdigest()
+        return sha256(" ".join(digests).encode())
 
     @property
     def plain_parts(self) -> tuple[Part, ...]:
@@ -208,18 +159,6 @@ class Model(Protocol):
         """
 
 
-# A plug-in's request to a helper model, and how to tell it again on another day.
-#
-# Libraries put today's date and fresh ids into their prompts, so a request is hashed without them.
-
-CHAT = "chat/completions"
-EMBEDDINGS = "embeddings"
-# In JSON, an id may follow an escape such as \n, so only hex digits rule a neighbour out.
-ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
-DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
-PICTURE = re.compile(r"data:image/\w+;base64,[\w+/=-]*")
-
-
 @dataclass(frozen=True)
 class HelperRequest(Request):
     """A body in OpenAI's format. `text` is that body, masked, with its pictures in `images`."""
@@ -229,10 +168,13 @@ class HelperRequest(Request):
 
 
 def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperRequest:
-    """The request for a body that a plug-in posted to this helper."""
-    text = _as_text(body)
+    """The request for a body that a plug-in posted to this helper.
+
+    Libraries put today's date and fresh ids into their prompts, so it is hashed without them.
+    """
+    text = json.dumps(body, sort_keys=True)
     pictures = [url.encode() for url in PICTURE.findall(text)]
-    numbers = {id: number for number, id in enumerate(ids_in(body))}
+    numbers = {id: number for number, id in enumerate(_ids_in(body))}
     text = PICTURE.sub("<picture>", text)
     text = ID.sub(lambda found: f"<id {numbers[found[0]]}>", text)
     text = DATE.sub("<date>", text)
@@ -242,19 +184,70 @@ def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperReques
     return HelperRequest(" ".join([helper, path, *tools]), text, images, "", path, body)
 
 
-def ids_in(body: dict[str, Any]) -> list[str]:
-    """The UUIDs in a body, in order of first appearance."""
-    text = PICTURE.sub("", _as_text(body))
-    return list(dict.fromkeys(ID.findall(text)))
-
-
 def with_new_ids(reply: str, asked: dict[str, Any], asked_again: dict[str, Any]) -> str:
     """A recorded reply, citing the ids of the request that it answers this time."""
-    new = dict(zip(ids_in(asked), ids_in(asked_again), strict=True))
+    new = dict(zip(_ids_in(asked), _ids_in(asked_again), strict=True))
     if not new:
         return reply
     return ID.sub(lambda found: new.get(found[0], found[0]), reply)
 
 
-def _as_text(body: dict[str, Any]) -> str:
-    return json.dumps(body, sort_keys=True)
+def _ids_in(body: dict[str, Any]) -> list[str]:
+    """The UUIDs in a body, in order of first appearance."""
+    text = PICTURE.sub("", json.dumps(body, sort_keys=True))
+    return list(dict.fromkeys(ID.findall(text)))
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at this path in JSON of any shape, or None. Like those below, it never raises."""
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and isinstance(step, int) and step < len(value):
+            value = value[step]
+        else:
+            return None
+    return value
+
+
+def items(value: Any, *path: str | int) -> list[Any]:
+    """The list at this path, or an empty one."""
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def amount(value: Any, *path: str | int) -> float | None:
+    """The number at this path, if it could be a count or a cost."""
+    found = dig(value, *path)
+    return found if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT else None
+
+
+def count(value: Any, *path: str | int) -> int | None:
+    """The number at this path as an integer, if it could be a count."""
+    found = amount(value, *path)
+    return None if found is None else int(found)
+
+
+def string(value: Any, *path: str | int) -> str | None:
+    """The text at this path."""
+    found = dig(value, *path)
+    # JSON can carry half a surrogate pair, which cannot be written to a file.
+    return found.encode(errors="replace").decode() if isinstance(found, str) else None
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def example_of(schema: Any, text: str = "") -> Any:
+    """A minimal value that a JSON schema without references allows. Its strings are `text`."""
+    if choices := items(schema, "enum"):
+        return choices[0]
+    if choices := items(schema, "anyOf"):
+        return example_of(choices[-1], text)  # null, where that is allowed
+    kind = str(dig(schema, "type") or "object")
+    if kind != "object":
+        return {"string": text, "number": 0, "integer": 0, "boolean": False, "array": []}.get(kind)
+    names = items(schema, "required")
+    return {name: example_of(dig(schema, "properties", name), text) for name in names}

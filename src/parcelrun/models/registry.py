@@ -1,4 +1,7 @@
-"""From a model's settings to the object that answers, and to its API key."""
+"""From a model's settings to the object that answers: a provider, a script, a plug-in or a mock.
+
+API keys come from the environment, and reach no file, log, page or error message.
+"""
 
 import json
 import os
@@ -29,8 +32,6 @@ from parcelrun.models.protocol import (
 )
 from parcelrun.plugins.load import load_class, uses_workspace
 
-# The providers that are reached over HTTP, by the name that a manifest gives them.
-
 
 @dataclass(frozen=True)
 class Provider:
@@ -50,100 +51,6 @@ CATALOG = {
         "parcelrun.models.openai:OpenRouter", "OPENROUTER_API_KEY", "openrouter"
     ),
 }
-
-
-def key_variable(settings: ModelSettings) -> str | None:
-    """The environment variable that holds a model's key, if it needs one."""
-    provider = CATALOG.get(settings.provider)
-    return settings.api_key_env or (provider.key_variable if provider else None)
-
-
-# Keys come from the environment and reach no file, log, page or error message.
-
-
-def read_key(settings: ModelSettings) -> str | None:
-    """The model's key from the environment, or None if it needs none. Raises BadInput."""
-    variable = key_variable(settings)
-    if variable is None:
-        return None
-    key = os.environ.get(variable, "").strip()
-    if not key:
-        raise BadInput(
-            f"The environment variable {variable} is not set. "
-            f"Export the key for {settings.name} in it."
-        )
-    if not (key.isascii() and key.isprintable()):
-        raise BadInput(f"The key in {variable} holds a character that no key has. Paste it again.")
-    return key
-
-
-# What answers for a helper model in the free checks: replies of the right shape, and no more.
-
-TEXT = "Nothing to note."
-DIMENSIONS = 1536
-CHARS_PER_TOKEN = 4
-
-
-class MockModel:
-    """A free helper model. Its vectors count words, and its chats say nothing."""
-
-    def __init__(self, settings: ModelSettings) -> None:
-        self.sent: Json = {"model": settings.name}
-        self._name = settings.name
-
-    def ask(self, request: Request, seed: int) -> Response:
-        """Answer one call, and count its tokens by their length."""
-        assert isinstance(request, HelperRequest)
-        tokens = len(request.text) // CHARS_PER_TOKEN
-        if request.path == EMBEDDINGS:
-            body = embeddings(self._name, request.body)
-            return Response(usage=Usage(input=tokens, output=0), raw=compact(body))
-        message = _message(request.body)
-        text = compact(message)
-        usage = Usage(input=tokens, output=len(text) // CHARS_PER_TOKEN)
-        return Response(text=text, usage=usage, raw=compact(completion(self._name, message)))
-
-
-def completion(model: str, message: dict[str, Any], ending: str = "stop") -> dict[str, Any]:
-    """The body of a chat's reply."""
-    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": ending}
-    return {"id": "none", "object": "chat.completion", "model": model, "choices": [choice]}
-
-
-def embeddings(model: str, asked: dict[str, Any]) -> dict[str, Any]:
-    """The body of a reply with a vector for each input. Texts that share words lie close."""
-    inputs = items(asked, "input") or [asked.get("input")]
-    data = []
-    for index, text in enumerate(inputs):
-        vector = np.zeros(asked.get("dimensions") or DIMENSIONS, "<f4")
-        for word in re.findall(r"\w+", str(text).lower()) or [""]:
-            vector[zlib.crc32(word.encode()) % len(vector)] = 1
-        vector /= np.linalg.norm(vector)
-        is_packed = asked.get("encoding_format") == "base64"
-        embedding = b64encode(vector.tobytes()).decode() if is_packed else vector.tolist()
-        data.append({"object": "embedding", "index": index, "embedding": embedding})
-    return {"object": "list", "model": model, "data": data}
-
-
-def _message(asked: dict[str, Any]) -> dict[str, Any]:
-    """A call of the simplest tool if one is required, JSON if that is, or else a sentence."""
-    choice = asked.get("tool_choice")
-    tools = [dig(tool, "function") for tool in items(asked, "tools")]
-    if named := dig(choice, "function", "name"):
-        tools = [tool for tool in tools if dig(tool, "name") == named]
-    if tools and (named or choice == "required"):
-        tool = min(tools, key=lambda tool: len(items(tool, "parameters", "required")))
-        arguments = json.dumps(example_of(dig(tool, "parameters"), TEXT))
-        function = {"name": dig(tool, "name"), "arguments": arguments}
-        return {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
-    if dig(asked, "response_format", "type") in ("json_object", "json_schema"):
-        schema = dig(asked, "response_format", "json_schema", "schema")
-        return {"content": json.dumps(example_of(schema, TEXT))}
-    return {"content": TEXT}
-
-
-# From a model's settings to the object that answers: a provider, a script or a plug-in.
-
 MAKERS = {name: provider.client for name, provider in CATALOG.items()}
 MAKERS["scripted"] = "parcelrun.players.reader:make_player"
 # The providers that can serve a helper model.
@@ -152,6 +59,9 @@ HELPERS = {
     "openai-compatible": "parcelrun.models.openai:Helper",
     "openrouter": "parcelrun.models.openai:OpenRouterHelper",
 }
+MOCK_TEXT = "Nothing to note."
+MOCK_DIMENSIONS = 1536
+CHARS_PER_TOKEN = 4
 
 
 def maker_of(settings: ModelSettings) -> str:
@@ -174,14 +84,34 @@ def has_workspace(settings: ModelSettings) -> bool:
 
 
 def make_helper(settings: ModelSettings) -> Model:
-    """Build a helper model. A scripted one is the stand-in of the free checks."""
+    """Build a helper model. A scripted one is the mock of the free checks."""
     if settings.provider == "scripted":
         return MockModel(settings)
     helper: Model = load_class(HELPERS[settings.provider])(settings)
     return helper
 
 
-# Whether a model could be called, found out without calling it.
+def key_variable(settings: ModelSettings) -> str | None:
+    """The environment variable that holds a model's key, if it needs one."""
+    if settings.api_key_env or settings.provider not in CATALOG:
+        return settings.api_key_env
+    return CATALOG[settings.provider].key_variable
+
+
+def read_key(settings: ModelSettings) -> str | None:
+    """The model's key from the environment, or None if it needs none. Raises BadInput."""
+    variable = key_variable(settings)
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        raise BadInput(
+            f"The environment variable {variable} is not set. "
+            f"Export the key for {settings.name} in it."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"The key in {variable} holds a character that no key has. Paste it again.")
+    return key
 
 
 def check_model(settings: ModelSettings) -> None:
@@ -205,3 +135,61 @@ def require_listener(host: str, port: int, complaint: str) -> None:
     except (OSError, OverflowError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise CheckFailed(f"{complaint} ({cause}). Start it, or correct the address.") from error
+
+
+class MockModel:
+    """The helper model of the free checks. Its vectors count words, and its chats say nothing."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.sent: Json = {"model": settings.name}
+        self._name = settings.name
+
+    def ask(self, request: Request, seed: int) -> Response:
+        """Answer one call, and count its tokens by their length."""
+        assert isinstance(request, HelperRequest)
+        tokens = len(request.text) // CHARS_PER_TOKEN
+        if request.path == EMBEDDINGS:
+            body = embeddings(self._name, request.body)
+            return Response(usage=Usage(input=tokens, output=0), raw=compact(body))
+        message = _mock_message(request.body)
+        text = compact(message)
+        usage = Usage(input=tokens, output=len(text) // CHARS_PER_TOKEN)
+        return Response(text=text, usage=usage, raw=compact(completion(self._name, message)))
+
+
+def completion(model: str, message: dict[str, Any], ending: str = "stop") -> dict[str, Any]:
+    """The body of a chat's reply."""
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": ending}
+    return {"id": "none", "object": "chat.completion", "model": model, "choices": [choice]}
+
+
+def embeddings(model: str, asked: dict[str, Any]) -> dict[str, Any]:
+    """The body of a reply with a vector for each input. Texts that share words lie close."""
+    inputs = items(asked, "input") or [asked.get("input")]
+    data = []
+    for index, text in enumerate(inputs):
+        vector = np.zeros(asked.get("dimensions") or MOCK_DIMENSIONS, "<f4")
+        for word in re.findall(r"\w+", str(text).lower()) or [""]:
+            vector[zlib.crc32(word.encode()) % len(vector)] = 1
+        vector /= np.linalg.norm(vector)
+        is_packed = asked.get("encoding_format") == "base64"
+        embedding = b64encode(vector.tobytes()).decode() if is_packed else vector.tolist()
+        data.append({"object": "embedding", "index": index, "embedding": embedding})
+    return {"object": "list", "model": model, "data": data}
+
+
+def _mock_message(asked: dict[str, Any]) -> dict[str, Any]:
+    """A call of the simplest tool if one is required, JSON if that is, or else a sentence."""
+    choice = asked.get("tool_choice")
+    tools = [dig(tool, "function") for tool in items(asked, "tools")]
+    if named := dig(choice, "function", "name"):
+        tools = [tool for tool in tools if dig(tool, "name") == named]
+    if tools and (named or choice == "required"):
+        tool = min(tools, key=lambda tool: len(items(tool, "parameters", "required")))
+        arguments = json.dumps(example_of(dig(tool, "parameters"), MOCK_TEXT))
+        function = {"name": dig(tool, "name"), "arguments": arguments}
+        return {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
+    if dig(asked, "response_format", "type") in ("json_object", "json_schema"):
+        schema = dig(asked, "response_format", "json_schema", "schema")
+        return {"content": json.dumps(example_of(schema, MOCK_TEXT))}
+    return {"content": MOCK_TEXT}

@@ -26,10 +26,14 @@ from parcelrun.models.registry import key_variable
 from parcelrun.probes.plan import require_finished
 from parcelrun.study.planning import draft_plan
 
-# Reports and bundles, made only of evidence that passes its integrity checks.
-
 if TYPE_CHECKING:
     from parcelrun.report.page import Report
+
+MOST_FRAMES = 1500  # in an animation; a longer trial is sampled evenly, and keeps its milestones
+SIZE = (2 * WIDTH, 2 * HEIGHT)
+CAPTION_HEIGHT = 26
+STEP_MS = 150
+PAUSE_MS = 1200
 
 
 def report(root: Path, folder: Path) -> "Report":
@@ -37,8 +41,7 @@ def report(root: Path, folder: Path) -> "Report":
     if not is_frozen(root):
         plan = draft_plan(root)
         return _write(folder, Results(plan.scored(), {c.id: c.id for c in plan.conditions}, []))
-    study = Study(root)
-    require_integrity(study)
+    study = _intact_study(root)
     results = gather(study, ratings(study))
     if folder.resolve() == (root / "report").resolve():  # any other may hold the user's own
         for part in ("figures", "tables"):
@@ -51,7 +54,17 @@ def joint_report(paths: Sequence[Path], folder: Path) -> "Report":
     if is_frozen(folder.resolve().parent) and folder.resolve().name == "report":
         raise BadInput(f"{folder} is for one study's own report. Give --out another folder.")
     with ExitStack() as copies:
-        given = [_checked(path, copies.enter_context(opened(path))) for path in paths]
+        given = []
+        for path in paths:
+            try:
+                study = _intact_study(copies.enter_context(opened(path)))
+            except CheckFailed as failure:
+                raise CheckFailed(f"{path}: {failure}") from failure
+            if study.plan.fork:
+                raise BadInput(
+                    f"{path} is a fork, whose result holds for one moment. Report it alone."
+                )
+            given.append(Given(path, study))
         require_joinable(given)
         parts = [gather(each.study, ratings(each.study)) for each in given]
         return _write(folder, with_plugin_code(join(parts)))
@@ -64,23 +77,17 @@ def _write(folder: Path, results: Results) -> "Report":
     return page.write(folder, results)
 
 
-def _checked(path: Path, root: Path) -> Given:
-    try:
-        study = Study(root)
-        require_integrity(study)
-    except CheckFailed as failure:
-        raise CheckFailed(f"{path}: {failure}") from failure
-    if study.plan.fork:
-        raise BadInput(f"{path} is a fork, whose result holds for one moment. Report it alone.")
-    return Given(path, study)
+def _intact_study(root: Path) -> Study:
+    study = Study(root)
+    require_integrity(study)
+    return study
 
 
 def export(root: Path, target: Path) -> None:
     """Write the bundle, with a report that is fit to publish."""
     if target.is_dir():
         raise BadInput(f"{target} is a folder. Name a file, such as {target / 'bundle.zip'}.")
-    study = Study(root)
-    require_integrity(study)
+    study = _intact_study(root)
     if study.blind:
         raise BadInput(
             "A bundle names the conditions. Finish labelling and run `parcelrun unblind` first."
@@ -100,17 +107,8 @@ def _private_texts(study: Study) -> dict[str, str]:
     return {text: kind for text, kind in private.items() if len(text) >= SHORTEST_SECRET}
 
 
-# A trial as an animated GIF, each frame captioned with its press.
-
-MOST_FRAMES = 1500  # a longer trial is sampled evenly, and keeps its milestones
-SIZE = (2 * WIDTH, 2 * HEIGHT)
-CAPTION_HEIGHT = 26
-STEP_MS = 150
-PAUSE_MS = 1200
-
-
 def animate(trial: Trial, path: Path) -> None:
-    """Write a trial's frames to this path. Raises BadInput if it has none."""
+    """Write a trial as a GIF, each frame captioned with its press. Raises BadInput."""
     if trial.started is None or not trial.frame_path(trial.started.frame).exists():
         raise BadInput("The trial has no frames. In a bundle, `verify --rom FILE` redraws them.")
     actions = [action for _, _, action in trial.actions()]
@@ -122,25 +120,17 @@ def animate(trial: Trial, path: Path) -> None:
         if pause or number % stride == 0:
             caption = f"{number}   {action.button}   {reached}"
             shots.append((action.frame, caption, PAUSE_MS if pause else STEP_MS))
-    pictures = _pictures(trial, shots)
     path.parent.mkdir(parents=True, exist_ok=True)
-    durations = [duration for _, _, duration in shots]
-    next(pictures).save(
-        path,
-        "GIF",
-        save_all=True,
-        append_images=pictures,
-        duration=durations,
-        loop=0,
-        optimize=False,
-    )
+    pictures = _captioned(trial, shots)
+    next(pictures).save(path, "GIF", save_all=True, append_images=pictures, loop=0, optimize=False)
 
 
-def _pictures(trial: Trial, shots: list[tuple[str, str, int]]) -> Iterator[Image.Image]:
+def _captioned(trial: Trial, shots: list[tuple[str, str, int]]) -> Iterator[Image.Image]:
     font = ImageFont.load_default(16)
-    for frame, caption, _ in shots:
+    for frame, caption, duration in shots:
         picture = Image.new("RGB", (SIZE[0], SIZE[1] + CAPTION_HEIGHT))
         with Image.open(trial.frame_path(frame)) as screen:
             picture.paste(screen.resize(SIZE, Image.Resampling.NEAREST))
         ImageDraw.Draw(picture).text((8, SIZE[1] + 3), caption, "white", font)
+        picture.info["duration"] = duration
         yield picture.quantize(method=Image.Quantize.FASTOCTREE)

@@ -11,8 +11,8 @@ from parcelrun.models.cost import FREE, cost_of, derive
 from parcelrun.models.errors import same_model
 from parcelrun.models.protocol import Response
 
-# What gives way when a server refuses it.
-TERMS = ("enforce_schema", "max_tokens", "max_completion_tokens", "maxOutputTokens")
+# The settings that are relaxed when a server refuses them.
+RELAXED = ("enforce_schema", "max_tokens", "max_completion_tokens", "maxOutputTokens")
 
 
 class Problem(NamedTuple):
@@ -34,7 +34,7 @@ def call_problems(
 
     `format` is the study's. Format 1 took some costs for exact that are not.
     """
-    raw_hashes = _raw_hashes(log) if _finished_without_resume(log) and not in_bundle else None
+    raw_hashes = None if in_bundle else _raw_hashes(log)
     yield from _problems_of(log.calls, model, price, raw_hashes, format)
     helpers = helpers or {}
     for name, helper in helpers.items():
@@ -60,7 +60,6 @@ def _problems_of(
 ) -> Iterator[Problem]:
     """The problems of one model's calls."""
     is_plugin = ":" in model.provider
-    may_report_cost = is_plugin or model.provider == "openrouter"
     served: set[str] = set()
     answered: set[str] = set()
     for call in calls:
@@ -79,59 +78,55 @@ def _problems_of(
                 yield Problem(step, f"call {number} was answered by another model than the first")
         if (done := call.finished) is None:
             continue
-        was_right = format == 1 and _cost_followed_in_format_1(done, price, may_report_cost)
-        is_metered = is_plugin and done.cost == FREE  # its helper calls hold its cost
-        if not (was_right or is_metered or _cost_follows(done, price, may_report_cost)):
+        if not _cost_follows(done, model, price, format):
             yield Problem(step, f"the cost of call {number} is not its usage at the frozen prices")
         if raw_hashes is not None and done.raw_sha256 and done.raw_sha256 not in raw_hashes:
             yield Problem(step, f"{RAW} does not hold the reply to call {number}")
 
 
 def _fixed(settings: Json) -> Json:
-    """All that a call sent but its terms."""
+    """All that a call sent but what may be relaxed."""
     fixed: Json = {}
     for name, value in settings.items():
-        if name not in TERMS:
+        if name not in RELAXED:
             fixed[name] = _fixed(value) if isinstance(value, dict) else value
     return fixed
 
 
-def _cost_follows(call: CallFinished, price: Price | None, may_report_cost: bool) -> bool:
-    reported = call.cost.total if may_report_cost and call.cost.source == "reported" else None
+def _cost_follows(
+    call: CallFinished, model: ModelSettings, price: Price | None, format: int
+) -> bool:
+    """Whether a call's cost is the one that its record and the frozen price give."""
+    is_plugin = ":" in model.provider
+    if is_plugin and call.cost == FREE:  # its helper calls hold its cost
+        return True
+    is_reported = call.cost.source == "reported" and (is_plugin or model.provider == "openrouter")
+    if format == 1:  # it took every error status for free, and counts of 0 for true
+        expected = derive(call.usage, price)
+        if is_reported:
+            expected = expected.model_copy(update={"source": "reported", "total": call.cost.total})
+        elif call.usage.input is None:
+            expected = FREE
+        has_old_rule = is_reported or call.usage.input is not None or (call.status or 0) >= 300
+        if has_old_rule and call.cost == expected:
+            return True
     response = Response(
         outcome=call.outcome,
         usage=call.usage,
-        cost=reported,
+        cost=call.cost.total if is_reported else None,
         status=call.status,
         off_price=call.off_price,
     )
     return cost_of(response, price) == call.cost
 
 
-def _cost_followed_in_format_1(
-    call: CallFinished, price: Price | None, may_report_cost: bool
-) -> bool:
-    """Format 1 took every error status for free, and counts of 0 for true."""
-    expected = derive(call.usage, price)
-    if may_report_cost and call.cost.source == "reported":
-        expected = expected.model_copy(update={"source": "reported", "total": call.cost.total})
-    elif call.usage.input is None and (call.status or 0) >= 300:
-        expected = FREE
-    elif call.usage.input is None:
-        return False  # no rule for these has changed
-    return call.cost == expected
-
-
-def _finished_without_resume(log: CallLog) -> bool:
-    """Whether it ran to its end in one go. Raw replies are synced only then."""
+def _raw_hashes(log: CallLog) -> set[str] | None:
+    """The hash of each raw reply. Null unless it ran to its end in one go, which syncs them."""
     if log.end is None or log.resumes:
-        return False
-    if isinstance(log.end, Stop):
-        return not log.end.technical
-    return not log.end.given_up
-
-
-def _raw_hashes(log: CallLog) -> set[str]:
+        return None
+    was_cut_short = log.end.technical if isinstance(log.end, Stop) else log.end.given_up
+    if was_cut_short:
+        return None
     if not (log.folder / RAW).exists():
         return set()
     with (log.folder / RAW).open("rb") as file:

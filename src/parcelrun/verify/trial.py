@@ -1,4 +1,8 @@
-"""Does a trial's trace obey the protocol, and does the game do what it says?"""
+"""Does a trial's trace obey the protocol, and does the game do what it says?
+
+The audit of a trace needs no ROM and holds in every release, except that a memory is run again only
+at the version that played. The replay presses every button again, and checks the pictures.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,7 +12,6 @@ from parcelrun.agent.layouts import layout_of, recorded_reply
 from parcelrun.emulator import Frame
 from parcelrun.evidence.context import AgentContext, Steps, StepView, WorkingWindow, entries_shown
 from parcelrun.evidence.events import (
-    Action,
     Decision,
     DecisionLost,
     Entry,
@@ -31,156 +34,14 @@ from parcelrun.plugins.load import is_stateful
 from parcelrun.study.loop import MemoryReplay, Progress
 from parcelrun.verify.calls import Problem
 
-# Were the calls of one step those that the rules allow? These checks hold in every release.
-
-
-class StepCalls:
-    """The calls of one step: its requests, their repairs, and a policy's own questions."""
-
-    def __init__(self, plan: Plan, condition: PlannedCondition, trial: Trial, step: int) -> None:
-        self._plan = plan
-        self._condition = condition
-        self._layout = layout_of(plan)
-        self._max_lookups = shared_caps(plan.agent).lookups
-        self._rounds = trial.rounds_at(step)
-        self._calls = trial.calls_at(step)
-        self._lookups = trial.lookups_at(step)
-        self._is_decided = step < trial.step
-
-    def round_problems(self) -> Iterator[str]:
-        """A decision is lost when, and only when, a reply and every repair of it were bad."""
-        tries = self._plan.agent.invalid_output_retries + 1
-        for each in self._rounds:
-            replies = [call for call in each.calls if call.answer and call.is_for_decision]
-            # Each request has its own repairs, and a lookup makes a new request.
-            asked = Counter(len(self._lookups_before(call)) for call in replies)
-            bad = Counter(len(self._lookups_before(call)) for call in replies if call.invalid)
-            if max(asked.values(), default=0) > tries:
-                yield "a decision was asked for more often than the study allows"
-            could_press = any(map(self._is_press, replies))
-            if each.end and (could_press or self._plan.rules.bad_decision != "lost"):
-                yield "a decision was set aside against the study's rules"
-            for call in each.calls:
-                if self._is_wrongly_invalid(call):
-                    yield f"call {call.started.call} is marked as a bad reply, and is not one"
-            if isinstance(each.end, DecisionLost) and bad[max(asked, default=0)] < tries:
-                yield "a decision was lost before its repairs were used up"
-
-    def lookup_problems(self) -> Iterator[str]:
-        """The lookups on record must be those that the replies asked for."""
-        asked: list[tuple[int, str, int]] = []
-        for call in self._calls:
-            if _is_valid(call) and (query := self._query(call)):
-                left = self._max_lookups - len(asked) - 1
-                asked.append((call.started.call, query, left))
-        recorded = [(each.call, each.query, each.lookups_left) for each in self._lookups]
-        was_cut_short = not self._is_decided and recorded == asked[:-1]
-        if recorded != asked and not was_cut_short:
-            yield "the lookups on record are not those that the model asked for"
-
-    def prompt_problems(self, window: WorkingWindow, memory: Sequence[Entry]) -> Iterator[str]:
-        """Each call must have sent the step's request, a repair of it, or a policy's question."""
-        for each in self._rounds:
-            bad = None  # the reply that the next request must repair
-            for call in each.calls:
-                if call.started.purpose == "memory":
-                    due = self._layout.question(call.started.prompt or "")
-                else:
-                    lookups = self._lookups_before(call)
-                    due = self._layout.decision(self._condition, window, memory, lookups)
-                    if bad:
-                        due = self._layout.repair(due, bad.text, bad.problem or "")
-                if call.started.prompt_sha256 != due.sha256:
-                    yield f"call {call.started.call} sent a prompt that the record does not explain"
-                if call.is_for_decision and (call.invalid or call.excused):
-                    bad = call.finished
-                elif _is_valid(call):
-                    bad = None
-
-    def gave(self, reply: Reply) -> bool:
-        """Whether this is what the model sent, in the step's one valid reply with a press."""
-        presses = [call.answer for call in self._calls if call.answer and self._is_press(call)]
-        if len(presses) != 1:
-            return False
-        sent = recorded_reply(self._plan, self._condition, presses[0].text)
-        if sent and self._layout.strict and self._condition.policy_version is None:
-            # A plug-in's part may have defaults that only its code knows.
-            sent = sent.model_copy(update={"memory": reply.memory})
-        return sent == reply
-
-    def _lookups_before(self, call: Call) -> list[LookedUp]:
-        return [lookup for lookup in self._lookups if lookup.call < call.started.call]
-
-    def _query(self, call: Call) -> str:
-        """What a call's reply looks up. Empty if nothing, or if the lookups were used up."""
-        if call.finished is None or len(self._lookups_before(call)) >= self._max_lookups:
-            return ""
-        return self._layout.query(call.finished.text or "", self._condition.reply_schema)
-
-    def _is_press(self, call: Call) -> bool:
-        return _is_valid(call) and not self._query(call)
-
-    def _is_wrongly_invalid(self, call: Call) -> bool:
-        """A strict layout leaves this to the policy's code, so there it cannot be told."""
-        done = call.finished
-        if self._layout.strict or not call.is_for_decision or done is None:
-            return False
-        if done.outcome != "answered" or done.problem is None:
-            return False
-        return bool(self._query(call) or recorded_reply(self._plan, self._condition, done.text))
-
-
-def _is_valid(call: Call) -> bool:
-    """Whether a call asked what to press, and got a reply that could be used."""
-    return call.is_for_decision and call.answer is not None and not call.invalid
-
-
-# Runs a built-in policy again over a record. This holds only at the version that played.
-
-
-def rerun_memory(
-    plan: Plan, condition: PlannedCondition, trial: Trial, steps: Steps
-) -> MemoryReplay | None:
-    """The rerun of a trial's policy, or null if this release does not have that policy."""
-    return MemoryReplay(plan, condition, trial, steps) if can_rerun(condition) else None
-
-
-def memory_problems(plan: Plan) -> Iterator[str]:
-    """Policies that no release up to this one had. Naming one must not excuse it from its rerun."""
-    for condition in plan.conditions:
-        if not _is_known(condition):
-            yield (
-                "frozen/manifest.json: no release up to this one has the policy "
-                f"{condition.memory} as it is described there. Either it was edited, or a later "
-                "release wrote it: then upgrade Parcelrun"
-            )
-
-
-def _is_known(condition: PlannedCondition) -> bool:
-    if condition.policy_version is None:
-        return ":" in condition.memory  # a plug-in
-    built_in = BUILT_IN.get(condition.memory)
-    if built_in is None or condition.stateful != is_stateful(built_in.make):
-        return False
-    return 1 <= condition.policy_version <= built_in.version
-
-
-def memory_note(condition: PlannedCondition) -> str | None:
-    """What to tell the reader about a policy that was not run again."""
-    if can_rerun(condition):
-        return None
-    given = "its logged reads and changes were taken as given"
-    if condition.policy_version is None:
-        return f"The plug-in {condition.memory} was not run: {given}."
-    name = f"{condition.memory}@{condition.policy_version}"
-    if condition.stateful:
-        return f"The policy {name} was not run, since it needs its library: {given}."
-    return f"The policy {name} was not rechecked, since this release does not have it: {given}."
-
-
-# Does a trial's trace obey the protocol? These checks need no ROM, and hold in every release.
-
 LARGEST_ADDITION = 32_000  # bytes that a repair or a summary can add to a request
+# What differs in a replay, by the field of an action.
+DIFFERENCES = {
+    "reached": "milestones",
+    "frame": "picture",
+    "reading": "oracle reading",
+    "frames": "timing",
+}
 
 
 class TraceAudit:
@@ -197,7 +58,7 @@ class TraceAudit:
         self.caps = caps_for(slot.condition.memory, self.plan.agent)
         self.context = AgentContext(self.plan.agent, started.frame)
         self.progress = Progress(self.plan, started)
-        self.policy = rerun_memory(self.plan, slot.condition, trial, self.steps)
+        self.rerun = rerun_memory(self.plan, slot.condition, trial, self.steps)
         self.unreached = {m.id for m in self.plan.scenario.milestones if m.when}
 
     def problems(self) -> Iterator[Problem]:
@@ -210,66 +71,64 @@ class TraceAudit:
             yield Problem(self.trial.first_step, what)
         yield from self._cap()
         for view in self.steps:
+            calls = _StepCalls(self.plan, self.slot.condition, self.trial, view.step)
             found = [
-                *self._rounds(view.step),
-                *self._thinking(view),
-                *self._pressing(view.decision),
+                *self._rounds(calls),
+                *self._request(view, calls),
+                *self._presses(view.decision),
             ]
             if found:
                 yield from (Problem(view.step, what) for what in found)
                 return  # all that follows rests on this step
             self.context.follow(view.decision)
-        for what in (*self._rounds(self.trial.step), *self._last_prompts(), *self._ending()):
+        calls = _StepCalls(self.plan, self.slot.condition, self.trial, self.trial.step)
+        for what in (*self._rounds(calls), *self._last_prompts(calls), *self._ending()):
             yield Problem(self.trial.step, what)
 
-    def _calls(self, step: int) -> StepCalls:
-        return StepCalls(self.plan, self.slot.condition, self.trial, step)
-
-    def _rounds(self, step: int) -> Iterator[str]:
+    def _rounds(self, calls: "_StepCalls") -> Iterator[str]:
         """The step's calls must keep to the rules, and each lost decision must have had room."""
-        calls = self._calls(step)
         yield from calls.round_problems()
         yield from calls.lookup_problems()
-        for _ in self.trial.lost_at(step):
+        for _ in self.trial.lost_at(calls.step):
             if reason := self.progress.stop_reason(ended=False):
                 yield f"play went on after {reason}"
             self.progress.lose_decision()
 
-    def _thinking(self, view: StepView) -> Iterator[str]:
+    def _request(self, view: StepView, calls: "_StepCalls") -> Iterator[str]:
+        """The request must be the one that the record gives, and the reply the model's own."""
         decision = view.decision
         if decision.frame_before != view.window.frames[-1]:
             yield "the frame before is not the one after the last action"
         if len(view.memory) != len(decision.reads):
             yield "memory was read that was never written"
             return
-        yield from self._showing(view.shown)
+        yield from self._shown_memory(view.shown)
         request = self.layout.decision(self.slot.condition, view.window, view.memory, view.lookups)
         if request.sha256 != decision.prompt_sha256:
             yield "the prompt rebuilt from the record is not the one that was sent"
-        calls = self._calls(view.step)
         yield from calls.prompt_problems(view.window, view.memory)
         if not calls.gave(decision.reply):
             yield "the recorded reply is not the one valid reply of its step"
-        elif self.policy:
-            yield from self.policy.problems(view)
+        elif self.rerun:
+            yield from self.rerun.problems(view)
 
-    def _showing(self, shown: Sequence[Entry]) -> Iterator[str]:
+    def _shown_memory(self, shown: Sequence[Entry]) -> Iterator[str]:
         if not self.caps.hold(shown):
             yield "more memory was read than the caps allow"
         if not self.context.has_seen(shown):
             yield "memory showed a screenshot that the agent had not seen"
 
-    def _last_prompts(self) -> Iterator[str]:
-        """The calls after the last decision. Only the policy can say what their request held."""
+    def _last_prompts(self, calls: "_StepCalls") -> Iterator[str]:
+        """The calls after the last decision. Only the memory can say what their request held."""
         step = self.trial.step
-        memory = self.policy.memory(step) if self.policy else []
+        memory = self.rerun.memory(step) if self.rerun else []
         lookups = self.trial.lookups_at(step)
-        yield from self._showing(entries_shown(memory, lookups))
-        if self.policy:
-            yield from self._calls(step).prompt_problems(self.context.window, memory)
-            yield from self.policy.lookup_problems(step, memory, lookups)
+        yield from self._shown_memory(entries_shown(memory, lookups))
+        if self.rerun:
+            yield from calls.prompt_problems(self.context.window, memory)
+            yield from self.rerun.lookup_problems(step, memory, lookups)
 
-    def _pressing(self, decision: Decision) -> Iterator[str]:
+    def _presses(self, decision: Decision) -> Iterator[str]:
         pressed = [action.button for action in decision.actions]
         requested = decision.reply.buttons
         if pressed != requested[: len(pressed)]:
@@ -347,14 +206,146 @@ class TraceAudit:
         return (self.trial.spend().upper or 0) + max(bound, dearest) > cap
 
 
-# Does the game do what the trace says, and do the pictures show it?
+class _StepCalls:
+    """The calls of one step: its requests, their repairs, and a memory's own questions."""
 
-DIFFERENCES = {
-    "reached": "milestones",
-    "frame": "picture",
-    "reading": "oracle reading",
-    "frames": "timing",
-}
+    def __init__(self, plan: Plan, condition: PlannedCondition, trial: Trial, step: int) -> None:
+        self.step = step
+        self._plan = plan
+        self._condition = condition
+        self._layout = layout_of(plan)
+        self._max_lookups = shared_caps(plan.agent).lookups
+        self._rounds = trial.rounds_at(step)
+        self._calls = trial.calls_at(step)
+        self._lookups = trial.lookups_at(step)
+        self._is_decided = step < trial.step
+
+    def round_problems(self) -> Iterator[str]:
+        """A decision is lost when, and only when, a reply and every repair of it were bad."""
+        tries = self._plan.agent.invalid_output_retries + 1
+        for each in self._rounds:
+            replies = [call for call in each.calls if call.answer and call.is_for_decision]
+            # Each request has its own repairs, and a lookup makes a new request.
+            asked = Counter(len(self._lookups_before(call)) for call in replies)
+            bad = Counter(len(self._lookups_before(call)) for call in replies if call.invalid)
+            if max(asked.values(), default=0) > tries:
+                yield "a decision was asked for more often than the study allows"
+            could_press = any(map(self._is_press, replies))
+            if each.end and (could_press or self._plan.rules.bad_decision != "lost"):
+                yield "a decision was set aside against the study's rules"
+            for call in each.calls:
+                if self._is_wrongly_invalid(call):
+                    yield f"call {call.started.call} is marked as a bad reply, and is not one"
+            if isinstance(each.end, DecisionLost) and bad[max(asked, default=0)] < tries:
+                yield "a decision was lost before its repairs were used up"
+
+    def lookup_problems(self) -> Iterator[str]:
+        """The lookups on record must be those that the replies asked for."""
+        asked: list[tuple[int, str, int]] = []
+        for call in self._calls:
+            if _is_valid(call) and (query := self._query(call)):
+                left = self._max_lookups - len(asked) - 1
+                asked.append((call.started.call, query, left))
+        recorded = [(each.call, each.query, each.lookups_left) for each in self._lookups]
+        was_cut_short = not self._is_decided and recorded == asked[:-1]
+        if recorded != asked and not was_cut_short:
+            yield "the lookups on record are not those that the model asked for"
+
+    def prompt_problems(self, window: WorkingWindow, memory: Sequence[Entry]) -> Iterator[str]:
+        """Each call must have sent the step's request, a repair of it, or a memory's question."""
+        for each in self._rounds:
+            bad = None  # the reply that the next request must repair
+            for call in each.calls:
+                if call.started.purpose == "memory":
+                    due = self._layout.question(call.started.prompt or "")
+                else:
+                    lookups = self._lookups_before(call)
+                    due = self._layout.decision(self._condition, window, memory, lookups)
+                    if bad:
+                        due = self._layout.repair(due, bad.text, bad.problem or "")
+                if call.started.prompt_sha256 != due.sha256:
+                    yield f"call {call.started.call} sent a prompt that the record does not explain"
+                if call.is_for_decision and (call.invalid or call.excused):
+                    bad = call.finished
+                elif _is_valid(call):
+                    bad = None
+
+    def gave(self, reply: Reply) -> bool:
+        """Whether this is what the model sent, in the step's one valid reply with a press."""
+        presses = [call.answer for call in self._calls if call.answer and self._is_press(call)]
+        if len(presses) != 1:
+            return False
+        sent = recorded_reply(self._plan, self._condition, presses[0].text)
+        if sent and self._layout.strict and self._condition.policy_version is None:
+            # A plug-in's part may have defaults that only its code knows.
+            sent = sent.model_copy(update={"memory": reply.memory})
+        return sent == reply
+
+    def _lookups_before(self, call: Call) -> list[LookedUp]:
+        return [lookup for lookup in self._lookups if lookup.call < call.started.call]
+
+    def _query(self, call: Call) -> str:
+        """What a call's reply looks up. Empty if nothing, or if the lookups were used up."""
+        if call.finished is None or len(self._lookups_before(call)) >= self._max_lookups:
+            return ""
+        return self._layout.query(call.finished.text or "", self._condition.reply_schema)
+
+    def _is_press(self, call: Call) -> bool:
+        return _is_valid(call) and not self._query(call)
+
+    def _is_wrongly_invalid(self, call: Call) -> bool:
+        """A strict layout leaves this to the memory's code, so there it cannot be told."""
+        done = call.finished
+        if self._layout.strict or not call.is_for_decision or done is None:
+            return False
+        if done.outcome != "answered" or done.problem is None:
+            return False
+        return bool(self._query(call) or recorded_reply(self._plan, self._condition, done.text))
+
+
+def _is_valid(call: Call) -> bool:
+    """Whether a call asked what to press, and got a reply that could be used."""
+    return call.is_for_decision and call.answer is not None and not call.invalid
+
+
+def rerun_memory(
+    plan: Plan, condition: PlannedCondition, trial: Trial, steps: Steps
+) -> MemoryReplay | None:
+    """The rerun of a trial's memory, or null if this release does not have that version of it."""
+    return MemoryReplay(plan, condition, trial, steps) if can_rerun(condition) else None
+
+
+def memory_problems(plan: Plan) -> Iterator[str]:
+    """Memories that no release up to this one had. Naming one must not excuse it from its rerun."""
+    for condition in plan.conditions:
+        if not _is_known(condition):
+            yield (
+                "frozen/manifest.json: no release up to this one has the policy "
+                f"{condition.memory} as it is described there. Either it was edited, or a later "
+                "release wrote it: then upgrade Parcelrun"
+            )
+
+
+def _is_known(condition: PlannedCondition) -> bool:
+    if condition.policy_version is None:
+        return ":" in condition.memory  # a plug-in
+    built_in = BUILT_IN.get(condition.memory)
+    if built_in is None or condition.stateful != is_stateful(built_in.make):
+        return False
+    return 1 <= condition.policy_version <= built_in.version
+
+
+def memory_note(condition: PlannedCondition) -> str | None:
+    """What to tell the reader about a memory that was not run again."""
+    if can_rerun(condition):
+        return None
+    given = "its logged reads and changes were taken as given"
+    if condition.policy_version is None:
+        return f"The plug-in {condition.memory} was not run: {given}."
+    name = f"{condition.memory}@{condition.policy_version}"
+    if condition.stateful:
+        return f"The memory {name} was not run, since it needs its library: {given}."
+    return f"The memory {name} was not rechecked, since this release does not have it: {given}."
 
 
 @lru_cache(maxsize=2048)
@@ -436,13 +427,12 @@ def replay(
             yield Problem(step, "play went on after the mission ended")
             return
         if (action := console.press(recorded.button)) != recorded:
-            yield Problem(step, f"the replay differs in its {_difference(action, recorded)}")
+            words = []
+            for field, word in DIFFERENCES.items():
+                if getattr(action, field) != getattr(recorded, field):
+                    words.append(word)
+            yield Problem(step, f"the replay differs in its {' and '.join(words)}")
             return
         yield from pictures.check(step, action.frame, machine.frame())
     if trial.stop and trial.stop.reason == "MISSION_ENDED" and not console.ended:
         yield Problem(trial.stop.step, "the mission had not ended")
-
-
-def _difference(action: Action, recorded: Action) -> str:
-    fields = [name for name in DIFFERENCES if getattr(action, name) != getattr(recorded, name)]
-    return " and ".join(DIFFERENCES[name] for name in fields)
