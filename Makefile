@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS := test,lint,ray,mem0,langmem
 
-.PHONY: install demo test lint cartridge bench
+.PHONY: install demo test test-slow lint cartridge bench
 
 install: .venv/.installed
 
@@ -12,9 +12,11 @@ demo: install
 
 # Many tests wait on a server or a child process, so three workers keep even two cores busy.
 # Compiling first spares each child process that work where Python writes no bytecode.
-test: .venv/.with-$(EXTRAS)
+test test-slow: .venv/.with-$(EXTRAS)
 	$(BIN)/python -m compileall -q src
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal -m '$(WHICH)'
+test: WHICH := not slow
+test-slow: WHICH := slow
 
 lint: .venv/.with-$(EXTRAS)
 	$(BIN)/ruff check .

@@ -1,3 +1,7 @@
+import signal
+from parcelrun.report import figures
+from parcelrun.study import runner
+from parcelrun.memory.registry import BUILT_IN
 import gc
 import shutil
 
@@ -12,6 +16,8 @@ from parcelrun import processes
 from parcelrun.models.registry import HELPERS, MAKERS
 from parcelrun.study.workers import LATE_IMPORTS
 
+RENDER = figures.render
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore Ctrl-C
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -23,6 +29,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("slow")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all the collected tests
 
@@ -31,7 +44,45 @@ def pytest_collection_finish():
 def fork_server():
     """A fork server keeps the imports of its first study, so give it those of every test."""
     makers = [maker.partition(":")[0] for maker in (*MAKERS.values(), *HELPERS.values())]
-    processes.warm_up(["parcelrun.study.workers", "parcelrun.verify.study", *makers, *LATE_IMPORTS])
+    processes.warm_up(["parcelrun.study.workers", "parcelrun.verify.study", "parcelrun.games.courier.game", *makers, *LATE_IMPORTS])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_figures():
+    """Rendering is slow, so reports lay their figures out but leave the files empty."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(figures, "render", lambda figure, kind: b"")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def real_figures(request, monkeypatch):
+    if request.node.get_closest_marker("figures"):
+        monkeypatch.setattr(figures, "render", RENDER)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_preflight():
+    """A run with no dry run takes the checks of an earlier test with the same settings."""
+    check_game = runner.check_game
+    passed = {}
+
+    def check_once(root, plan, rom, show, note, play_mission=True):
+        played = [(each.id, each.memory, each.model.provider) for each in plan.conditions]
+        is_ours = all(memory in BUILT_IN and ":" not in provider for _, memory, provider in played)
+        if play_mission or plan.fork or plan.environment.game != "courier" or not is_ours:
+            return check_game(root, plan, rom, show, note, play_mission)
+        key = repr((plan.environment, plan.agent, plan.trials.seed, played))
+        if key in passed:
+            for check in passed[key]:
+                show(check)
+        else:
+            passed[key] = check_game(root, plan, rom, show, note, play_mission)
+        return passed[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "check_game", check_once)
+        yield
 
 
 @pytest.fixture(scope="session")

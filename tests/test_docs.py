@@ -50,6 +50,7 @@ def shell(script, folder):
     subprocess.run(["sh", "-c", prelude + script], cwd=folder, check=True)
 
 
+@pytest.mark.slow
 def test_the_walk_through_runs_as_written(tmp_path):
     steps = blocks(TEXTS["running.md"] + TEXTS["publishing.md"], "sh")
     shell("\n".join(step for step in steps if "studies/try" in step), tmp_path)
@@ -57,6 +58,7 @@ def test_the_walk_through_runs_as_written(tmp_path):
     assert (tmp_path / "studies/try/report/p01-facts.gif").exists()
 
 
+@pytest.mark.slow
 def test_the_readme_ranks_a_memory_and_checks_its_bundle(tmp_path):
     path = section("README.md", "Rank your memory")
     init, play = blocks(path, "sh")
@@ -77,6 +79,7 @@ def test_the_readme_ranks_a_memory_and_checks_its_bundle(tmp_path):
     assert (tmp_path / "bundle-report/index.html").exists()
 
 
+@pytest.mark.slow
 def test_the_python_and_manifest_examples(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for block in blocks(TEXTS["python.md"], "python"):
@@ -93,6 +96,7 @@ def test_the_agent_loop_runs_as_written(capsys):
     assert re.match(r"\d+ points for: \w", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_worked_fork_runs_as_written(tmp_path):
     (script,) = blocks(TEXTS["forks.md"], "sh")
     shell(script, tmp_path)

@@ -25,6 +25,8 @@ PACKAGES = {"mem0": "mem0ai", "langmem": "langmem"}
 WATCH = """
 import os, sys
 
+pytestmark = pytest.mark.slow
+
 def note(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):
         address = arguments[1] if event == "socket.connect" else arguments[:2]

@@ -192,7 +192,7 @@ def test_a_plugin_is_frozen_exported_and_copied_whole(tmp_path):
 def test_a_key_in_a_plugin_is_refused(tmp_path):
     plugin_study(tmp_path, top=f"KEY = 'sk-{'a' * 30}'")
     with pytest.raises(BadInput, match="seems to hold an API key"):
-        plugin_files(tmp_path, load(tmp_path / "manifest.yaml", Manifest).conditions)
+        plugin_files(tmp_path, load(tmp_path / "manifest.yaml", Manifest).conditions, "courier")
 
 
 def test_each_study_gets_its_own_modules(tmp_path, monkeypatch):

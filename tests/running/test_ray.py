@@ -17,6 +17,8 @@ from support.studies import COMMAND, cli, run, trials, write_study
 
 import parcelrun
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not importlib.util.find_spec("ray"), reason="needs Ray on Linux"
 )

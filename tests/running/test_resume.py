@@ -57,6 +57,7 @@ def kill_repeatedly(root, kills, most_bytes):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_a_study_killed_at_random_plays_as_an_uninterrupted_one(tmp_path):
     size = {"pairs": 2 + KILLS // 20, "actions": 40 + 2 * KILLS, "memories": ("summary", "facts")}
     calm, rough = (write_study(tmp_path / name, **size) for name in ("calm", "rough"))
@@ -69,6 +70,7 @@ def test_a_study_killed_at_random_plays_as_an_uninterrupted_one(tmp_path):
     parcelrun.verify_study(rough)
 
 
+@pytest.mark.slow
 def test_after_kills_each_call_that_the_server_saw_is_on_record(tmp_path):
     with Server(lambda *_: Answer(delay=0.02)) as server:
         write_study(tmp_path, server.model(), pairs=2, actions=10 + KILLS * 2)
@@ -98,6 +100,7 @@ def test_a_torn_decision_is_played_again_from_the_reply_that_was_paid_for(tmp_pa
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_halts_the_study_and_loses_nothing(tmp_path):
     calm, rough = (write_study(tmp_path / name, memories=["facts"], actions=60) for name in "ab")
     run(calm)
@@ -129,6 +132,7 @@ def group(leader):
     return map(int, listed.stdout.split())
 
 
+@pytest.mark.slow
 def test_ctrl_c_records_the_call_in_flight_and_a_second_runner_is_refused(tmp_path):
     with Server(lambda *_: Answer(delay=0.3)) as server:
         process = start(write_study(tmp_path, server.model(), actions=200), jobs=1)
@@ -161,6 +165,7 @@ STOPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", STOPS)
 def test_other_stops_record_the_call_in_flight_with_no_traceback(tmp_path, how):
     terminal, screen = pty.openpty()
@@ -185,12 +190,12 @@ BREAKS_THE_CORE = """
 import ctypes, gc, pathlib
 from parcelrun.emulator import Emulator
 from parcelrun.players.player import RandomPlayer
-from parcelrun.study import worker
+from parcelrun.study import workers
 
 class Breaks(RandomPlayer):
     def __init__(self, settings):
         super().__init__(settings)
-        worker.HANG_SECONDS = 2
+        workers.HANG_SECONDS = 2
 
     def ask(self, request, seed):
         done = pathlib.Path(__file__).with_suffix(".done")
@@ -203,6 +208,7 @@ class Breaks(RandomPlayer):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["hung", "crashed"])
 def test_a_broken_core_is_an_emulator_failure(tmp_path, fault):
     write_study(tmp_path, {"provider": f"{fault}:Breaks", "name": "random"}, actions=2)

@@ -339,6 +339,7 @@ def _settings(study: Study) -> dict[str, Any]:
     """All that could change a trial or its score, but for the condition and the world."""
     return {
         **study.plan.model_dump(exclude=FREE_TO_DIFFER),
+        "the game's code": _plugin_hashes(study, study.plan.environment.game),
         "the emulator core": study.hashes.core,
         f"the prompt ({PROMPT})": (study.root / PROMPT).read_text("utf-8-sig"),
     }

@@ -3,6 +3,7 @@
 Both are found by reading the source. None of it is run.
 """
 
+from parcelrun.memory.registry import memory_traits
 import ast
 import re
 from collections.abc import Iterable, Iterator
@@ -20,11 +21,6 @@ from parcelrun.manifest.study import Condition, Manifest
 from parcelrun.plugins.load import is_reserved
 
 Conditions = Iterable[Condition | PlannedCondition]
-# The modules that do the work of each built-in adapter.
-ADAPTED = {
-    "mem0": ("mem0", "qdrant_client"),
-    "langmem": ("langmem", "langchain_core", "langchain_openai", "langgraph", "trustcall"),
-}
 DATA = (".txt", ".md", ".json", ".yaml", ".yml", ".toml", ".csv", ".j2")
 PRIVATE_NAME = re.compile(r"secret|credential|password|(\b|_)(keys?|token|env|local)(\b|_)", re.I)
 
@@ -34,17 +30,15 @@ def plugin_names(conditions: Conditions, game: str) -> list[str]:
     names = {game}
     for condition in conditions:
         names |= {condition.memory, condition.model.provider}
-    return sorted(name for name in names if ":" in name or name in ADAPTED)
+    return sorted(name for name in names if ":" in name or memory_traits(name).libraries)
 
 
-def plugin_files(root: Path, conditions: Conditions, game: str | None = None) -> set[Path]:
+def plugin_files(root: Path, conditions: Conditions, game: str) -> set[Path]:
     """The plug-ins' files in the study's folder, which are frozen and exported with it.
 
     They are the modules that the plug-ins import, all modules of such a package, and the data
-    files in it that its code names. With no `game`, it is the one in the folder's manifest.
-    Raises BadInput if a file cannot be published.
+    files in it that its code names. Raises BadInput if a file cannot be published.
     """
-    game = game or load(root / MANIFEST, Manifest).environment.game
     return ImportScan(root, plugin_names(conditions, game)).files
 
 
@@ -62,9 +56,8 @@ class ImportScan:
         self._foreign: set[str] = set()  # top-level modules that the folder does not hold
         self._texts: set[str] = set()  # the string constants of the code
         for name in names:
-            if name in ADAPTED:
-                self._foreign.update(ADAPTED[name])
-            else:
+            self._foreign.update(memory_traits(name).libraries)
+            if ":" in name:
                 self._follow(name.partition(":")[0])
         self._add_named_data()
 

@@ -4,6 +4,7 @@ Verifying runs none of a study's own code. The edits are checked only at the ver
 them, and a reply's validity only at the version of the memory that played. All else holds for ever.
 """
 
+from parcelrun.memory.registry import memory_traits
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -139,7 +140,7 @@ def _add_choices(study: Study, slot: Slot, options: ProbeOptions, requests: Prob
     trial = study.trial(slot)
     targets = {target.id: target for target in trial.started.secrets} if trial.started else {}
     cue_frames = defaultdict(set)  # by target fact or question
-    as_fact = slot.condition.memory == "facts"
+    as_fact = memory_traits(slot.condition.memory).stores_facts
     probed = set()
     for view in Steps(trial, study.plan.agent):
         for id in view.seen.cues:

@@ -3,6 +3,7 @@
 Whatever could make the result itself mislead belongs in its first sentence, not in a limitation.
 """
 
+from parcelrun.games.registry import traits_of
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -436,8 +437,8 @@ def _design_limitations(results: Results, summary: StudySummary) -> Iterator[str
             f"{counted(duplicates, 'pair')} had the same frames and presses as an earlier pair. "
             "Each has a seed of its own, and counts apart."
         )
-    if plan.environment.game == "firered":
-        yield "Models may have read FireRed's walkthroughs, and all pairs start from one save."
+    if caveat := traits_of(plan).caveat:
+        yield caveat
     for check in plan.checks:
         if not check.passed:
             yield (

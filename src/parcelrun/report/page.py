@@ -1,5 +1,6 @@
 """Writes report/: the page, the trial rows, the summary, and each table and figure."""
 
+from parcelrun.games.registry import traits_of
 import json
 from base64 import b64encode
 from dataclasses import asdict, dataclass, replace
@@ -192,7 +193,7 @@ def method(results: Results) -> Section:
     plan = results.plan
     timing = plan.timing
     game: str = plan.environment.game
-    if game != "rom":
+    if traits_of(plan).scenarios:
         game += f", {plan.environment.scenario}"
     press = f"hold {timing.hold_frames}, release {timing.release_frames} frames"
     budget = f"{counted(plan.max_actions, 'action')}, {counted(plan.max_decisions, 'decision')}"

@@ -1,5 +1,6 @@
 """The report's sections on conditions, differences, progress, cost, routes and trials."""
 
+from parcelrun.games.registry import traits_of
 from dataclasses import dataclass, replace
 
 from parcelrun.analysis.comparisons import (
@@ -506,7 +507,7 @@ def routes(results: Results, summary: StudySummary) -> Section:
     for name, trials in results.by_condition().items():
         if not any(trial.metrics.errors.memory_judge for trial in trials):
             cells[name][words("recovery_actions")] = None
-        if results.plan.environment.game == "rom":  # nothing reads what kind of screen it shows
+        if not traits_of(results.plan).reads_screens:
             cells[name][words("battle_actions")] = None
     note = (
         "Each action falls in the first class that fits. A lost decision has no effect. "

@@ -1,5 +1,6 @@
 """Writes a new study's folder: from `init`'s options, for one episode, or as a copy."""
 
+from parcelrun.memory.registry import memory_traits
 import io
 import re
 import shutil
@@ -60,8 +61,6 @@ LONGEST_MODEL = 40  # characters of an id, which has at most 64
 LONGEST_MEMORY = 16
 DEFAULT_PAIRS = 12
 WINDOW_DROP = 6  # half of the default window
-# What these show changes at every decision, so a cache never reaches the window after it.
-ALWAYS_CHANGING = ("state", "summary", "history", "context")
 EPISODE = "episode"  # the id of an episode's one condition
 NO_SERVER = "--base-url is the server of a real model, and a scripted player has none."
 
@@ -124,7 +123,7 @@ def _built_in_game(environment: Environment) -> Game | None:
 
 def _gains_from_a_drop(condition: Condition) -> bool:
     """Whether a cache would read a condition's window, if that dropped several at once."""
-    return caches_a_window(condition.model) and condition.memory not in ALWAYS_CHANGING
+    return caches_a_window(condition.model) and not memory_traits(condition.memory).always_changing
 
 
 def _design_and_conditions(

@@ -19,7 +19,7 @@ from parcelrun.evidence.plan import Check, Plan, PlannedCondition, PlannedHelper
 from parcelrun.evidence.study import CONDITION, LIVE, SETUP
 from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.games.console import Console
-from parcelrun.games.courier.game import Courier
+from parcelrun.games.registry import load_game
 from parcelrun.manifest.study import Environment
 from parcelrun.memory.protocol import caps_for, has_own_cap
 from parcelrun.memory.registry import make_memory
@@ -290,13 +290,13 @@ def _cost_text(answers: list[CallFinished]) -> str:
 
 def _screen_with_a_name(plan: Plan, seed: int) -> tuple[Screenshot, str]:
     """A screen of Courier's `errands` at the study's scale, and the name that it gives."""
-    game = Courier()
+    game = load_game("courier")
     environment = Environment(game="courier", scenario="errands")
     scenario = game.scenario(environment)
     rom = game.cartridge(environment, seed, None)
     with Emulator(rom) as emulator:
         game.boot(emulator, rom, False)
-        console = Console(emulator, game.oracle(emulator.ram, rom), game.timing, scenario)
+        console = game.console(emulator, rom, game.timing, scenario)
         for _ in range(scenario.max_actions):
             for name in console.oracle.read().cues.values():
                 frame = emulator.frame()

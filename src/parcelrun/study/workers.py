@@ -4,6 +4,7 @@ Each trial has a process of its own, here or on a Ray cluster, so that a core th
 ends only that trial.
 """
 
+from parcelrun.games.registry import GAMES
 import gc
 import logging
 import multiprocessing
@@ -255,9 +256,11 @@ def play_pairs(
 
 
 def warm_up(plan: Plan) -> None:
-    """Start the fork server, with the SDKs that this study needs."""
+    """Start the fork server, with the game and the SDKs that this study needs."""
     providers = {condition.model.provider for condition in plan.conditions}
     modules = [MAKERS[name].partition(":")[0] for name in providers if name in MAKERS]
+    if plan.environment.game in GAMES:
+        modules.append(GAMES[plan.environment.game].partition(":")[0])
     if providers != {"scripted"}:
         modules += LATE_IMPORTS
     processes.warm_up([__name__, *modules])
