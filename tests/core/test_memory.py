@@ -21,7 +21,7 @@ from parcelrun.models.protocol import Response
 from parcelrun.plugins.load import load_class
 from parcelrun.study.conformance import check_policy, check_provider
 
-POLICIES = [policy.make for policy in BUILT_IN.values()]
+POLICIES = list(BUILT_IN.values())
 SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}
 REPLY = {"observation": SEEN, "goal": "g", "completed_milestones": [], "reason": "", "action": "A"}
 

@@ -1,4 +1,4 @@
-"""The policies `notes`, `retrieval`, `album` and `context`, and how a lookup is read."""
+"""The memories `notes`, `retrieval`, `album` and `context`, and how a lookup is read."""
 
 import json
 
@@ -12,10 +12,10 @@ from parcelrun.agent.layouts import LAYOUTS
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Reply
 from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
-from parcelrun.memory.history import Context
+from parcelrun.memory.history import Album, Context, Retrieval
 from parcelrun.memory.notes import Notes
-from parcelrun.memory.protocol import Lookup, Turn, caps_for, fits
-from parcelrun.memory.retrieval import Album, Retrieval
+from parcelrun.memory.protocol import Lookup, Turn, fits
+from parcelrun.memory.registry import caps_for
 from parcelrun.study.conformance import check_policy
 
 WORDS = st.sampled_from(["red", "blue", "kettle", "lamp", "the", '"', "NOT", "*", "日本", "\0"])

@@ -13,8 +13,8 @@ import parcelrun
 from parcelrun.agent.contract import Contract, InvalidReply
 from parcelrun.agent.layouts import LayoutTwo
 from parcelrun.evidence.events import Entry
+from parcelrun.memory.history import WordIndex
 from parcelrun.memory.protocol import Caps
-from parcelrun.memory.retrieval import WordIndex
 
 LAYOUT = LayoutTwo()
 CONTRACT = Contract(LAYOUT, ["A", "B"], [], 1, None, has_lookups=True)

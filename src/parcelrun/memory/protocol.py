@@ -3,7 +3,6 @@
 The changes are logged, so the store at any decision can be rebuilt without the memory's code.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -141,23 +140,6 @@ def shared_caps(settings: AgentSettings) -> Caps:
         images=settings.memory_max_images,
         lookups=settings.max_lookups,
     )
-
-
-def has_own_cap(name: str) -> bool:
-    """Whether a setting of its own binds the memory of this name, not the shared caps."""
-    from parcelrun.memory.registry import traits_of  # it imports this module
-
-    return traits_of(name).own_cap is not None
-
-
-def caps_for(name: str, settings: AgentSettings) -> Caps:
-    """The caps that bind the memory of this name."""
-    from parcelrun.memory.registry import traits_of  # it imports this module
-
-    if setting := traits_of(name).own_cap:
-        most = getattr(settings, setting)
-        return Caps(records=most, chars=math.inf, images=most, lookups=settings.max_lookups)
-    return shared_caps(settings)
 
 
 def fits(entries: Iterable[Entry], settings: AgentSettings) -> bool:

@@ -1,6 +1,6 @@
 """The built-in memories by name. To add one, extend `BuiltInMemory` and list it here."""
 
-from dataclasses import dataclass
+import math
 from typing import Any
 
 from parcelrun.errors import BadInput
@@ -8,14 +8,13 @@ from parcelrun.evidence.plan import PlannedCondition
 from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.study import AgentSettings, Condition
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.history import Context, History, Summary, Window
+from parcelrun.memory.history import Album, Context, History, Retrieval, Summary, Window
 from parcelrun.memory.libraries import LangMem, Mem0
 from parcelrun.memory.notes import Notes, State
-from parcelrun.memory.protocol import BuiltInMemory, MemorySystem
-from parcelrun.memory.retrieval import Album, Retrieval
+from parcelrun.memory.protocol import BuiltInMemory, Caps, MemorySystem, shared_caps
 from parcelrun.plugins.load import load_class
 
-_CLASSES: dict[str, type[BuiltInMemory]] = {
+BUILT_IN: dict[str, type[BuiltInMemory]] = {
     "window": Window,
     "state": State,
     "facts": Facts,
@@ -30,20 +29,17 @@ _CLASSES: dict[str, type[BuiltInMemory]] = {
 }
 
 
-@dataclass(frozen=True)
-class BuiltIn:
-    """A memory that ships with Parcelrun."""
-
-    make: type[BuiltInMemory]
-    version: int
-
-
-BUILT_IN = {name: BuiltIn(make, make.version) for name, make in _CLASSES.items()}
-
-
 def traits_of(name: str) -> type[BuiltInMemory]:
     """The class that states the traits of the memory of this name: for a plug-in, the defaults."""
-    return BUILT_IN[name].make if name in BUILT_IN else BuiltInMemory
+    return BUILT_IN.get(name, BuiltInMemory)
+
+
+def caps_for(name: str, settings: AgentSettings) -> Caps:
+    """The caps that bind the memory of this name."""
+    if setting := traits_of(name).own_cap:
+        most = getattr(settings, setting)
+        return Caps(records=most, chars=math.inf, images=most, lookups=settings.max_lookups)
+    return shared_caps(settings)
 
 
 def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings) -> MemorySystem:
@@ -52,7 +48,7 @@ def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings
     if name not in BUILT_IN and ":" not in name:
         hint = suggestion(name, list(BUILT_IN))
         raise BadInput(f"The condition '{condition.id}' has an unknown memory '{name}'; {hint}")
-    make: Any = BUILT_IN[name].make if name in BUILT_IN else load_class(name)
+    make: Any = BUILT_IN.get(name) or load_class(name)
     try:
         memory: MemorySystem = make(settings, **condition.memory_options)
     except TypeError as error:
