@@ -12,7 +12,7 @@ from support.studies import rows, run, trials, write_study
 import parcelrun
 from parcelrun.evidence.study import Study
 from parcelrun.memory.protocol import BuiltInMemory
-from parcelrun.memory.registry import traits_of
+from parcelrun.memory.registry import memory_traits
 
 NEW = ("notes", "retrieval", "album", "context")
 HARD = {"count": 8, "held": 8, "corrections": 4, "delays": [2], "distractors": 1}
@@ -71,4 +71,4 @@ def test_a_new_built_in_memory_takes_one_file_and_its_entry_in_the_registry(tmp_
 
 
 def test_a_plug_in_has_the_default_traits_without_being_imported():
-    assert traits_of("nowhere:Mine") is BuiltInMemory
+    assert memory_traits("nowhere:Mine") is BuiltInMemory

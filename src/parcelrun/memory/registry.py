@@ -29,14 +29,14 @@ BUILT_IN: dict[str, type[BuiltInMemory]] = {
 }
 
 
-def traits_of(name: str) -> type[BuiltInMemory]:
+def memory_traits(name: str) -> type[BuiltInMemory]:
     """The class that states the traits of the memory of this name: for a plug-in, the defaults."""
     return BUILT_IN.get(name, BuiltInMemory)
 
 
 def caps_for(name: str, settings: AgentSettings) -> Caps:
     """The caps that bind the memory of this name."""
-    if setting := traits_of(name).own_cap:
+    if setting := memory_traits(name).own_cap:
         most = getattr(settings, setting)
         return Caps(records=most, chars=math.inf, images=most, lookups=settings.max_lookups)
     return shared_caps(settings)
