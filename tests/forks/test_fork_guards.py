@@ -9,7 +9,7 @@ from parcelrun.evidence.context import Steps
 from parcelrun.forks.records import continuing, read_origin
 from parcelrun.games.starts import local_rom_path, pair_rom
 from parcelrun.memory.history import Context
-from parcelrun.memory.protocol import has_own_cap
+from parcelrun.memory.registry import memory_traits
 from parcelrun.memory.registry import BUILT_IN
 from parcelrun.report.headline import what_was_forked
 from parcelrun.study.planning import draft_plan
@@ -83,8 +83,8 @@ def test_init_notes_where_the_rom_is(errands, tmp_path):
 
 
 def test_only_the_long_context_control_has_its_own_cap():
-    own = [name for name, policy in BUILT_IN.items() if policy.make is Context]
-    assert [name for name in BUILT_IN if has_own_cap(name)] == own
+    own = [name for name, policy in BUILT_IN.items() if policy is Context]
+    assert [name for name in BUILT_IN if memory_traits(name).own_cap] == own
 
 
 def test_a_fork_keeps_its_helper_models(fork):

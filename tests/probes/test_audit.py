@@ -9,7 +9,7 @@ from parcelrun.evidence.files import file_sha256
 from parcelrun.evidence.integrity import format_sums, read_sums
 from parcelrun.evidence.trace import EVENTS, Trace
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.registry import BUILT_IN, BuiltIn
+from parcelrun.memory.registry import BUILT_IN
 from parcelrun.probes import plan as edits
 from parcelrun.probes import requests
 
@@ -91,7 +91,7 @@ def test_an_unfinished_set_resumes_only_if_its_questions_are_unchanged(world, mo
 
 
 def test_without_its_policy_a_reply_marked_valid_must_still_be_one(folder, monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "facts", BuiltIn(Facts, version=99))
+    monkeypatch.setattr(Facts, "version", 99)
     notes = parcelrun.verify_study(folder.parents[1]).notes
     assert any("choices-1, the replies on facts were not rechecked" in note for note in notes)
     edit_calls(folder, lambda events: events[3].update(text="{}"))

@@ -15,7 +15,7 @@ from parcelrun.analysis.tracing import asked_questions, trace_targets
 from parcelrun.evidence.events import TargetFact
 from parcelrun.games.courier import phrases
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.registry import BUILT_IN, BuiltIn
+from parcelrun.memory.registry import BUILT_IN
 from parcelrun.players.reader import PLAYERS, Reader
 from parcelrun.players.season import notices_in
 
@@ -100,7 +100,7 @@ def traced(tmp_path, monkeypatch):
         """The first broken links of the questions that were shown."""
         monkeypatch.setitem(PLAYERS, "planted", player)
         if policy:
-            monkeypatch.setitem(BUILT_IN, memory, BuiltIn(policy, version=1))
+            monkeypatch.setitem(BUILT_IN, memory, policy)
         dials = {"load": 36, "questions": 12, "skills": skills}
         stage = rehearsal(season_study(tmp_path, [memory], dials, agent=agent))
         [condition] = stage.plan.conditions

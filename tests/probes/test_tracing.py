@@ -13,7 +13,7 @@ from parcelrun.evidence.events import Choice
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.courier import phrases
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.registry import BUILT_IN, BuiltIn
+from parcelrun.memory.registry import BUILT_IN
 from parcelrun.players.beliefs import IS_FOR
 from parcelrun.players.reader import PLAYERS, Reader
 from parcelrun.study import planning
@@ -79,7 +79,7 @@ def traced(tmp_path, monkeypatch):
     def play(player=Reader, memory="facts", errands=None, policy=None, steps=300, **agent):
         monkeypatch.setitem(PLAYERS, "planted", player)
         if policy:
-            monkeypatch.setitem(BUILT_IN, memory, BuiltIn(policy, version=1))
+            monkeypatch.setitem(BUILT_IN, memory, policy)
         if errands:
             errands_study(tmp_path, errands, memories=[memory], agent=agent)
         else:

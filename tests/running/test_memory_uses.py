@@ -35,7 +35,7 @@ class Snaps(Window):
         return [MemoryChange(operation="add", key=str(turn.step), entry=entry)]
 """
 SHY = """
-from parcelrun.memory.retrieval import Retrieval
+from parcelrun.memory.history import Retrieval
 
 class Shy(Retrieval):
     def search(self, store, lookup):

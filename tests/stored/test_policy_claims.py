@@ -22,4 +22,4 @@ def test_a_policy_that_never_was_is_a_problem(stored, claim):
     assert not list(memory_problems(plan))
     forged = plan.condition("facts").model_copy(update=claim)
     [problem] = memory_problems(plan.model_copy(update={"conditions": [forged]}))
-    assert "no release up to this one has the policy" in problem
+    assert "no release up to this one has the memory" in problem

@@ -14,7 +14,7 @@ import parcelrun
 from parcelrun.analysis.metrics import changed_columns
 from parcelrun.evidence.study import Study
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.registry import BUILT_IN, BuiltIn
+from parcelrun.memory.registry import BUILT_IN
 from parcelrun.web.viewer import viewer
 
 FINISHED = ["rough", "parcel", "errands", "state-summary", "history-plugin", "labelled", "rom"]
@@ -134,9 +134,9 @@ class Mended(Facts):
 
 def test_a_changed_policy_is_not_rechecked_and_verify_says_so(stored, monkeypatch):
     root = stored("parcel")
-    monkeypatch.setitem(BUILT_IN, "facts", BuiltIn(Mended, version=1))
+    monkeypatch.setitem(BUILT_IN, "facts", Mended)
     assert "p01-facts" in complaint(root)  # a change must come with a new version
-    monkeypatch.setitem(BUILT_IN, "facts", BuiltIn(Mended, version=2))
+    monkeypatch.setattr(Mended, "version", 2)
     assert any("facts@1 was not rechecked" in note for note in parcelrun.verify_study(root).notes)
     run(root)  # nothing is left to play, so nothing is missed
     with pytest.raises(parcelrun.BadInput, match=r"facts@1.*Parcelrun 0\.1\.0"):
@@ -168,7 +168,7 @@ FORGERIES = [
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_forgery_is_caught_with_or_without_its_policy(stored, monkeypatch, version):
-    monkeypatch.setitem(BUILT_IN, "facts", BuiltIn(Facts, version))
+    monkeypatch.setattr(Facts, "version", version)
     root = stored("paused")
     honest = json.dumps(events(root))
     for forge in FORGERIES:

@@ -59,7 +59,7 @@ class Oracle:
             return lambda: not inner()
         if predicate.address is not None:
             read = {1: self.ram.u8, 2: self.ram.u16, 4: self.ram.u32}[predicate.size]
-            return predicate.comparing(partial(read, predicate.address))
+            return comparing(predicate, partial(read, predicate.address))
         if predicate.oracle not in self.tests():
             known = "".join(f", {{oracle: {name}}}" for name in self.tests())
             raise BadInput(
@@ -178,3 +178,11 @@ class Recorder:
     def frame(self) -> Frame:
         """The picture drawn by the last frame."""
         return self._machine.frame()
+
+
+def comparing(predicate: Predicate, read: Callable[[], int]) -> Callable[[], bool]:
+    """A test that the value that `read` gives, masked, lies within the predicate's bounds."""
+    mask = -1 if predicate.mask is None else predicate.mask
+    low = max(n for n in (0, predicate.at_least, predicate.equals) if n is not None)
+    high = min(n for n in (1 << 32, predicate.at_most, predicate.equals) if n is not None)
+    return lambda: low <= read() & mask <= high

@@ -1,5 +1,6 @@
 """Place, flags, variables and bag in FireRed's layout, which Courier shares."""
 
+from parcelrun.games.console import comparing
 import struct
 from functools import lru_cache, partial
 
@@ -39,7 +40,7 @@ class SaveBlockOracle(Oracle):
         if predicate.item is not None:
             return lambda: any(item == predicate.item for item, _ in blocks.bag())
         if predicate.var is not None:
-            return predicate.comparing(partial(blocks.var, predicate.var))
+            return comparing(predicate, partial(blocks.var, predicate.var))
         return super().bind(predicate)
 
 

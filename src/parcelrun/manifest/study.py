@@ -71,13 +71,6 @@ class Predicate(Settings):
             )
         return self
 
-    def comparing(self, read: Callable[[], int]) -> Callable[[], bool]:
-        """A test that the value that `read` gives, masked, lies within the bounds."""
-        mask = -1 if self.mask is None else self.mask
-        low = max(n for n in (0, self.at_least, self.equals) if n is not None)
-        high = min(n for n in (1 << 32, self.at_most, self.equals) if n is not None)
-        return lambda: low <= read() & mask <= high
-
     def leaves(self) -> Iterator["Predicate"]:
         """The plain tests inside any `all`, `any` and `not`."""
         children = [self.not_] if self.not_ else self.all or self.any or []

@@ -17,7 +17,8 @@ from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.study import SetupLog, setup_logs
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.protocol import has_own_cap
+from parcelrun.memory.registry import caps_for, memory_traits
+from parcelrun.games.registry import traits_of
 from parcelrun.memory.registry import BUILT_IN
 from parcelrun.models.cost import (
     CHARS_PER_TOKEN,
@@ -132,12 +133,13 @@ class Samples:
 
     def _play(self, condition: PlannedCondition) -> Sample:
         plan = self.plan
-        player = "reader" if plan.built_in else "random"
-        enough = COURIER_DECISIONS if plan.built_in and not condition.helpers else OTHER_DECISIONS
+        script = traits_of(plan).player
+        enough = COURIER_DECISIONS if script and not condition.helpers else OTHER_DECISIONS
         enough = max(enough, 2 * plan.agent.summary_interval)
         decisions = min(enough, plan.max_decisions, plan.max_actions)
-        grows_until = plan.agent.context_decisions if has_own_cap(condition.memory) else 0
-        return Sample(self._dry_run.play(player, condition, decisions), plan.agent, grows_until)
+        own_cap = memory_traits(condition.memory).own_cap
+        grows_until = getattr(plan.agent, own_cap) if own_cap else 0
+        return Sample(self._dry_run.play(script or "random", condition, decisions), plan.agent, grows_until)
 
 
 def likely_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None = None) -> Bill:

@@ -21,7 +21,7 @@ from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.games.console import Console
 from parcelrun.games.registry import load_game
 from parcelrun.manifest.study import Environment
-from parcelrun.memory.protocol import caps_for, has_own_cap
+from parcelrun.memory.registry import caps_for, memory_traits
 from parcelrun.memory.registry import make_memory
 from parcelrun.models.caller import Caller, Signals, Validator
 from parcelrun.models.cost import cost_bound, input_bound
@@ -201,7 +201,7 @@ class _Interview:
             answers.append(self._ask(name, "memory", request, self._contract.parse_answer))
         from_memory = f" and {pictures:,} pictures from memory" if pictures else ""
         size = f"the largest prompt that the caps allow ({chars:,} characters{from_memory})"
-        cap = "context_decisions" if has_own_cap(self._condition.memory) else "memory_max_chars"
+        cap = memory_traits(self._condition.memory).own_cap or "memory_max_chars"
         fix = (
             "Give the server a larger context (llama.cpp: --ctx-size; Ollama: "
             f"OLLAMA_CONTEXT_LENGTH), or lower agent.{cap} or agent.window_decisions."
@@ -310,8 +310,8 @@ def _largest_prompt_chars(plan: Plan, condition: PlannedCondition) -> int:
     chars = len(condition.prompt) + len(condition.reply_schema) + NOTICE_CHARS
     claims = compact([milestone.id for milestone in plan.scenario.milestones])
     chars += plan.agent.window_decisions * (WINDOW_DECISION_CHARS + len(claims))
-    if has_own_cap(condition.memory):
-        chars += plan.agent.context_decisions * (PAST_REPLY_CHARS + len(claims))
+    if own_cap := memory_traits(condition.memory).own_cap:
+        chars += getattr(plan.agent, own_cap) * (PAST_REPLY_CHARS + len(claims))
     elif condition.has_store:
         chars += plan.agent.memory_max_chars
     if offers_lookups(condition.reply_schema):

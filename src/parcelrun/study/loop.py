@@ -1,5 +1,6 @@
 """The loop of one trial: observe, ask, look up, validate, press, read the oracle, record."""
 
+from parcelrun.memory.registry import caps_for, memory_traits
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
@@ -39,7 +40,7 @@ from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.games.console import Console
 from parcelrun.manifest.model import hardware_of
 from parcelrun.manifest.study import Button
-from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn, caps_for
+from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn
 from parcelrun.memory.registry import make_memory
 from parcelrun.models.caller import Caller, Signals
 from parcelrun.models.errors import redact

@@ -4,6 +4,7 @@ The audit of a trace needs no ROM and holds in every release, except that a memo
 at the version that played. The replay presses every button again, and checks the pictures.
 """
 
+from parcelrun.memory.registry import caps_for, memory_traits
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -27,7 +28,7 @@ from parcelrun.evidence.trace import Call
 from parcelrun.evidence.trial import Trial
 from parcelrun.forks.records import fork_problems
 from parcelrun.games.console import Console
-from parcelrun.memory.protocol import caps_for, shared_caps
+from parcelrun.memory.protocol import shared_caps
 from parcelrun.memory.registry import BUILT_IN, can_rerun
 from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.plugins.load import is_stateful
@@ -320,7 +321,7 @@ def memory_problems(plan: Plan) -> Iterator[str]:
     for condition in plan.conditions:
         if not _is_known(condition):
             yield (
-                "frozen/manifest.json: no release up to this one has the policy "
+                "frozen/manifest.json: no release up to this one has the memory "
                 f"{condition.memory} as it is described there. Either it was edited, or a later "
                 "release wrote it: then upgrade Parcelrun"
             )
@@ -330,7 +331,7 @@ def _is_known(condition: PlannedCondition) -> bool:
     if condition.policy_version is None:
         return ":" in condition.memory  # a plug-in
     built_in = BUILT_IN.get(condition.memory)
-    if built_in is None or condition.stateful != is_stateful(built_in.make):
+    if built_in is None or condition.stateful != is_stateful(built_in):
         return False
     return 1 <= condition.policy_version <= built_in.version
 
