@@ -9,9 +9,8 @@ from support.studies import cli
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.study import Study
-from parcelrun.labelling.blinding import rater_name_hider, whole_name_hider
+from parcelrun.labelling.blinding import Guessing, rater_name_hider, score_guesses, whole_name_hider
 from parcelrun.labelling.collect import Archive, labelling, rater_session, unblind
-from parcelrun.labelling.frozen import Guessing, score_guesses
 from parcelrun.labelling.packet import write_packet
 
 MODELS = ["ollama", "Qwen/Qwen2.5-VL-7B-Instruct", "claude-sonnet-4-5", "gpt-4o", "o3"]

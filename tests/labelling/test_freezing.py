@@ -10,16 +10,17 @@ from support.labelling import STEPS, answer, error, reject_all
 from support.studies import results, rows, run, write_study
 
 import parcelrun
+import parcelrun.labelling.labels
 from parcelrun.analysis import results as measuring
 from parcelrun.analysis.timeline import Finding
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.integrity import read_sums
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
-from parcelrun.labelling import frozen, rounds
+from parcelrun.labelling import frozen
 from parcelrun.labelling.collect import Archive, adjudicator_session, rater_session, unblind
 from parcelrun.labelling.frozen import RoomFigures, room_figures
-from parcelrun.labelling.rounds import MARGIN, ReviewWindow, unflagged_windows
+from parcelrun.labelling.labels import MARGIN, ReviewWindow, unflagged_windows
 from parcelrun.manifest.study import Environment
 from parcelrun.report.errors import errors
 
@@ -35,7 +36,7 @@ def finding(standing, start):
 @pytest.fixture
 def planted(blind, monkeypatch):
     """Each trial has a proven error at step 4 and a candidate at step 8."""
-    for module in (measuring, rounds):
+    for module in (measuring, parcelrun.labelling.labels):
         found = [finding("oracle-proven", 4), finding("candidate", 8)]
         monkeypatch.setattr(module, "detect", lambda *_, found=found: found)
     return blind

@@ -10,6 +10,7 @@ from support.studies import run, write_study
 
 import parcelrun
 from parcelrun.evidence.study import Study
+from parcelrun.labelling.blinding import measure_blind
 from parcelrun.labelling.collect import (
     Archive,
     adjudicator_session,
@@ -17,7 +18,7 @@ from parcelrun.labelling.collect import (
     rater_session,
     unblind,
 )
-from parcelrun.labelling.frozen import measure_blind, ratings, read_frozen, room_figures
+from parcelrun.labelling.frozen import ratings, read_frozen, room_figures
 from parcelrun.labelling.packet import Packet, write_packet
 from parcelrun.web.viewer import viewer
 

@@ -1,18 +1,32 @@
-"""The blind: what keeps a trial's condition from the raters, and their names from the public."""
+"""The blind: what keeps a trial's condition from the raters, and the measure of how it held.
+
+The raters' own names are kept from the public here too.
+"""
 
 import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import MemoryChange, sha256
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import Study
 from parcelrun.labelling.frozen import Books, Case, Frozen
-from parcelrun.labelling.labels import Guess, Label, Opening, RoomLabel, SignedLabel
-from parcelrun.labelling.rounds import LabellingRound
+from parcelrun.labelling.labels import (
+    ErrorLabel,
+    Guess,
+    Label,
+    LabellingRound,
+    Opening,
+    RoomLabel,
+    SignedLabel,
+)
 from parcelrun.models.errors import redact
 
 ADJUDICATOR = "adjudicator"
@@ -23,6 +37,7 @@ ORDINARY_WORD = re.compile(
     "first|second|third|fourth|fifth|last|one|two|three|four|five|rater|judge|other|main|test|"
     "red|green|blue|yellow|black|white|left|right|north|south|east|west|will|may|mark|hope"
 )
+SHUFFLES = 2000
 SomeLabel = TypeVar("SomeLabel", bound=SignedLabel)
 
 
@@ -147,3 +162,100 @@ def _any_of(names: Iterable[str]) -> str:
     """A pattern for any of these names, longest first because one may begin with another."""
     longest_first = sorted(names, key=len, reverse=True)
     return "|".join(map(re.escape, longest_first)) or "(?!)"
+
+
+@dataclass(frozen=True)
+class Guessing:
+    """How well one rater sorted the trials by condition.
+
+    Each group is matched to the condition that makes the most guesses right. That flatters even a
+    random sorting, so chance is found in the same way, with each pair's conditions shuffled.
+    """
+
+    guessed: int  # trials put in a group; of the others the rater could not tell
+    right: int
+    by_chance: float  # the mean of `right` with the conditions shuffled
+    p: float  # how often chance does as well
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How much one person saw of the agents' words, or of their memory."""
+
+    trials: int  # in which it was opened
+    verdicts: int  # given while it was open
+
+
+@dataclass(frozen=True)
+class RaterBlind:
+    """What could have told one person the conditions, and whether it did."""
+
+    rater: str
+    verdicts: int
+    words: Exposure
+    memory: Exposure
+    guessing: Guessing | None  # null if this person was not asked to guess
+
+
+def measure_blind(frozen: Frozen, slots: list[Slot]) -> list[RaterBlind]:
+    """Measure the blind of each rater, and of the adjudicator if there was one."""
+    verdicts: dict[str, list[ErrorLabel]] = {rater: [] for rater in frozen.raters}
+    for case in frozen.cases:
+        for label in (*case.labels, case.ruling):
+            if isinstance(label, ErrorLabel):
+                verdicts.setdefault(label.rater, []).append(label)
+    for opening in frozen.openings:
+        verdicts.setdefault(opening.rater, [])
+    by_id = {slot.id: slot for slot in slots}
+    trials = {run_id: by_id[id] for run_id, id in frozen.round.trials.items() if id in by_id}
+    conditions = [slot.condition.id for slot in trials.values()]
+    pairs = [slot.pair.number for slot in trials.values()]
+    measured = []
+    for rater, labels in verdicts.items():
+        words = _exposure(frozen, rater, "words", labels)
+        memory = _exposure(frozen, rater, "memory", labels)
+        guessing = None
+        if groups := {
+            guess.run_id: guess.group for guess in frozen.guesses if guess.rater == rater
+        }:
+            guessing = score_guesses(list(map(groups.get, trials)), conditions, pairs)
+        measured.append(RaterBlind(rater, len(labels), words, memory, guessing))
+    return measured
+
+
+def score_guesses(groups: list[int | None], conditions: list[str], pairs: list[int]) -> Guessing:
+    """Score one rater's sorting. Each list has one item for each trial."""
+    placed = [index for index, group in enumerate(groups) if group is not None]
+    if not placed:
+        return Guessing(guessed=0, right=0, by_chance=0, p=1)
+    _, guesses = np.unique([groups[index] or 0 for index in placed], return_inverse=True)
+    _, truth = np.unique(conditions, return_inverse=True)
+    members = defaultdict(list)
+    for index, pair in enumerate(pairs):
+        members[pair].append(index)
+    rng = np.random.default_rng(0)
+    shuffles = np.tile(truth, (SHUFFLES, 1))
+    for indices in members.values():
+        shuffles[:, indices] = rng.permuted(shuffles[:, indices], axis=1)
+    right = _most_right(guesses, truth[placed])
+    lucky = np.array([_most_right(guesses, shuffled[placed]) for shuffled in shuffles])
+    as_good = int((lucky >= right).sum())
+    return Guessing(len(placed), right, float(lucky.mean()), (as_good + 1) / (SHUFFLES + 1))
+
+
+def _most_right(groups: NDArray[np.int64], conditions: NDArray[np.int64]) -> int:
+    """How many guesses are right under the best one-to-one match of groups to conditions."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+    counts = np.zeros((groups.max() + 1, conditions.max() + 1))
+    np.add.at(counts, (groups, conditions), 1)
+    return int(counts[linear_sum_assignment(counts, maximize=True)].sum())
+
+
+def _exposure(frozen: Frozen, rater: str, part: str, labels: list[ErrorLabel]) -> Exposure:
+    exposed = [label for label in labels if getattr(label, f"saw_{part}")]
+    trials = {label.run_id for label in exposed}
+    for opening in frozen.openings:
+        if opening.rater == rater and opening.part == part:
+            trials.add(opening.run_id)
+    return Exposure(trials=len(trials), verdicts=len(exposed))

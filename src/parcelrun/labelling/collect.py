@@ -32,11 +32,12 @@ from parcelrun.labelling.labels import (
     Logbook,
     Opening,
     Part,
+    open_round,
     rater_name,
     refuse_second_error,
+    token,
 )
 from parcelrun.labelling.packet import Material, Packet, StudyMaterial, held_in_prompt
-from parcelrun.labelling.rounds import open_round, token
 from parcelrun.manifest.load import explain
 from parcelrun.web.server import get, posted, reply, site
 

@@ -20,8 +20,7 @@ from parcelrun.evidence.study import TRIALS, Study
 from parcelrun.evidence.trace import FRAMES, TRACE
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.blinding import model_name_hider, neutral_verb
-from parcelrun.labelling.labels import Part
-from parcelrun.labelling.rounds import LabellingRound, RaterBrief
+from parcelrun.labelling.labels import LabellingRound, Part, RaterBrief
 from parcelrun.manifest.load import explain
 from parcelrun.manifest.study import Button
 
