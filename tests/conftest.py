@@ -1,9 +1,6 @@
-import signal
-from parcelrun.report import figures
-from parcelrun.study import runner
-from parcelrun.memory.registry import BUILT_IN
 import gc
 import shutil
+import signal
 
 import pytest
 from filelock import FileLock
@@ -13,7 +10,10 @@ from support.studies import write_study
 
 import parcelrun
 from parcelrun import processes
+from parcelrun.memory.registry import BUILT_IN
 from parcelrun.models.registry import HELPERS, MAKERS
+from parcelrun.report import figures
+from parcelrun.study import runner
 from parcelrun.study.workers import LATE_IMPORTS
 
 RENDER = figures.render
@@ -44,7 +44,15 @@ def pytest_collection_finish():
 def fork_server():
     """A fork server keeps the imports of its first study, so give it those of every test."""
     makers = [maker.partition(":")[0] for maker in (*MAKERS.values(), *HELPERS.values())]
-    processes.warm_up(["parcelrun.study.workers", "parcelrun.verify.study", "parcelrun.games.courier.game", *makers, *LATE_IMPORTS])
+    processes.warm_up(
+        [
+            "parcelrun.study.workers",
+            "parcelrun.verify.study",
+            "parcelrun.games.courier.game",
+            *makers,
+            *LATE_IMPORTS,
+        ]
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

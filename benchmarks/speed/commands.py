@@ -27,8 +27,7 @@ from parcelrun.evidence.integrity import SUMS, format_sums, read_sums
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trace import TRACE
 from parcelrun.labelling.collect import Archive
-from parcelrun.labelling.labels import LABELS
-from parcelrun.labelling.rounds import token
+from parcelrun.labelling.labels import LABELS, token
 
 PAIRS = 2  # of the small grid
 ACTIONS = 100  # of the small episode

@@ -45,7 +45,11 @@ def test_whatever_fails_no_result_is_lost_to_a_rerun_or_counted_twice(count, rer
     pair = Pair(number=1, seed=0, order=order, rom_sha256=HASH, inputs=[], first_frame=HASH)
     stops = {}
     played = []
-    while slot := (status := PairStatus(plan, pair, lambda slot: stops.get(slot.id))).due:
+    while True:
+        status = PairStatus(plan, pair, lambda slot: stops.get(slot.id))
+        if status.complete or status.failed:
+            break
+        slot = status.unfinished[0]
         assert slot.id not in stops and not any(map(status.counts, played))
         reason = "EMULATOR_FAILURE" if faults[len(played)] else "SUCCESS"
         stops[slot.id] = Stop(step=0, reason=reason, elapsed=0)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from parcelrun.emulator import IWRAM, Ram
 from parcelrun.errors import BadInput
+from parcelrun.games.console import BLOCK1_POINTER
 from parcelrun.games.courier import phrases, world
 from parcelrun.games.courier.art import GLYPHS
 from parcelrun.games.courier.game import SCENARIOS
 from parcelrun.games.courier.oracle import Legend
 from parcelrun.games.courier.world import Rng
-from parcelrun.games.ram import BLOCK1_POINTER
 from parcelrun.manifest.study import Environment
 
 SYSTEM_CORE = next(Path("/usr/lib").glob("*/libretro/mgba_libretro.so"), None)

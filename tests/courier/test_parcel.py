@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parcelrun.analysis.routes import RouteWatcher
+from parcelrun.games.console import BAG, BLOCK1_POINTER
 from parcelrun.games.courier.parcel import TOWN_MAP
 from parcelrun.games.courier.phrases import STORY
-from parcelrun.games.ram import BAG, BLOCK1_POINTER
 from parcelrun.manifest.study import DEFAULT_BUTTONS, Timing
 
 SEEDS = range(4)

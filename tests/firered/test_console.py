@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun.evidence.plan import Scenario
-from parcelrun.games.console import Console
+from parcelrun.games.console import Console, SaveBlocks
 from parcelrun.games.firered.files import Function
 from parcelrun.games.firered.game import FireRed
-from parcelrun.games.ram import SaveBlocks
 from parcelrun.manifest.study import Predicate
 
 YES = {"map": [4, 1]}

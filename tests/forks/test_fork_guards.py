@@ -9,8 +9,7 @@ from parcelrun.evidence.context import Steps
 from parcelrun.forks.records import continuing, read_origin
 from parcelrun.games.starts import local_rom_path, pair_rom
 from parcelrun.memory.history import Context
-from parcelrun.memory.registry import memory_traits
-from parcelrun.memory.registry import BUILT_IN
+from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.report.headline import what_was_forked
 from parcelrun.study.planning import draft_plan
 

@@ -9,7 +9,6 @@ from parcelrun.evidence.files import file_sha256
 from parcelrun.evidence.integrity import format_sums, read_sums
 from parcelrun.evidence.trace import EVENTS, Trace
 from parcelrun.memory.facts import Facts
-from parcelrun.memory.registry import BUILT_IN
 from parcelrun.probes import plan as edits
 from parcelrun.probes import requests
 

@@ -13,7 +13,7 @@ import parcelrun
 from parcelrun import BadInput, Halted, probe_study
 from parcelrun.evidence.events import CallFinished, CallStarted
 from parcelrun.evidence.study import Study
-from parcelrun.probes.plan import ProbeLedger, probe_sets
+from parcelrun.probes.plan import ProbeCallLog, probe_sets
 from parcelrun.study.runner import Observer
 
 
@@ -25,7 +25,7 @@ def most_in_flight(root):
     [probes] = probe_sets(Study(root))
     most = 0
     now = 0
-    for event in ProbeLedger(probes.folder, lazy=True).trace.read():
+    for event in ProbeCallLog(probes.folder, lazy=True).trace.read():
         now += isinstance(event, CallStarted) - isinstance(event, CallFinished)
         most = max(most, now)
     return most

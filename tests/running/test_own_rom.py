@@ -12,9 +12,9 @@ from support.studies import rows, run
 
 import parcelrun
 from parcelrun.emulator import Emulator, Snapshot
+from parcelrun.games.console import BLOCK1_POINTER
 from parcelrun.games.courier.game import Courier
 from parcelrun.games.firered import game as firered
-from parcelrun.games.ram import BLOCK1_POINTER
 from parcelrun.games.starts import read_rom
 from parcelrun.manifest.study import Environment
 

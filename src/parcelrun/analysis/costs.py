@@ -12,9 +12,16 @@ from typing import Self
 import numpy as np
 
 from parcelrun.agent.layouts import layout_of
-from parcelrun.analysis.stats import ratio, sum_if_known, sum_of_known
+from parcelrun.analysis.stats import ratio, sum_of_known
 from parcelrun.evidence.context import Steps
-from parcelrun.evidence.events import MODEL_OUTCOMES, CallFinished, Usage, compact, dollars
+from parcelrun.evidence.events import (
+    MODEL_OUTCOMES,
+    CallFinished,
+    Usage,
+    compact,
+    dollars,
+    sum_if_known,
+)
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.trace import Call
 from parcelrun.evidence.trial import Trial

@@ -13,9 +13,8 @@ from typing import TypeVar
 from parcelrun.analysis.detectors import detect
 from parcelrun.analysis.metrics import Judgement, Measured, Metrics, Row, measure
 from parcelrun.analysis.routes import watch_routes
-from parcelrun.analysis.stats import sum_if_known
 from parcelrun.analysis.tracing import Traced, trace_targets
-from parcelrun.evidence.events import Stop
+from parcelrun.evidence.events import Stop, sum_if_known
 from parcelrun.evidence.plan import (
     Contrast,
     GridCell,

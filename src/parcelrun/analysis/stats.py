@@ -306,11 +306,6 @@ def all_known(values: Iterable[float | None]) -> list[float]:
     return known
 
 
-def sum_if_known(values: Sequence[float | None]) -> float | None:
-    """The sum. Null if any value is unknown."""
-    return None if None in values else round(math.fsum(all_known(values)), DIGITS)
-
-
 def sum_of_known(values: Iterable[float | None]) -> float | None:
     """The sum of those values that are known. Null if none is."""
     known = [value for value in values if value is not None]

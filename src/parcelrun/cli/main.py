@@ -24,18 +24,6 @@ from parcelrun.processes import on_hangup
 from parcelrun.version import VERSION
 
 DEMO_PAIRS = 8
-# Each memory system that needs no other library or model.
-RANKED = (
-    "window",
-    "state",
-    "facts",
-    "summary",
-    "history",
-    "notes",
-    "retrieval",
-    "album",
-    "context",
-)
 RANKING_PAIRS = 9  # the fewest that can show a difference among nine memories
 
 app = Typer(
@@ -110,8 +98,11 @@ def demo(
         scenario = scenario or "errands"
         api.init_study(root, scenario=scenario, models=[model], base_url=base_url, pairs=DEMO_PAIRS)
     elif scenario and scenario.lower() == "season":
+        from parcelrun.memory.registry import BUILT_IN
+
+        ranked = [name for name, memory in BUILT_IN.items() if not memory.libraries]
         api.init_study(
-            root, scenario="season", memories=RANKED, base_url=base_url, pairs=RANKING_PAIRS
+            root, scenario="season", memories=ranked, base_url=base_url, pairs=RANKING_PAIRS
         )
     else:
         api.init_study(root, scenario=scenario, base_url=base_url, pairs=DEMO_PAIRS)

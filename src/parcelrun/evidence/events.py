@@ -5,6 +5,8 @@ A step is a decision's index, from 0. Money is in US dollars.
 
 import hashlib
 import json
+import math
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Annotated, Literal
@@ -423,3 +425,8 @@ def sha256(data: bytes) -> str:
 def derive_seed(*parts: int | str) -> int:
     """A seed for the stream that `parts` name. It is below 2**53, so any JSON reader keeps it."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 11
+
+
+def sum_if_known(values: Sequence[float | None]) -> float | None:
+    """The sum of some amounts. Null if any value is unknown."""
+    return None if None in values else dollars(math.fsum(filter(None, values)))

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed, ParcelrunError
-from parcelrun.evidence.events import Record, Stop, dollars, sha256
+from parcelrun.evidence.events import Record, Stop, dollars, sha256, sum_if_known
 from parcelrun.evidence.files import file_sha256
 from parcelrun.evidence.plan import FrozenHashes, Pair, Plan, PlannedCondition, Slot
 from parcelrun.evidence.trace import RAW, TRACE, CallLog, Spend
@@ -224,13 +224,6 @@ class PairStatus:
         # Whether technical stops have used up a trial's reruns, so that the pair cannot count.
         self.failed = any(stop and stop.technical for stop in stops)
         self.complete = not self.unfinished and not self.failed  # whether the pair counts
-
-    @property
-    def due(self) -> Slot | None:
-        """The trial to play or resume next. Null once the pair is complete or has failed."""
-        if self.complete or self.failed:
-            return None
-        return self.unfinished[0]
 
     def counts(self, slot: Slot) -> bool:
         """Whether this trial is in the results."""
@@ -442,8 +435,8 @@ def setup_spend(root: Path) -> SetupSpend | None:
         spends.append(found.log.spend())
     spend = Spend(
         lower=dollars(math.fsum(each.lower for each in spends)),
-        upper=_sum_if_known([each.upper for each in spends]),
-        total=_sum_if_known([each.total for each in spends]),
+        upper=sum_if_known([each.upper for each in spends]),
+        total=sum_if_known([each.total for each in spends]),
     )
     return SetupSpend(live_checks, attempts, calls, spend)
 
@@ -462,9 +455,3 @@ def _read(root: Path, path: Path, kind: type[Stored]) -> Stored:
         return kind.model_validate_json(text, context=STORED)
     except (BadInput, ValidationError):
         raise CheckFailed(f"{path.relative_to(root).as_posix()} is missing or damaged.") from None
-
-
-def _sum_if_known(amounts: list[float | None]) -> float | None:
-    if None in amounts:
-        return None
-    return dollars(math.fsum(filter(None, amounts)))

@@ -40,8 +40,7 @@ from parcelrun.manifest.load import validate
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
 from parcelrun.memory.facts import Fact
-from parcelrun.memory.registry import caps_for
-from parcelrun.memory.registry import make_memory
+from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.errors import redact
 from parcelrun.plugins.files import plugin_files
 from parcelrun.plugins.load import use_plugin_folder

@@ -1,7 +1,7 @@
 """The manifest: the game, the conditions to compare, and all that they share."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator

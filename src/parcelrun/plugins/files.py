@@ -3,7 +3,6 @@
 Both are found by reading the source. None of it is run.
 """
 
-from parcelrun.memory.registry import memory_traits
 import ast
 import re
 from collections.abc import Iterable, Iterator
@@ -14,10 +13,9 @@ from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.integrity import files_under
 from parcelrun.evidence.plan import PlannedCondition
-from parcelrun.evidence.study import MANIFEST
-from parcelrun.manifest.load import load
 from parcelrun.manifest.model import SECRET_VALUE
-from parcelrun.manifest.study import Condition, Manifest
+from parcelrun.manifest.study import Condition
+from parcelrun.memory.registry import memory_traits
 from parcelrun.plugins.load import is_reserved
 
 Conditions = Iterable[Condition | PlannedCondition]

@@ -29,8 +29,7 @@ from parcelrun.models.protocol import (
     helper_request,
 )
 from parcelrun.models.registry import make_helper
-from parcelrun.plugins.load import Workspace
-from parcelrun.plugins.network import ReachedOut, offline, online, reachable
+from parcelrun.plugins.load import ReachedOut, Workspace, offline, online, reachable
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.02  # the longest that closing takes

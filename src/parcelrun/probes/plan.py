@@ -161,7 +161,7 @@ class ProbePlan(Record):
                     yield ProbeQuestion(point, prompt, sample)
 
 
-class ProbeLedger(CallLog):
+class ProbeCallLog(CallLog):
     """The calls of a probe set. Unlike a trial's, several may be in flight at once."""
 
     def _take(self, event: AnyEvent) -> None:
@@ -193,9 +193,9 @@ class ProbeSet:
             raise CheckFailed(f"{PROBES}/{self.name}/{PLAN}: over {limits.PROBE_CALLS:,} calls")
 
     @cached_property
-    def record(self) -> ProbeLedger:
+    def record(self) -> ProbeCallLog:
         """The set's calls. There are no decisions: nothing is pressed."""
-        return ProbeLedger(self.folder)
+        return ProbeCallLog(self.folder)
 
     @cached_property
     def answers(self) -> dict[int, CallFinished]:

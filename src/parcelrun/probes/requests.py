@@ -4,7 +4,6 @@ Verifying runs none of a study's own code. The edits are checked only at the ver
 them, and a reply's validity only at the version of the memory that played. All else holds for ever.
 """
 
-from parcelrun.memory.registry import memory_traits
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ from parcelrun.evidence.integrity import SUMS, read_sums
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.study import Study
 from parcelrun.evidence.trace import TRACE, Call
-from parcelrun.memory.registry import can_rerun, make_memory
+from parcelrun.memory.registry import can_rerun, make_memory, memory_traits
 from parcelrun.models.protocol import Request
 from parcelrun.probes.plan import (
     PLAN,

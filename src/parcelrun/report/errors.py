@@ -16,11 +16,10 @@ from parcelrun.analysis.summary import StudySummary, summarise
 from parcelrun.analysis.timeline import ErrorType, Finding, FindingStatus, Severity
 from parcelrun.evidence.events import TECHNICAL_STOPS
 from parcelrun.evidence.plan import Slot
+from parcelrun.labelling.blinding import RaterBlind, measure_blind
 from parcelrun.labelling.frozen import (
     Frozen,
-    RaterBlind,
     Reliability,
-    measure_blind,
     read_frozen,
     rejected_proofs,
     reliability,

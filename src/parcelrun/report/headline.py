@@ -3,7 +3,6 @@
 Whatever could make the result itself mislead belongs in its first sentence, not in a limitation.
 """
 
-from parcelrun.games.registry import traits_of
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from parcelrun.analysis.stats import ALPHA, FEWEST_PAIRS, smallest_p
 from parcelrun.analysis.summary import StudySummary, summarise_tracing
 from parcelrun.early_stopping import InterimAnalysis
 from parcelrun.evidence.plan import EDITED, INTACT, Plan
+from parcelrun.games.registry import traits_of
 from parcelrun.manifest.model import Price
 from parcelrun.report.tables import (
     MOST_NAMED,

@@ -1,6 +1,5 @@
 """Writes report/: the page, the trial rows, the summary, and each table and figure."""
 
-from parcelrun.games.registry import traits_of
 import json
 from base64 import b64encode
 from dataclasses import asdict, dataclass, replace
@@ -16,6 +15,7 @@ from parcelrun.analysis.summary import StudySummary, summarise
 from parcelrun.early_stopping import read_interims
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.study import Study
+from parcelrun.games.registry import traits_of
 from parcelrun.report import figures, sections
 from parcelrun.report.errors import (
     WITHHELD,

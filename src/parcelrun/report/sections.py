@@ -1,6 +1,5 @@
 """The report's sections on conditions, differences, progress, cost, routes and trials."""
 
-from parcelrun.games.registry import traits_of
 from dataclasses import dataclass, replace
 
 from parcelrun.analysis.comparisons import (
@@ -17,6 +16,7 @@ from parcelrun.analysis.summary import OnFrontier, StudySummary, frontier, point
 from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.study import SetupSpend
 from parcelrun.evidence.trace import frame_path
+from parcelrun.games.registry import traits_of
 from parcelrun.report import figures
 from parcelrun.report.headline import confidence
 from parcelrun.report.tables import (

@@ -1,7 +1,7 @@
-"""Checks that a user's own memory or model keeps its side of the contract."""
+"""Does a memory or a model keep its side of the contract, in a made-up trial or a recorded one?"""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -12,17 +12,26 @@ from uuid import uuid4
 
 import numpy as np
 
-from parcelrun.agent.contract import Contract, sift
+from parcelrun.agent.contract import Contract, InvalidReply, make_contract, sift
 from parcelrun.agent.layouts import LAYOUTS, NEWEST
 from parcelrun.emulator import HEIGHT, WIDTH, Frame
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.context import apply_changes
-from parcelrun.evidence.events import Entry, MemoryChange, Reply, compact
+from parcelrun.evidence.context import Steps, StepView, apply_changes, entries_shown
+from parcelrun.evidence.events import Entry, LookedUp, MemoryChange, Reply, compact
+from parcelrun.evidence.plan import Plan, PlannedCondition
+from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
-from parcelrun.memory.protocol import Lookup, MemorySystem, Turn, fits
+from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn, fits
+from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.protocol import Model, Request, Response, Screenshot
-from parcelrun.plugins.load import UsesWorkspace, forget_modules, is_metered, is_stateful
-from parcelrun.plugins.network import ReachedOut, offline
+from parcelrun.plugins.load import (
+    ReachedOut,
+    UsesWorkspace,
+    forget_modules,
+    is_metered,
+    is_stateful,
+    offline,
+)
 from parcelrun.plugins.proxy import Meter, MockMisread, mock_meter
 from parcelrun.plugins.trial import GuardedMemory
 
@@ -238,3 +247,78 @@ def _random_value(schema: dict[str, Any], random: Random, words: list[str]) -> A
         "boolean": (False, True),
     }
     return random.choice(choices.get(schema.get("type", ""), [None]))
+
+
+class MemoryReplay:
+    """One trial's memory, fed the recorded replies. It is a new one unless `memory` is given."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        condition: PlannedCondition,
+        trial: Trial,
+        steps: Steps,
+        memory: MemorySystem | None = None,
+    ) -> None:
+        self._memory = make_memory(condition, plan.agent) if memory is None else memory
+        self._contract = make_contract(plan, self._memory)
+        self._caps = caps_for(condition.memory, plan.agent)
+        self._is_built_in = condition.policy_version is not None
+        self._trial = trial
+        self.steps = steps
+
+    def memory(self, step: int) -> list[Entry]:
+        """What the memory shows at a step."""
+        store = self.steps.store_at(step)
+        return [store[key] for key in self._memory.read(store)]
+
+    def problems(self, view: StepView) -> Iterator[str]:
+        """Where a step's reads, lookups or changes are not the memory's."""
+        decision = view.decision
+        store = self.steps.store_at(view.step)
+        if self._memory.read(store) != decision.reads:
+            yield "the memory read is not the memory's"
+        yield from self.lookup_problems(view.step, view.memory, view.lookups)
+        answers = self._recorded_answers(view.step)
+        turn = Turn(
+            step=view.step,
+            frame_sha256=decision.frame_before,
+            reply=decision.reply,
+            ask=lambda question: next(answers, None),
+            charge=lambda label, cost: None,
+            screenshot=self._screenshot(view.step),
+        )
+        try:
+            changes = self._contract.write(self._memory, store, turn, len(decision.actions))
+        except ValueError:  # the reply's memory part is not of this memory's shape
+            changes = None
+        if changes != decision.changes:
+            yield "the memory changes do not follow from the reply"
+
+    def lookup_problems(
+        self, step: int, memory: Sequence[Entry], lookups: Sequence[LookedUp]
+    ) -> Iterator[str]:
+        """Where a step's lookups did not show what the memory finds."""
+        for index, lookup in enumerate(lookups):
+            results = []
+            if isinstance(self._memory, Searchable):
+                asked = Lookup(lookup.query, self._screenshot(step))
+                results = self._memory.search(self.steps.store_at(step), asked)
+            found = self._caps.fitting(results, entries_shown(memory, lookups[:index]))
+            if found != lookup.found or len(results) - len(found) != lookup.left_out:
+                yield "what a lookup found is not what the memory finds"
+
+    def _screenshot(self, step: int) -> bytes:
+        """A step's PNG. No built-in memory looks at it, so a bundle without frames will do."""
+        if self._is_built_in:
+            return b""
+        return self._trial.frame_path(self.steps.window_before(step).frames[-1]).read_bytes()
+
+    def _recorded_answers(self, step: int) -> Iterator[str | None]:
+        for call in self._trial.calls_at(step):
+            if call.started.purpose == "memory" and call.answer:
+                answer = None
+                if not call.invalid:
+                    with suppress(InvalidReply):
+                        answer = self._contract.parse_answer(call.answer.text or "")
+                yield answer

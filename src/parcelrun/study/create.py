@@ -1,6 +1,5 @@
 """Writes a new study's folder: from `init`'s options, for one episode, or as a copy."""
 
-from parcelrun.memory.registry import memory_traits
 import io
 import re
 import shutil
@@ -37,7 +36,7 @@ from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_
 from parcelrun.manifest.load import load, read_yaml, suggestion, validate
 from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model, read_model_block
 from parcelrun.manifest.study import PLUG_IN, Condition, Environment, Manifest
-from parcelrun.memory.registry import BUILT_IN
+from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import caches_a_window
 from parcelrun.models.registry import maker_of
 from parcelrun.plugins.files import plugin_files

@@ -34,7 +34,7 @@ from parcelrun.models.protocol import (
     helper_request,
 )
 from parcelrun.models.registry import make_model
-from parcelrun.plugins.network import ReachedOut, offline
+from parcelrun.plugins.load import ReachedOut, offline
 from parcelrun.plugins.proxy import MOCK, MockMisread
 from parcelrun.study.conformance import unrecorded
 from parcelrun.study.loop import play_trial

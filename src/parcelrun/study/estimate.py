@@ -16,10 +16,9 @@ from parcelrun.evidence.events import CallFinished, Purpose, Usage, compact
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.study import SetupLog, setup_logs
 from parcelrun.evidence.trial import Trial
-from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.registry import caps_for, memory_traits
 from parcelrun.games.registry import traits_of
-from parcelrun.memory.registry import BUILT_IN
+from parcelrun.manifest.study import AgentSettings
+from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import (
     CHARS_PER_TOKEN,
     MILLION,
@@ -139,7 +138,9 @@ class Samples:
         decisions = min(enough, plan.max_decisions, plan.max_actions)
         own_cap = memory_traits(condition.memory).own_cap
         grows_until = getattr(plan.agent, own_cap) if own_cap else 0
-        return Sample(self._dry_run.play(script or "random", condition, decisions), plan.agent, grows_until)
+        return Sample(
+            self._dry_run.play(script or "random", condition, decisions), plan.agent, grows_until
+        )
 
 
 def likely_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None = None) -> Bill:

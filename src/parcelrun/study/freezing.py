@@ -69,7 +69,11 @@ def freeze(root: Path, plan: Plan) -> Study:
     if plan.built_in:
         for pair in plan.schedule:
             write_whole(root / rom_file(pair.rom_sha256), planned_rom(root, plan, pair))
-    paths = [root / MANIFEST, root / PROMPT, *plugin_files(root, plan.conditions, plan.environment.game)]
+    paths = [
+        root / MANIFEST,
+        root / PROMPT,
+        *plugin_files(root, plan.conditions, plan.environment.game),
+    ]
     paths += [*files_under(root / "start"), *files_under(root / "frozen")]
     paths += [*setup_files(root), *fork_files(root)]
     sums = {path.relative_to(root).as_posix(): file_sha256(path) for path in sorted(paths)}

@@ -18,11 +18,9 @@ from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Check, Plan, PlannedCondition, PlannedHelper
 from parcelrun.evidence.study import CONDITION, LIVE, SETUP
 from parcelrun.evidence.trace import CallLog, LogWriter
-from parcelrun.games.console import Console
 from parcelrun.games.registry import load_game
 from parcelrun.manifest.study import Environment
-from parcelrun.memory.registry import caps_for, memory_traits
-from parcelrun.memory.registry import make_memory
+from parcelrun.memory.registry import caps_for, make_memory, memory_traits
 from parcelrun.models.caller import Caller, Signals, Validator
 from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.models.protocol import HelperRequest, Request, Screenshot

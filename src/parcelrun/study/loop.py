@@ -1,21 +1,19 @@
 """The loop of one trial: observe, ask, look up, validate, press, read the oracle, record."""
 
-from parcelrun.memory.registry import caps_for, memory_traits
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
-from parcelrun.agent.contract import InvalidReply, make_contract
+from parcelrun.agent.contract import make_contract
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.routes import RouteWatcher
 from parcelrun.budget import Stopped
 from parcelrun.emulator import Frame
 from parcelrun.errors import Halted
-from parcelrun.evidence.context import AgentContext, Steps, StepView, apply_changes, entries_shown
+from parcelrun.evidence.context import AgentContext, Steps, apply_changes, entries_shown
 from parcelrun.evidence.events import (
     Action,
     CallFinished,
@@ -33,21 +31,21 @@ from parcelrun.evidence.events import (
     derive_seed,
 )
 from parcelrun.evidence.files import write_whole
-from parcelrun.evidence.plan import Plan, PlannedCondition, Rules, Slot
+from parcelrun.evidence.plan import Plan, Rules, Slot
 from parcelrun.evidence.study import count_ended
 from parcelrun.evidence.trace import FRAMES, Call, LogWriter, frame_path
 from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.games.console import Console
 from parcelrun.manifest.model import hardware_of
 from parcelrun.manifest.study import Button
-from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn
-from parcelrun.memory.registry import make_memory
+from parcelrun.memory.protocol import Lookup, Searchable, Turn
+from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.caller import Caller, Signals
 from parcelrun.models.errors import redact
 from parcelrun.models.protocol import Model, Request, Screenshot
-from parcelrun.plugins.load import UsesWorkspace, is_metered
-from parcelrun.plugins.network import ReachedOut, offline
+from parcelrun.plugins.load import ReachedOut, UsesWorkspace, is_metered, offline
 from parcelrun.plugins.trial import TrialPlugins
+from parcelrun.study.conformance import MemoryReplay
 from parcelrun.study.freezing import NoValidReply, has_replied, no_valid_reply
 from parcelrun.version import VERSION
 
@@ -513,78 +511,3 @@ def recorded_result(plan: Plan, trial: Trial) -> StopReason | None:
             progress.lose_decision()
     progress.lost_in_a_row = len(trial.lost_at(trial.step))
     return progress.result_due(trial.open_calls(trial.step), ended=False, elapsed=trial.elapsed)
-
-
-class MemoryReplay:
-    """One trial's memory, fed the recorded replies. It is a new one unless `memory` is given."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        condition: PlannedCondition,
-        trial: Trial,
-        steps: Steps,
-        memory: MemorySystem | None = None,
-    ) -> None:
-        self._memory = make_memory(condition, plan.agent) if memory is None else memory
-        self._contract = make_contract(plan, self._memory)
-        self._caps = caps_for(condition.memory, plan.agent)
-        self._is_built_in = condition.policy_version is not None
-        self._trial = trial
-        self.steps = steps
-
-    def memory(self, step: int) -> list[Entry]:
-        """What the memory shows at a step."""
-        store = self.steps.store_at(step)
-        return [store[key] for key in self._memory.read(store)]
-
-    def problems(self, view: StepView) -> Iterator[str]:
-        """Where a step's reads, lookups or changes are not the memory's."""
-        decision = view.decision
-        store = self.steps.store_at(view.step)
-        if self._memory.read(store) != decision.reads:
-            yield "the memory read is not the memory's"
-        yield from self.lookup_problems(view.step, view.memory, view.lookups)
-        answers = self._recorded_answers(view.step)
-        turn = Turn(
-            step=view.step,
-            frame_sha256=decision.frame_before,
-            reply=decision.reply,
-            ask=lambda question: next(answers, None),
-            charge=lambda label, cost: None,
-            screenshot=self._screenshot(view.step),
-        )
-        try:
-            changes = self._contract.write(self._memory, store, turn, len(decision.actions))
-        except ValueError:  # the reply's memory part is not of this memory's shape
-            changes = None
-        if changes != decision.changes:
-            yield "the memory changes do not follow from the reply"
-
-    def lookup_problems(
-        self, step: int, memory: Sequence[Entry], lookups: Sequence[LookedUp]
-    ) -> Iterator[str]:
-        """Where a step's lookups did not show what the memory finds."""
-        for index, lookup in enumerate(lookups):
-            results = []
-            if isinstance(self._memory, Searchable):
-                asked = Lookup(lookup.query, self._screenshot(step))
-                results = self._memory.search(self.steps.store_at(step), asked)
-            found = self._caps.fitting(results, entries_shown(memory, lookups[:index]))
-            if found != lookup.found or len(results) - len(found) != lookup.left_out:
-                yield "what a lookup found is not what the memory finds"
-
-    def _screenshot(self, step: int) -> bytes:
-        """A step's PNG. No built-in memory looks at it, so a bundle without frames will do."""
-        if self._is_built_in:
-            return b""
-        return self._trial.frame_path(self.steps.window_before(step).frames[-1]).read_bytes()
-
-    def _recorded_answers(self, step: int) -> Iterator[str | None]:
-        for call in self._trial.calls_at(step):
-            if call.started.purpose == "memory" and call.answer:
-                answer = None
-                if not call.invalid:
-                    with suppress(InvalidReply):
-                        answer = self._contract.parse_answer(call.answer.text or "")
-                yield answer

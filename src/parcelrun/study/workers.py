@@ -4,7 +4,6 @@ Each trial has a process of its own, here or on a Ray cluster, so that a core th
 ends only that trial.
 """
 
-from parcelrun.games.registry import GAMES
 import gc
 import logging
 import multiprocessing
@@ -40,6 +39,7 @@ from parcelrun.evidence.study import (
 )
 from parcelrun.evidence.trace import LogWriter
 from parcelrun.forks.records import inherit
+from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import console_at_start, load_start, pair_rom
 from parcelrun.models.caller import Signals
 from parcelrun.models.errors import redact

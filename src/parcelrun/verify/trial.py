@@ -4,7 +4,6 @@ The audit of a trace needs no ROM and holds in every release, except that a memo
 at the version that played. The replay presses every button again, and checks the pictures.
 """
 
-from parcelrun.memory.registry import caps_for, memory_traits
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -29,10 +28,11 @@ from parcelrun.evidence.trial import Trial
 from parcelrun.forks.records import fork_problems
 from parcelrun.games.console import Console
 from parcelrun.memory.protocol import shared_caps
-from parcelrun.memory.registry import BUILT_IN, can_rerun
+from parcelrun.memory.registry import BUILT_IN, can_rerun, caps_for
 from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.plugins.load import is_stateful
-from parcelrun.study.loop import MemoryReplay, Progress
+from parcelrun.study.conformance import MemoryReplay
+from parcelrun.study.loop import Progress
 from parcelrun.verify.calls import Problem
 
 LARGEST_ADDITION = 32_000  # bytes that a repair or a summary can add to a request

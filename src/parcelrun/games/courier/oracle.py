@@ -12,8 +12,8 @@ from typing import Any, Literal, Self, TypeVar
 from parcelrun.emulator import Ram
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import BattleResult, Choice, Reading, Record, Screen, TargetFact
+from parcelrun.games.console import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle
 from parcelrun.games.courier.art import FACINGS
-from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle
 
 STATUS_ADDRESS = 0x0300_0000
 STATUS_WORDS = 64

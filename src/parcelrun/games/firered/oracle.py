@@ -9,8 +9,8 @@ from typing import Any
 
 from parcelrun.emulator import Ram
 from parcelrun.evidence.events import BattleResult, Facing, Reading, Screen
+from parcelrun.games.console import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle, SaveBlocks
 from parcelrun.games.firered.files import Function, Revision
-from parcelrun.games.ram import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle, SaveBlocks
 
 # The player's party, which the game keeps encrypted and shuffled:
 PARTY_COUNT = 0x0202_4029

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from parcelrun.emulator import Machine
-from parcelrun.games.console import Console
+from parcelrun.games.console import BLOCK2_POINTER, Console
 from parcelrun.games.firered.files import Function
 from parcelrun.games.firered.oracle import (
     ACTION_MENUS,
@@ -23,7 +23,6 @@ from parcelrun.games.firered.oracle import (
     party_species,
 )
 from parcelrun.games.protocol import Stuck
-from parcelrun.games.ram import BLOCK2_POINTER
 from parcelrun.manifest.study import Button
 
 RECENT_PRESSES = 30  # in a diagnostic
