@@ -1,4 +1,4 @@
-"""A policy that searches by meaning. Write `memory: nearest:Nearest`, and name `embeddings`."""
+"""A memory that searches by meaning. Write `memory: nearest:Nearest`, and name `embeddings`."""
 
 import numpy as np
 

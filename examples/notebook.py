@@ -1,4 +1,4 @@
-"""A memory policy. Put this file beside a manifest, and write `memory: notebook:Notebook`."""
+"""A memory system. Put this file beside a manifest, and write `memory: notebook:Notebook`."""
 
 from parcelrun.evidence.events import Entry, MemoryChange
 from parcelrun.manifest.study import AgentSettings

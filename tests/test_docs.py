@@ -132,7 +132,7 @@ def test_every_setting_is_in_the_table_of_its_own_block(block):
 
 
 def test_every_policy_has_a_row():
-    rows = table_rows(section("memory.md", "Policies")).splitlines()
+    rows = table_rows(section("memory.md", "The built-in memories")).splitlines()
     first_column = " ".join(row.split("|")[1] for row in rows)
     assert set(BUILT_IN) <= set(spans(first_column))
 

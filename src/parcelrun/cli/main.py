@@ -129,7 +129,7 @@ def init(
     ),
     models: list[str] | None = option("PROVIDER:NAME", "Default: a scripted player.", "--model"),
     memories: list[str] | None = option(
-        "POLICY", "Repeat this or --model to get every combination.", "--memory"
+        "MEMORY", "Repeat this or --model to get every combination.", "--memory"
     ),
     base_url: BaseUrl = None,
     pairs: int | None = option("N", "Planned pairs. Default: 12.", min=1),
@@ -189,7 +189,7 @@ def episode(
     manifest: Path = option("FILE", "The game, agent and budget.", required=True),
     model_config: Path = option("FILE", "One model's settings.", required=True),
     output: Path = option("DIR", "A new folder, or one to resume.", required=True),
-    memory: str | None = option("POLICY", "Default: that of the first condition."),
+    memory: str | None = option("MEMORY", "Default: that of the first condition."),
     rom: Rom = None,
     save: Save = None,
     max_cost: MaxCost = None,
