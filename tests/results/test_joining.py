@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.server import Answer, Server
 from support.studies import cli, csv_rows, run, write_study
 
 import parcelrun
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.study import Study
+from parcelrun.plugins.files import ImportScan
 
 ERRANDS = {"scenario": "errands", "errands": {"count": 1, "delays": [0]}}
 
@@ -71,7 +73,7 @@ def test_a_plugin_that_was_edited_between_studies_is_another_memory(tmp_path, ed
         played(tmp_path / name, ["notebook:Notebook"], actions=1)
     report = parcelrun.report_study(tmp_path / "old", tmp_path / "new", output=tmp_path / "joint")
     assert [each.varied for each in report.summary.against_baseline] == [varied]
-    assert ("options, code or helper models" in report.page.read_text()) == bool(edit)
+    assert ("options, code, libraries or helper models" in report.page.read_text()) == bool(edit)
 
 
 @pytest.mark.parametrize(
@@ -111,3 +113,27 @@ def test_each_study_is_checked_and_counts_once(base, tmp_path):
         trace.write("\n")
     with pytest.raises(parcelrun.CheckFailed, match="copy: The study does not verify"):
         parcelrun.report_study(base, copy, output=tmp_path / "joint")
+
+
+@pytest.mark.parametrize(("second", "varied"), [("may", ["memory"]), ("june", [])])
+def test_an_alias_served_as_two_models_is_not_one_model(tmp_path, second, varied):
+    with Server() as server:
+        for memory, release in (("history", "may"), ("notes", second)):
+            server.script = lambda *_, release=release: Answer(model=release)
+            played(tmp_path / memory, [memory], model=server.model(), actions=1)
+    report = parcelrun.report_study(tmp_path / "history", tmp_path / "notes", output=tmp_path / "j")
+    assert [each.varied for each in report.summary.against_baseline] == varied
+    assert ("the model that was served (may and june)" in report.page.read_text()) == (not varied)
+
+
+@pytest.mark.parametrize(("second", "varied"), [("1.0", "nothing"), ("2.0", "memory")])
+def test_a_plugin_on_another_version_of_its_library_is_another_memory(
+    tmp_path, monkeypatch, second, varied
+):
+    code = (Path(__file__).parents[2] / "examples/notebook.py").read_text()
+    for name, libraries in (("old", ["lib 1.0"]), ("new", [f"lib {second}", "other 3"])):
+        monkeypatch.setattr(ImportScan, "libraries", lambda _, libraries=libraries: libraries)
+        write_whole(tmp_path / name / "notebook.py", code)
+        played(tmp_path / name, ["notebook:Notebook"], actions=1)
+    report = parcelrun.report_study(tmp_path / "old", tmp_path / "new", output=tmp_path / "joint")
+    assert [each.varied for each in report.summary.against_baseline] == [varied]

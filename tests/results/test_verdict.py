@@ -1,6 +1,8 @@
 """The first sentence of a report is true, and holds all that shaped the result."""
 
+import copy
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from support.server import Answer, Server
@@ -9,9 +11,12 @@ from support.studies import READER, run, write_study
 
 import parcelrun
 from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS
+from parcelrun.analysis.results import evaluate
 from parcelrun.analysis.summary import summarise
 from parcelrun.report.headline import limitations, verdict
 from parcelrun.report.tables import money
+
+RANDOM = {"provider": "scripted", "name": "random"}
 
 
 @pytest.fixture(scope="module")
@@ -176,3 +181,18 @@ def test_a_decision_lost_in_play_is_an_action_and_its_calls_are_retry_cost(tmp_p
     assert row["retry_cost"] == pytest.approx(wasted)
     assert "“window” lost 1 decision to bad replies" in report.result.split(". ")[0]
     parcelrun.verify_study(tmp_path)
+
+
+def test_a_memory_that_stayed_empty_is_named_in_the_first_sentence(tmp_path):
+    run(write_study(tmp_path, memories=["window", "facts", "history"], actions=1, model=RANDOM))
+    first = parcelrun.report_study(tmp_path).result.split(". ")[0]
+    assert "the memory of “facts” stayed empty in every trial" in first
+
+
+def test_unusable_replies_of_a_helper_are_counted_apart(stage):
+    trial = copy.copy(stage.whole)
+    good = trial.calls[0]
+    bad = replace(good, finished=good.finished.model_copy(update={"problem": "no JSON"}))
+    trial.helper_calls = [good, bad, bad]
+    measured = evaluate(stage.study, stage.slot, trial, {})
+    assert (measured["invalid_helper_outputs"], measured["invalid_outputs"]) == (2, 0)

@@ -90,9 +90,11 @@ def require_within(old, new, where):
 def require_same_report(old, new):
     tables = sorted(path.relative_to(old) for path in old.rglob("*.csv"))
     assert Path("trials.csv") in tables
-    for table in tables:
+    for table in set(tables) - {Path("tables/method.csv")}:  # it is prose, as `result` is
         require_within(csv_rows(old / table), csv_rows(new / table), table)
-    require_within(read_summary(old), read_summary(new), "summary.json")
+    summary = read_summary(old)
+    del summary["result"]
+    require_within(summary, read_summary(new), "summary.json")
 
 
 @pytest.mark.parametrize("name", [*FINISHED, *PAUSED, "blind"])

@@ -40,6 +40,7 @@ class Counts:
     calls: int  # to the model that plays
     helper_calls: int
     invalid_outputs: int
+    invalid_helper_outputs: int
     truncated_outputs: int
     rejected_memory_changes: int
     failed_calls: int
@@ -69,6 +70,7 @@ class Counts:
             calls=len(trial.calls),
             helper_calls=len(trial.helper_calls),
             invalid_outputs=sum(call.invalid for call in trial.calls),
+            invalid_helper_outputs=sum(call.invalid for call in trial.helper_calls),
             truncated_outputs=outcomes.count("truncated"),
             rejected_memory_changes=rejected,
             failed_calls=sum(outcome not in MODEL_OUTCOMES for outcome in ended),

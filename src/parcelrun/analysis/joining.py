@@ -5,7 +5,7 @@ raters and the number of pairs are free to differ.
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,10 +30,12 @@ from parcelrun.evidence.plan import (
 )
 from parcelrun.evidence.study import PROMPT, PairStatus, Study
 from parcelrun.manifest.model import ModelSettings
+from parcelrun.memory.registry import memory_traits
 from parcelrun.plugins.files import files_of_plugin
 
 # These change no request, so two labs' conditions have the same model whatever they say.
 BOOKKEEPING = ("api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
+SERVED = "served as"
 NOT_SHARED = "not every study has this world"
 NOT_COMPLETE = "another study has no complete pair in this world"
 Visit = tuple[str, int]  # a world, and how many earlier pairs of the same study had it
@@ -216,24 +218,81 @@ def _joint_checks(sources: list[Source]) -> list[Check]:
 
 
 def with_plugin_code(joined: Joined) -> Joined:
-    """Joined results, with the hashes of each plug-in's files among that plug-in's options.
+    """Joined results, with what was really run among the options of each model and memory.
 
-    So a plug-in that was edited between two studies is another model or memory, whatever its name.
+    That is a plug-in's files, and any served model or installed library on which the studies
+    disagree. So a thing that changed between two studies is another, whatever its name.
     """
+    served = _disputed([_served(source.results) for source in joined.sources])
+    installed = _disputed([_installed(source.study.plan) for source in joined.sources])
     conditions = []
-    for source in joined.sources:
-        for name in source.names.values():
-            condition = joined.plan.condition(name)
-            model_options = condition.model.options | _plugin_hashes(
-                source.study, condition.model.provider
-            )
-            changes = {
-                "model": condition.model.model_copy(update={"options": model_options}),
-                "memory_options": condition.memory_options
-                | _plugin_hashes(source.study, condition.memory),
-            }
-            conditions.append(condition.model_copy(update=changes))
+    for source, models, libraries in zip(joined.sources, served, installed, strict=True):
+        actual = _Actual(source.study, models, libraries)
+        conditions += [actual.condition(joined.plan.condition(n)) for n in source.names.values()]
     return replace(joined, plan=joined.plan.model_copy(update={"conditions": conditions}))
+
+
+@dataclass(frozen=True)
+class _Actual:
+    """What one study really ran, where a name does not say it."""
+
+    study: Study
+    served: dict[str, str]  # by the name that was asked for
+    installed: dict[str, str]  # the version of each library
+
+    def condition(self, planned: PlannedCondition) -> PlannedCondition:
+        """The condition, with that among the options of its model, memory and helpers."""
+        helpers = {}
+        for name, helper in planned.helpers.items():
+            helpers[name] = helper.model_copy(update={"model": self._model(helper.model)})
+        changes = {
+            "model": self._model(planned.model),
+            "memory_options": planned.memory_options | self._code(planned.memory),
+            "helpers": helpers,
+        }
+        return planned.model_copy(update=changes)
+
+    def _model(self, model: ModelSettings) -> ModelSettings:
+        options = model.options | self._code(model.provider)
+        if model.name in self.served:
+            options[SERVED] = self.served[model.name]
+        return model.model_copy(update={"options": options})
+
+    def _code(self, name: str) -> Json:
+        code = _plugin_hashes(self.study, name)
+        if ":" in name or memory_traits(name).libraries:
+            code |= {f"version of {library}": each for library, each in self.installed.items()}
+        return code
+
+
+def _served(results: Results) -> dict[str, str]:
+    """What the servers said that they ran, by the name that was asked for."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for trial in results.trials:
+        for asked, served in trial.served:
+            found[asked].add(served)
+    return {asked: ", ".join(sorted(names)) for asked, names in found.items()}
+
+
+def _installed(plan: Plan) -> dict[str, str]:
+    """The version of each library of a study's plug-ins. Only a frozen check records them."""
+    versions = {}
+    for check in plan.checks:
+        if check.name == "plug-ins":
+            for item in check.detail.rpartition("versions: ")[2].split(", "):
+                library, _, versions[library] = item.rpartition(" ")
+    versions.pop("Python", None)
+    return versions
+
+
+def _disputed(records: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Each study's record, cut down to the keys for which two studies have unequal values."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        for key, value in record.items():
+            values[key].add(value)
+    keys = [key for key in values if len(values[key]) > 1]
+    return [{key: record[key] for key in keys if key in record} for record in records]
 
 
 def _plugin_hashes(study: Study, name: str) -> Json:
@@ -309,7 +368,7 @@ def _require_equal_rules(first: Given, other: Given) -> None:
     """No manifest sets the rules, so a new study cannot be made to fit an old one's."""
     ours = first.study.plan.rules.model_dump()
     theirs = other.study.plan.rules.model_dump()
-    names = [name for name, _, _ in _unequal("rules", ours, theirs)]
+    names = [name for name, _, _ in unequal("rules", ours, theirs)]
     if names:
         raise BadInput(
             f"{other.path} cannot be joined to {first.path}: they were made by releases that play "
@@ -320,7 +379,7 @@ def _require_equal_rules(first: Given, other: Given) -> None:
 
 def _require_equal_settings(first: Given, other: Given) -> None:
     differences = []
-    for name, ours, theirs in _unequal("", _settings(first.study), _settings(other.study)):
+    for name, ours, theirs in unequal("", _settings(first.study), _settings(other.study)):
         if max(len(ours), len(theirs)) > LONGEST_VALUE:
             differences.append(f"{name} differs")
         else:
@@ -345,10 +404,10 @@ def _settings(study: Study) -> dict[str, Any]:
     }
 
 
-def _unequal(name: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str, str]]:
+def unequal(name: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str, str]]:
     """The dotted name of each setting that differs, with both of its values as JSON."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         for key in ours | theirs:
-            yield from _unequal(f"{name}.{key}".lstrip("."), ours.get(key), theirs.get(key))
+            yield from unequal(f"{name}.{key}".lstrip("."), ours.get(key), theirs.get(key))
     elif ours != theirs:
         yield name, json.dumps(ours), json.dumps(theirs)

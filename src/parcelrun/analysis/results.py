@@ -43,11 +43,14 @@ class TrialResult:
     stop: Stop | None
     measured: Measured
     folder: Path
-    served: frozenset[str]  # model ids
+    served: frozenset[
+        tuple[str, str]
+    ]  # each model or helper: the name asked for, and the one served
     schema_dropped: bool
     hardware: str | None
     picks: int  # choices at which it picked one of the options
     last_press: int  # the actions spent up to and with its last press
+    remembered: bool  # its memory stored or found something
     traced: Sequence[Traced] = ()
 
     @property
@@ -200,7 +203,6 @@ def _read(study: Study, rated: Mapping[str, Judgement], slot: Slot) -> TrialResu
 
 def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgement]) -> TrialResult:
     """Measure one trial. Where raters have not judged it, the detectors do."""
-    finished = [call.finished for call in trial.calls if call.finished]
     routes = watch_routes(trial, study.plan.analysis.loop_threshold)
     judgement = rated.get(slot.id) or Judgement(detect(study.plan, trial, routes.repeated))
     measured = measure(study.plan, slot.condition, trial, routes, judgement)
@@ -214,13 +216,29 @@ def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgeme
         stop=trial.stop,
         measured=measured,
         folder=trial.folder,
-        served=frozenset(call.served_model for call in finished if call.served_model),
+        served=frozenset(_served(slot.condition, trial)),
         schema_dropped=any(c.started.settings.get("enforce_schema") is False for c in trial.calls),
         hardware=trial.started.hardware if trial.started else None,
         picks=len(trial.picks().keys() - closed),
         last_press=measured.metrics.counts.actions - lost_at_the_end,
+        remembered=_remembered(trial),
         traced=[found for found in traced if found.secret not in closed],
     )
+
+
+def _served(condition: PlannedCondition, trial: Trial) -> Iterator[tuple[str, str]]:
+    for call in trial.all_calls:
+        if call.finished and call.finished.served_model:
+            asked = condition.helpers.get(call.started.helper or "", condition)
+            yield asked.model.name, call.finished.served_model
+
+
+def _remembered(trial: Trial) -> bool:
+    for decision in trial.decisions:
+        is_stored = any(change.entry and not change.rejected for change in decision.changes)
+        if is_stored or any(lookup.found for lookup in trial.lookups_at(decision.step)):
+            return True
+    return False
 
 
 def total(trials: Sequence[TrialResult], column: str) -> float | None:

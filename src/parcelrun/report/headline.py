@@ -8,14 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS, Comparison
-from parcelrun.analysis.joining import Joined, without_bookkeeping
+from parcelrun.analysis.joining import BOOKKEEPING, SERVED, Joined, unequal, without_bookkeeping
 from parcelrun.analysis.metrics import Cell
 from parcelrun.analysis.results import Results
 from parcelrun.analysis.stats import ALPHA, FEWEST_PAIRS, smallest_p
 from parcelrun.analysis.summary import StudySummary, summarise_tracing
 from parcelrun.early_stopping import InterimAnalysis
-from parcelrun.evidence.plan import EDITED, INTACT, Plan
+from parcelrun.evidence.context import Steps
+from parcelrun.evidence.plan import EDITED, INTACT, Plan, PlannedCondition
+from parcelrun.evidence.study import Study
+from parcelrun.evidence.trial import Trial
+from parcelrun.forks.records import INHERITED_TRACE, ORIGIN, Origin
 from parcelrun.games.registry import traits_of
+from parcelrun.manifest.load import STORED
 from parcelrun.manifest.model import Price
 from parcelrun.report.tables import (
     MOST_NAMED,
@@ -46,6 +51,7 @@ PARTLY_SCRIPTED = "Some trials are by a scripted player at example rates, not by
 # Each column, and what to say of the trials in which it is above zero.
 MISHAPS = {
     "truncated_outputs": "had replies cut off at the output limit, which count as bad replies",
+    "invalid_helper_outputs": "had replies of a helper model that could not be used",
     "wrong_starter": "took another starter than the task named, which still scores",
     "rejected_memory_changes": "had memory operations rejected, so less was stored than was asked",
     "resumes": "went on from the trace after an interruption",
@@ -73,7 +79,11 @@ def verdict(results: Results, summary: StudySummary) -> Verdict:
     caveats = list(found.caveats)
     if fork := results.plan.fork:
         caveats.append(f"this holds only for one moment, step {fork.moment.step} of {fork.trial}")
-    return Verdict(found.claim, caveats, " ".join([*what_was_forked(results.plan), found.evidence]))
+    return Verdict(
+        found.claim,
+        caveats,
+        " ".join([*what_was_forked(results.plan, results.study), found.evidence]),
+    )
 
 
 def _verdict_on_scores(results: Results, summary: StudySummary) -> Verdict:
@@ -85,6 +95,7 @@ def _verdict_on_scores(results: Results, summary: StudySummary) -> Verdict:
         text += f" The primary metric will be {wording.meanings[summary.primary_metric]}."
         return Verdict("No results yet", list(_failures(summary)), text)
     caveats = [*_leaks(results), *_early_ends(summary), *_lost_decisions(summary)]
+    caveats += _empty_memories(results)
     if any(own.completed is None for own in summary.conditions.values()):
         why = "With no oracle, progress is scored only for milestones that raters have labelled."
         return Verdict("Progress is not scored yet", [*caveats, *_failures(summary)], why)
@@ -295,6 +306,19 @@ def _lost_decisions(summary: StudySummary) -> Iterator[str]:
         yield f"{quoted(names)} lost {counted(lost, 'decision')} to bad replies"
 
 
+def _empty_memories(results: Results) -> Iterator[str]:
+    empty: list[str] = []
+    unseen: list[str] = []  # they may hold what they never logged
+    for name, trials in results.by_condition().items():
+        condition = trials[0].slot.condition
+        if condition.has_store and not any(trial.remembered for trial in trials):
+            (unseen if condition.has_private_store else empty).append(name)
+    if empty:
+        yield f"the memory of {quoted(empty)} stayed empty in every trial"
+    if unseen:
+        yield f"the memory of {quoted(unseen)} never showed an entry, and may have stayed empty"
+
+
 def _floors(results: Results, summary: StudySummary, wording: Wording) -> Iterator[str]:
     floor = [name for name, own in summary.conditions.items() if own.zero_progress == own.trials]
     choices = results.plan.scenario.choices
@@ -324,10 +348,12 @@ def _failures(summary: StudySummary) -> Iterator[str]:
         yield f"technical stops left {summary.failed_pairs} of {planned} out"
 
 
-def what_was_forked(plan: Plan) -> Iterator[str]:
+def what_was_forked(plan: Plan, study: Study | None = None) -> Iterator[str]:
     """The sentences that open the first paragraph of a fork's report."""
     if plan.fork:
         yield f"Every trial plays on from that step, {_fork_edit(plan)}."
+        if study and (changed := _changed_since_parent(study)):
+            yield f"Unlike the parent, {quoted([INTACT])} plays with {listed(changed)}."
         left = plan.scored().scenario.milestones
         if left and all(milestone.when for milestone in left):
             milestones = counted(len(left), "milestone")
@@ -336,10 +362,27 @@ def what_was_forked(plan: Plan) -> Iterator[str]:
             yield "Only what follows is counted."
 
 
+def _changed_since_parent(study: Study) -> list[str]:
+    """Each setting of a model or helper that a fork's manifest changed for `intact`."""
+    origin = Origin.model_validate_json((study.root / ORIGIN).read_bytes(), context=STORED)
+    played = origin.parent.conditions[0]
+    intact = study.plan.condition(INTACT)
+    changes = unequal("", _models(played), _models(intact))
+    return [f"{name} {new} in place of {old}" for name, old, new in changes]
+
+
+def _models(condition: PlannedCondition) -> dict[str, object]:
+    left_out = set(BOOKKEEPING)
+    helpers = {
+        id: each.model.model_dump(exclude=left_out) for id, each in condition.helpers.items()
+    }
+    return {"model": condition.model.model_dump(exclude=left_out), "helpers": helpers}
+
+
 def _fork_edit(plan: Plan) -> str:
     assert plan.fork
     edit = plan.fork.edit
-    both = f"{quoted([INTACT])} unchanged and {quoted([EDITED])} with"
+    both = f"{quoted([INTACT])} with the parent's memory and {quoted([EDITED])} with"
     if edit is None:
         model = plan.condition(EDITED).model
         played = plan.condition(INTACT).model
@@ -359,18 +402,21 @@ def _fork_edit(plan: Plan) -> str:
     return f"{both} {' and '.join(parts)}"
 
 
-def fork_rows(plan: Plan) -> Iterator[list[Cell]]:
+def fork_rows(results: Results) -> Iterator[list[Cell]]:
     """The rows of the method's table that name a fork's parent and spell out its edit."""
-    fork = plan.fork
+    fork = results.plan.fork
     if fork is None:
         return
     yield ["Forked from", f"{fork.trial} of {fork.experiment_id}, at step {fork.moment.step}"]
     yield ["Parent's study hash", fork.study_sha256]
     actions = counted(fork.moment.actions, "action")
     yield ["Inherited, not counted", f"{actions}, {counted(len(fork.moment.reached), 'milestone')}"]
-    if fork.edit and not fork.edit.wipe:
+    if fork.edit and results.study:
+        parent = Trial((results.study.root / INHERITED_TRACE).parent)
+        store = Steps(parent, results.plan.agent).store_before(fork.moment.step)
         for change in fork.edit.changes:
-            yield [f"Edit of {change.key}", change.entry.text if change.entry else "forgotten"]
+            new = f"set to {change.entry.text}" if change.entry else "forgotten"
+            yield [f"Edit of {change.key}", f"held {store[change.key].text}; {new}"]
 
 
 def interim_table(interims: list[InterimAnalysis], planned_pairs: int) -> Table:
@@ -512,12 +558,17 @@ def _unequal_settings(joined: Joined, name: str, other_name: str) -> list[str]:
     if own.memory != other.memory:
         settings.append("memory")
     elif (own.memory_options, own.policy_version) != (other.memory_options, other.policy_version):
-        settings.append("the memory's options, code or helper models")
+        settings.append("the memory's options, code, libraries or helper models")
+    served = [each.model.options.get(SERVED, "unknown") for each in (own, other)]
     for field, value in own.model:
-        if value != getattr(other.model, field):
+        if field == "options" and served[0] != served[1]:
+            settings.append(f"the model that was served ({served[0]} and {served[1]})")
+        elif value != getattr(other.model, field):
             is_plugin = field == "options" and ":" in own.model.provider
             settings.append(
-                "the model's options, code or helper models" if is_plugin else f"model.{field}"
+                "the model's options, code, libraries or helper models"
+                if is_plugin
+                else f"model.{field}"
             )
     return settings
 

@@ -206,7 +206,7 @@ def method(results: Results) -> Section:
             rows.append(["Design", plan.design])
         rows += _interim_rows(plan)
     rows += [["Game", game], ["Action", f"{press}; settle {timing.settle}"], ["Budget", budget]]
-    rows += fork_rows(plan)
+    rows += fork_rows(results)
     if not results.blind:
         rows += [[condition.id, _played_by(condition, results)] for condition in plan.conditions]
     if results.study:
@@ -257,7 +257,7 @@ def _played_by(condition: PlannedCondition, results: Results) -> str:
     served = set().union(*(trial.served for trial in own))
     machines = {trial.hardware for trial in own if trial.hardware}
     parts = [f"{condition.model.provider}:{condition.model.name}", f"{condition.memory} memory"]
-    parts += [f"served as {name}" for name in sorted(served)]
+    parts += [f"{asked} served as {name}" for asked, name in sorted(served)]
     parts += [f"on {name}" for name in sorted(machines)]
     if condition.pricing:
         price = condition.pricing.price
