@@ -71,7 +71,7 @@ def test_init_names_a_bundle_and_not_its_unpacked_copy(errands, tmp_path, monkey
     monkeypatch.setattr(limits, "MANIFEST_DEPTH", 1)
     with pytest.raises(BadInput) as refused:
         parcelrun.init_study(tmp_path / "copy", source=bundle)
-    assert str(refused.value).startswith(f"{bundle / 'manifest.yaml'}: nested deeper")
+    assert str(refused.value).startswith(f"{bundle / 'manifest.yaml'}: over the limit")
 
 
 def test_init_notes_where_the_rom_is(errands, tmp_path):

@@ -133,7 +133,7 @@ def test_forgetting_a_fact_ends_its_conflicts(errands):
         "f1": Entry(content=fact | {"fact_id": "f1", "object": "Ann", "conflicts_with": ["f2"]}),
         "f2": Entry(content=fact | {"fact_id": "f2", "object": "Bob", "conflicts_with": ["f1"]}),
     }
-    edit = make_edit(WantedEdit(False, ["f1"], {}), errands.plan, errands.plan.conditions[0], store)
+    edit = make_edit(WantedEdit(False, ["f1"], {}), errands.plan.conditions[0], store)
     forgotten, left = edit.changes
     assert (forgotten.key, forgotten.entry) == ("f1", None)
     assert left.entry.content["object"] == "Bob" and "conflicts_with" not in left.entry.content

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from parcelrun import limits
+from parcelrun.agent.contract import make_contract
 from parcelrun.errors import BadInput
 from parcelrun.evidence.bundle import opened
 from parcelrun.evidence.context import Steps, apply_changes
@@ -40,19 +42,25 @@ from parcelrun.manifest.load import validate
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
 from parcelrun.memory.facts import Fact
+from parcelrun.memory.protocol import Lookup, Searchable, Store, Turn
 from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.errors import redact
+from parcelrun.models.registry import key_variable
 from parcelrun.plugins.files import plugin_files
-from parcelrun.plugins.load import use_plugin_folder
-from parcelrun.study.create import new_folder
+from parcelrun.plugins.load import ReachedOut, offline, use_plugin_folder
+from parcelrun.study.create import new_folder, server_of
 from parcelrun.study.planning import draft_plan, read_template
 from parcelrun.verify.study import verify
 
 MOST_KEYS_LISTED = 40
+NO_REPLIES = (
+    "The trial's memory needs its helper models' recorded replies to play on, and they are not "
+    "here. A bundle leaves them out: fork the study's own folder."
+)
 HEADER = """\
 # A fork: every trial starts at one step of an earlier trial. The folder fork/ holds that trial's
 # steps and any edit of memory, which is all that sets the conditions of `design: same` apart.
-# You may change trials, the budget, the hypothesis and the models' settings.
+# You may change trials, the budget, the hypothesis, and where the models are served.
 # The budget counts from the fork on.
 """
 
@@ -94,33 +102,70 @@ def create_fork(source: Path, root: Path, options: ForkOptions) -> None:
             replay_start(root, start, read_rom(_rom_path(root, options)))
 
 
+def refusal(
+    study: Study, slot: Slot, step: int, wipe: bool, key: str | None, trial: Trial | None = None
+) -> str | None:
+    """Why `fork` would refuse to wipe the store, or to edit one entry, at a step. Null if not.
+
+    It runs no plug-in. `trial` is the slot's, if that has been read already.
+    """
+    trial = trial or study.trial(slot)
+    edit = WantedEdit(wipe, [] if wipe or key is None else [key], {})
+    options = ForkOptions(study.name(slot), step, None, edit, None, None, None)
+    try:
+        _require_forkable(study, slot, trial, options)
+        store = Steps(trial, study.plan.agent).store_at(step)
+        _require_editable(edit, slot.condition, store)
+    except BadInput as refused:
+        return str(refused)
+    return None
+
+
 def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     """The contents of each file of the fork, by its name."""
-    if study.blind:
-        raise BadInput(
-            "The study is blind, and a fork names its trial's model and memory. "
-            "Finish labelling and run `parcelrun unblind` first."
-        )
     slot = study.find(options.trial)
     trial = study.trial(slot)
-    _require_step(trial, options)
+    origin = _require_forkable(study, slot, trial, options)
     files = {INHERITED_TRACE: _lines_before(trial, options.step)}
-    origin = _origin(study, slot, trial, options.step, files[INHERITED_TRACE])
-    origin.require_playable()
     if replies := _helper_replies(trial, options):
         files[INHERITED_REPLIES] = replies
-    files[MANIFEST] = _manifest(origin, name, options)
+    text = io.BytesIO()
+    YAML().dump(_settings(origin, name, options), text)
+    files[MANIFEST] = HEADER.encode() + text.getvalue()
     verify(study, options.trial, options.rom)  # before any of its plug-ins' code is run
     use_plugin_folder(study.root)
     files |= _game_files(study, slot, options)
     store = Steps(trial, study.plan.agent).store_before(options.step)
-    edit = make_edit(options.edit, study.plan, slot.condition, store)
-    origin = origin.model_copy(update={"fork": origin.fork.model_copy(update={"edit": edit})})
+    edit = make_edit(options.edit, slot.condition, store)
+    if edit and not slot.condition.stateful:
+        _require_usable(study.plan, slot.condition, trial, options.step, edit)
+    known = {"edit": edit, "trace_sha256": sha256(files[INHERITED_TRACE])}
+    origin = origin.model_copy(update={"fork": origin.fork.model_copy(update=known)})
     files[ORIGIN] = (origin.model_dump_json(indent=1) + "\n").encode()
     files[PROMPT] = origin.template.encode()
     for path in plugin_files(study.root, [slot.condition], study.plan.environment.game):
         files[path.relative_to(study.root).as_posix()] = path.read_bytes()
     return files
+
+
+def _require_forkable(study: Study, slot: Slot, trial: Trial, options: ForkOptions) -> Origin:
+    """The origin of a fork at this step, but for its edit and its trace. Raises BadInput."""
+    if study.blind:
+        raise BadInput(
+            "The study is blind, and a fork names its trial's model and memory. "
+            "Finish labelling and run `parcelrun unblind` first."
+        )
+    _require_step(trial, options)
+    origin = _origin(study, slot, trial, options.step)
+    origin.require_playable()
+    if _wanted_replies(trial, options.step) and not (trial.folder / RAW).exists():
+        raise BadInput(NO_REPLIES)
+    _settings(origin, "fork", options)
+    if start := study.plan.start:
+        _rom_path(study.root, options)
+        if start.save_sha256 and not (options.save or study.root / SAVE).exists():
+            raise BadInput("The study starts from a save, which is not here: give --save FILE.")
+    return origin
 
 
 def _require_step(trial: Trial, options: ForkOptions) -> None:
@@ -148,13 +193,12 @@ def _lines_before(trial: Trial, step: int) -> bytes:
     return b"".join(lines)
 
 
-def _origin(study: Study, slot: Slot, trial: Trial, step: int, lines: bytes) -> Origin:
-    """The origin of a fork with no edit."""
+def _origin(study: Study, slot: Slot, trial: Trial, step: int) -> Origin:
     fork = Fork(
         experiment_id=study.plan.experiment_id,
         study_sha256=study.sha256,
         trial=slot.id,
-        trace_sha256=sha256(lines),
+        trace_sha256=sha256(b""),
         moment=moment_of(trial, step),
         edit=None,
     )
@@ -170,24 +214,27 @@ def _origin(study: Study, slot: Slot, trial: Trial, step: int, lines: bytes) -> 
     )
 
 
-def _helper_replies(trial: Trial, options: ForkOptions) -> bytes:
-    """The raw replies of helper models, which the memory needs to build its state again."""
+def _wanted_replies(trial: Trial, step: int) -> set[str | None]:
+    """The hashes of the helper models' replies that the memory needs to build its state again."""
     wanted = set()
     for call in [*trial.inherited_helper_calls, *trial.helper_calls]:
-        if call.answer and call.started.purpose == "memory" and call.started.step < options.step:
+        if call.answer and call.started.purpose == "memory" and call.started.step < step:
             wanted.add(call.answer.raw_sha256)
+    return wanted
+
+
+def _helper_replies(trial: Trial, options: ForkOptions) -> bytes:
+    """Those replies, as raw lines."""
+    wanted = _wanted_replies(trial, options.step)
     found = {}
-    if wanted and (trial.folder / RAW).exists():
+    if wanted:
         with (trial.folder / RAW).open("rb") as file:
             for line in file:
                 body = line.rstrip(b"\n")
                 if sha256(body) in wanted:
                     found[sha256(body)] = body + b"\n"
     if len(found) < len(wanted):
-        raise BadInput(
-            f"The memory of {options.trial} needs its helper models' recorded replies to play on, "
-            "and they are not here. A bundle leaves them out: fork the study's own folder."
-        )
+        raise BadInput(NO_REPLIES)
     return b"".join(found.values())
 
 
@@ -203,10 +250,8 @@ def _game_files(study: Study, slot: Slot, options: ForkOptions) -> dict[str, byt
         LOCAL: local_text(_rom_path(study.root, options)).encode(),
     }
     if start.save_sha256:
-        path = options.save or study.root / SAVE
-        if not path.exists():
-            raise BadInput("The study starts from a save, which is not here: give --save FILE.")
-        files[SAVE] = load_game(study.plan.environment.game).check_save(read_save(path))
+        save = read_save(options.save or study.root / SAVE)
+        files[SAVE] = load_game(study.plan.environment.game).check_save(save)
     return files
 
 
@@ -217,7 +262,7 @@ def _rom_path(root: Path, options: ForkOptions) -> Path:
     return path
 
 
-def _manifest(origin: Origin, name: str, options: ForkOptions) -> bytes:
+def _settings(origin: Origin, name: str, options: ForkOptions) -> dict[str, Any]:
     """The parent's settings, with two conditions and what is left of its budget."""
     parent = origin.parent
     played = parent.conditions[0]
@@ -225,6 +270,8 @@ def _manifest(origin: Origin, name: str, options: ForkOptions) -> bytes:
         raise BadInput("A comparison varies one thing: give --model or an edit of memory.")
     if options.model == played.model:
         raise BadInput(f"--model is the model that played {options.trial}. Leave it out.")
+    if options.model:
+        _require_own_key(options.model, parent)
     conditions = []
     for id, model in {INTACT: played.model, EDITED: options.model or played.model}.items():
         condition = played.model_dump(include={"memory", "memory_options"})
@@ -250,51 +297,61 @@ def _manifest(origin: Origin, name: str, options: ForkOptions) -> bytes:
     pairs = settings.trials.pairs if options.pairs is None else options.pairs
     data["trials"] = settings.trials.model_dump() | {"pairs": pairs}
     validate(data, Manifest, "--pairs")
-    text = io.BytesIO()
-    YAML().dump(data, text)
-    return HEADER.encode() + text.getvalue()
+    return data
+
+
+def _require_own_key(model: ModelSettings, parent: Plan) -> None:
+    """The parent's model and helpers stay where they were, so their keys cannot serve another."""
+    variable = key_variable(model)
+    for old in parent.models():
+        if variable and key_variable(old) == variable and server_of(old) != server_of(model):
+            raise BadInput(
+                f"The key in {variable} would go to two servers: that of --model, and that of "
+                f"{old.name}, which the fork still calls. Give --model openai-compatible:NAME "
+                "with --base-url, and name its own key's variable as api_key_env in the new "
+                "manifest."
+            )
 
 
 def _spelt_out(model: ModelSettings) -> dict[str, Any]:
     return model.model_dump(mode="json", exclude_none=True)
 
 
-def make_edit(
-    wanted: WantedEdit, plan: Plan, condition: PlannedCondition, store: dict[str, Entry]
-) -> Edit | None:
+def make_edit(wanted: WantedEdit, condition: PlannedCondition, store: Store) -> Edit | None:
     """The changes to this store, or null if none is wanted. Raises BadInput."""
     if not wanted:
         return None
+    _require_editable(wanted, condition, store)
     if wanted.wipe:
-        if wanted.forget or wanted.contents:
-            raise BadInput("--wipe removes every entry, so give no --forget or --set with it.")
-        if not store and not condition.stateful:
-            raise BadInput("The store is empty at this step, so --wipe would change nothing.")
         return Edit(wipe=True, changes=[MemoryChange(operation="forget", key=key) for key in store])
-    if condition.stateful:
-        raise BadInput(
-            f"{condition.memory} keeps state outside the store, where one entry cannot be edited. "
-            "Use --wipe or --model."
-        )
-    changes = []
-    for key in dict.fromkeys(wanted.forget):
-        _require_key(store, key)
-        if key in wanted.contents:
-            raise BadInput(f"The entry '{key}' is given to both --forget and --set.")
-        changes.append(MemoryChange(operation="forget", key=key))
+    changes = [MemoryChange(operation="forget", key=key) for key in dict.fromkeys(wanted.forget)]
     for key, content in wanted.contents.items():
-        _require_key(store, key)
         entry = _with_content(key, store[key], content)
         changes.append(MemoryChange(operation="set", key=key, entry=entry))
     edited = dict(store)
     apply_changes(edited, changes)
     ended = _ended_conflicts(edited, set(wanted.forget))
-    apply_changes(edited, ended)
-    _require_readable(plan, condition, edited)
     return Edit(wipe=False, changes=changes + ended)
 
 
-def _require_key(store: dict[str, Entry], key: str) -> None:
+def _require_editable(wanted: WantedEdit, condition: PlannedCondition, store: Store) -> None:
+    keys = [*wanted.forget, *wanted.contents]
+    if wanted.wipe and keys:
+        raise BadInput("--wipe removes every entry, so give no --forget or --set with it.")
+    if wanted.wipe and not store and not condition.stateful:
+        raise BadInput("The store is empty at this step, so --wipe would change nothing.")
+    if keys and condition.stateful:
+        raise BadInput(
+            f"{condition.memory} keeps state outside the store, where one entry cannot be edited. "
+            "Use --wipe or --model."
+        )
+    for key in keys:
+        _require_key(store, key)
+        if key in wanted.forget and key in wanted.contents:
+            raise BadInput(f"The entry '{key}' is given to both --forget and --set.")
+
+
+def _require_key(store: Store, key: str) -> None:
     if key in store:
         return
     keys = list(store)[:MOST_KEYS_LISTED]
@@ -339,12 +396,39 @@ def _ended_conflicts(edited: dict[str, Entry], forgotten: set[str]) -> list[Memo
     return ended
 
 
-def _require_readable(plan: Plan, condition: PlannedCondition, edited: dict[str, Entry]) -> None:
-    """The memory must be able to show the edited store within the caps."""
+def _require_usable(
+    plan: Plan, condition: PlannedCondition, trial: Trial, step: int, edit: Edit
+) -> None:
+    """A memory may count on the keys and shapes that it wrote. Try it on the edited store."""
+    store = Steps(trial, plan.agent).store_before(step)
+    edited = dict(store)
+    apply_changes(edited, edit.changes)
+    decision = trial.decisions[step]
+    frame = trial.frame_path(decision.frame_before)
+    png = frame.read_bytes() if frame.exists() else b""
+    turn = Turn(step, decision.frame_before, decision.reply, lambda _: None, lambda *_: None, png)
+    touched = [store[change.key].text for change in edit.changes[:MOST_KEYS_LISTED]]
+    lookups = [Lookup(query, png) for query in touched]
+    problem = _problem(plan, condition, edited, turn, lookups)
+    # One that fails on the parent's own store too needs a trial's workspace or its own server.
+    if problem and not _problem(plan, condition, store, turn, lookups):
+        raise BadInput(problem)
+
+
+def _problem(
+    plan: Plan, condition: PlannedCondition, store: Store, turn: Turn, lookups: list[Lookup]
+) -> str | None:
+    """What goes wrong when a new memory plays one turn on this store. It can spend nothing."""
     memory = make_memory(condition, plan.agent)
     try:
-        shown = [edited[key] for key in memory.read(edited)]
-    except Exception as error:  # a memory may count on the shape of what it wrote
-        raise BadInput(f"{condition.memory} cannot read the edited store: {error!r}.") from None
-    if not caps_for(condition.memory, plan.agent).hold(shown):
-        raise BadInput("The edited memory is larger than the study's caps allow. Shorten it.")
+        with suppress(ReachedOut), offline():
+            shown = [store[key] for key in memory.read(store)]
+            if not caps_for(condition.memory, plan.agent).hold(shown):
+                return "The edited memory is larger than the study's caps allow. Shorten it."
+            if isinstance(memory, Searchable):
+                for lookup in lookups:
+                    memory.search(store, lookup)
+            make_contract(plan, memory).write(memory, store, turn, len(turn.reply.buttons))
+    except Exception as error:
+        return f"{condition.memory} cannot read the edited store: {error!r}."
+    return None

@@ -14,7 +14,7 @@ from parcelrun import limits
 from parcelrun.agent.layouts import layout_of
 from parcelrun.emulator import core_version
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import Forked, Record, derive_seed, sha256
+from parcelrun.evidence.events import Forked, Json, Record, derive_seed, sha256
 from parcelrun.evidence.files import drafting, write_whole
 from parcelrun.evidence.plan import (
     EDITED,
@@ -42,6 +42,8 @@ ORIGIN = f"{_FOLDER}/origin.json"
 INHERITED_TRACE = f"{_FOLDER}/{TRACE}"
 INHERITED_REPLIES = f"{_FOLDER}/{RAW}"  # of helper models, for a memory that must be replayed
 INHERITED_ROM = f"{_FOLDER}/world.gba"  # only ever of a generated game
+# The settings that say how a model is reached and billed. A fork keeps all the others.
+SERVING = ("base_url", "api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
 
 
 class Origin(Record):
@@ -86,7 +88,8 @@ def continuing(origin: Origin, written: Plan, template: str) -> Plan:
     if changed := _departures(origin, written, template):
         raise BadInput(
             f"A fork plays on as its parent did, so {', '.join(changed)} cannot be changed. Its "
-            f"{MANIFEST} may change trials, the budget, the hypothesis and the models' settings."
+            f"{MANIFEST} may change trials, the budget, the hypothesis and a model's "
+            f"{', '.join(SERVING)}."
         )
     parent = origin.parent
     wording = parent.conditions[0].model_dump(include={"prompt", "reply_schema"})
@@ -127,18 +130,21 @@ def _departures(origin: Origin, written: Plan, template: str) -> list[str]:
         "design": written.design == "same" or not origin.fork.edit,
         "the conditions' ids": [each.id for each in written.conditions] == [INTACT, EDITED],
         "memory": all(memory == (played.memory, played.memory_options) for memory in memories),
-        f"the model of {INTACT}": _name(intact.model) == _name(played.model),
-        "the helper models": _helper_names(intact) == _helper_names(played),
+        "the helper models": _helpers(intact) == _helpers(played),
     }
+    before = _replying(played.model)
+    for name, value in _replying(intact.model).items():
+        holds[f"model.{name} of {INTACT}"] = value == before[name]
     return [name for name in holds if not holds[name]]
 
 
-def _name(model: ModelSettings) -> str:
-    return f"{model.provider}:{model.name}"
+def _replying(model: ModelSettings) -> Json:
+    """The settings that can change a reply."""
+    return model.model_dump(exclude=set(SERVING))
 
 
-def _helper_names(condition: PlannedCondition) -> dict[str, str]:
-    return {id: _name(helper.model) for id, helper in condition.helpers.items()}
+def _helpers(condition: PlannedCondition) -> dict[str, Json]:
+    return {id: _replying(helper.model) for id, helper in condition.helpers.items()}
 
 
 def fork_files(root: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from jinja2 import Template
 from ruamel.yaml import YAML
@@ -38,7 +39,7 @@ from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model,
 from parcelrun.manifest.study import PLUG_IN, Condition, Environment, Manifest
 from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import caches_a_window
-from parcelrun.models.registry import maker_of
+from parcelrun.models.registry import key_variable, maker_of
 from parcelrun.plugins.files import plugin_files
 from parcelrun.study.freezing import may_be_edited
 
@@ -347,23 +348,49 @@ def _overridden(text: bytes, manifest: Manifest, pairs: int | None, base_url: st
         data["trials"] = data.get("trials") or {}
         data["trials"]["pairs"] = pairs
     if base_url is not None:
-        _require_one_server(manifest)
+        moved = _moved_models(manifest)
         for condition, typed in zip(manifest.conditions, data["conditions"], strict=True):
-            if condition.model.provider != "scripted":
+            if condition.model in moved:
                 typed["model"]["base_url"] = base_url
+        typed_helpers = (data.get("helpers") or {}).values()
+        for helper, typed in zip(manifest.helpers.values(), typed_helpers, strict=True):
+            if helper in moved:
+                typed["base_url"] = base_url
     written = io.BytesIO()
     yaml.dump(data, written)
     return written.getvalue()
 
 
-def _require_one_server(manifest: Manifest) -> None:
-    """One address can stand for only one server, or a key would go where it was not meant to."""
-    models = [each.model for each in manifest.conditions if each.model.provider != "scripted"]
-    servers = {(model.provider, model.base_url) for model in models}
-    if not servers:
+def _moved_models(manifest: Manifest) -> list[ModelSettings]:
+    """The models that `--base-url` moves: those that play, and the helpers at their server.
+
+    One address can stand for only one server, or a key would go where it was not meant to.
+    """
+    moved = [each.model for each in manifest.conditions if each.model.provider != "scripted"]
+    if not moved:
         raise BadInput(NO_SERVER)
-    if len(servers) > 1:
-        raise BadInput(
-            "--base-url names one server, but the conditions use several. "
-            "Leave it out, and edit base_url in the new manifest."
-        )
+    advice = "Leave it out, and edit base_url in the new manifest."
+    if len({(model.provider, model.base_url) for model in moved}) > 1:
+        raise BadInput(f"--base-url names one server, but the conditions use several. {advice}")
+    player = moved[0]
+    variables = set(filter(None, map(key_variable, moved)))
+    for name, helper in manifest.helpers.items():
+        if server_of(helper) == server_of(player):
+            moved.append(helper)
+        elif key_variable(helper) in variables or _may_share_a_host(helper, player):
+            raise BadInput(
+                f"--base-url would move the model, and leave helpers.{name} behind with the same "
+                f"key or host. {advice}"
+            )
+    return moved
+
+
+def _may_share_a_host(helper: ModelSettings, player: ModelSettings) -> bool:
+    if player.base_url is None:
+        return ":" in player.provider  # a plug-in may play through its helpers
+    return urlsplit(helper.base_url or "").netloc == urlsplit(player.base_url).netloc
+
+
+def server_of(model: ModelSettings) -> str:
+    """A name that is equal for models at the same address."""
+    return (model.base_url or model.provider).rstrip("/")
