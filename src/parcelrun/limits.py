@@ -16,6 +16,7 @@ PROMPT_BYTES = 128 * KIB
 ROM_BYTES = 32 * MIB  # the GBA's address space for a cartridge
 STATE_BYTES = 4 * MIB  # a save, snapshot or start
 RESPONSE_BYTES = 8 * MIB  # one HTTP body
+HELPER_BYTES = 256 * MIB  # a helper's request or reply, which may hold 2,048 long vectors
 REPLY_CHARS = 256 * KIB  # the model's text, which may hold 32,768 tokens of thinking
 TRACE_LINE_BYTES = 4 * MIB
 LABELS_BYTES = 16 * MIB

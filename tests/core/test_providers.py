@@ -318,7 +318,8 @@ def test_the_default_output_limit_gives_way_and_a_users_own_does_not(provider, s
         client = model(provider, server)
         outcomes = [client.ask(REQUEST, 0).outcome for _ in range(3)]
         own = model(provider, server, max_output_tokens=20_000).ask(REQUEST, 0)
-    assert outcomes == ["limit_unsupported", "limit_unsupported", "answered"]
+    refusals = 1 if "8192" in message else 2  # a limit that is named is taken at once
+    assert outcomes == ["limit_unsupported"] * refusals + ["answered"] * (3 - refusals)
     assert "8192" in json.dumps(client.sent)
     assert own.outcome in ("denied", "context_overflow")
 

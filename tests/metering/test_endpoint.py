@@ -34,7 +34,7 @@ def meter():
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"model": "chat", "stream": True}, "streamed"),
+        ({"model": "chat", "tools": [{"type": "web_search"}]}, "`web_search`"),
         ({"model": "gpt-other"}, "'gpt-other', which is not one helper"),
         ({"model": "chat", "n": 3}, "several replies"),
         ({"model": "chat", "extra_body": {"models": ["dear"]}}, "`models`"),
@@ -112,7 +112,7 @@ def test_the_manifest_binds_what_is_forwarded():
             body = {"model": "chat", "messages": HELLO, "temperature": 1, "seed": 7}
             helper.ask(helper_request("chat", CHAT, body | {"max_completion_tokens": limit}), 0)
     fixed = {"model": "my-vlm", "messages": HELLO, "temperature": 0, "seed": 7}
-    assert server.asked("my-vlm") == [fixed | {"max_tokens": 50}, fixed | {"max_tokens": 100}]
+    assert server.asked("my-vlm") == [fixed | {"max_tokens": 100}] * 2
 
 
 def test_at_openai_both_helpers_come_by_default_with_listed_prices():

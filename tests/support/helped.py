@@ -5,7 +5,7 @@ import re
 
 from support.server import Answer, Server
 
-from parcelrun.models.registry import completion, embeddings
+from parcelrun.models.registry import embeddings, reply_in
 from parcelrun.players.beliefs import IS_FOR, claims_in
 
 RATES = {"extractor": (0.5, 2.0), "embedder": (0.1, 0.0), "my-vlm": (1.0, 4.0)}
@@ -40,13 +40,16 @@ class Helped(Server):
             reply = embeddings(model, body | {"dimensions": DIMENSIONS})
         elif model == "extractor":
             message = langmem_reply(body) if "tools" in body else mem0_reply(body)
-            reply = completion(model, message)
+            reply = reply_in("responses" if "input" in body else "chat/completions", model, message)
             usage["completion_tokens"] = len(json.dumps(message)) // 4
         else:
             return Answer()
         rates = RATES[model]
         tokens_out = usage.get("completion_tokens", 0)
         self.helper_bill += (usage["prompt_tokens"] * rates[0] + tokens_out * rates[1]) / 1e6
+        if "output" in reply:
+            usage = {"input_tokens": usage["prompt_tokens"], "output_tokens": tokens_out}
+            usage["total_tokens"] = sum(usage.values())
         return Answer(body=reply | {"usage": usage}, delay=self.delay)
 
 
@@ -64,7 +67,8 @@ def mem0_reply(body):
 
 def langmem_reply(body):
     """Revises a memory by its id where one is about the same item, as a real model would."""
-    prompt = "\n".join(str(message["content"]) for message in body["messages"])
+    messages = body.get("messages") or body["input"]
+    prompt = "\n".join(str(message.get("content")) for message in messages)
     existing = re.findall(r"<instance id=(\S+) [^>]*>\s*(.*?)\s*</instance>", prompt, re.S)
     calls = []
     for subject, fact in facts_in(prompt).items():

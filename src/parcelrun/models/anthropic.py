@@ -8,7 +8,7 @@ import httpx2
 
 from parcelrun.evidence.events import Json, Usage
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.http import FinishReasons, HttpModel
+from parcelrun.models.http import FinishReasons, Helper, HttpModel, overlaid
 from parcelrun.models.protocol import Part, Request, Response, count, dig, given, items, string
 
 MARKER: Json = {"cache_control": {"type": "ephemeral"}}
@@ -60,7 +60,7 @@ class Anthropic(HttpModel):
         body["messages"] = [{"role": "user", "content": self.message(request, _block, MARKER)}]
         if self.enforce_schema:
             schema = {"type": "json_schema", "schema": self.schema(request)}
-            body["output_config"] = body.get("output_config", {}) | {"format": schema}
+            body = overlaid(body, {"output_config": {"format": schema}})
         self._client.post("/v1/messages", cast_to=httpx2.Response, body=body)
 
     def interpret(self, body: Any) -> Response:
@@ -97,6 +97,17 @@ class Anthropic(HttpModel):
             if used.lower() not in (asked.lower(), "not_available"):
                 return f"{name} {used}"
         return None
+
+
+class AnthropicHelper(Helper, Anthropic):
+    """A helper model behind the Messages API."""
+
+    def forward(self, body: dict[str, Any], headers: dict[str, str]) -> None:
+        """Post the plug-in's message, to the version of the API that its client reads."""
+        body = overlaid(body, self.parameters())
+        self._client.post(
+            "/v1/messages", cast_to=httpx2.Response, body=body, options={"headers": headers}
+        )
 
 
 def _block(part: Part) -> dict[str, Any]:

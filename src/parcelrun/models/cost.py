@@ -24,6 +24,10 @@ MAKERS = {
 }
 # The models whose cache keeps no start as short as 1,024 tokens.
 CACHES_ONLY_LONG_STARTS = re.compile(r"haiku-4|opus-4[-.][567]|claude-3.*haiku|gemini-|gpt-5\.5")
+ONLY_IN_RESPONSES = re.compile(r"-(pro|codex|deep-research)\b")  # of OpenAI's models
+MOST_PICTURES = {"openai": 1500, "anthropic": 600, "gemini": 3600}  # in a request, as documented
+# The Claude models with a context of 200,000 tokens.
+TAKES_100_PICTURES = re.compile(r"claude-3|haiku-4|(opus|sonnet)-4($|[-.][015]\b|-\d{8})")
 MOST_MISSES = 2  # in a row, after which a section is not marked until it holds still again
 
 MILLION = 1_000_000
@@ -203,6 +207,20 @@ def maker_of_model(model: ModelSettings) -> str | None:
         if model.provider in (maker, "openrouter") and pattern.match(model.name):
             return maker
     return None
+
+
+def needs_responses(model: ModelSettings) -> bool:
+    """Whether a model is known to be served only by the Responses API."""
+    is_openai = model.provider == "openai" == maker_of_model(model)
+    return is_openai and ONLY_IN_RESPONSES.search(model.name) is not None
+
+
+def most_pictures(settings: ModelSettings) -> int | None:
+    """How many pictures a model takes in one request. Null unless its provider documents that."""
+    maker = maker_of_model(settings)
+    if maker == "anthropic" and TAKES_100_PICTURES.search(settings.name):
+        return 100
+    return MOST_PICTURES.get(maker or "")
 
 
 def system_sent(request: Request, model: ModelSettings, enforce_schema: bool) -> str:

@@ -79,7 +79,14 @@ TOO_LARGE = _any_of(r"request too large")  # for a rate limit, so waiting cannot
 NO_VISION = _any_of(
     r"image.{0,40}(not|only) supported|not support.{0,20}(image|vision|multi.?modal)",
     r"not a (multi.?modal|vision)|mmproj|that support image|required for image input",
-    r"unknown variant .image_url|at most \d+ image",
+    r"unknown variant .image_url|at most 0 image",
+)
+TOO_MANY_PICTURES = _any_of(
+    r"too (many|much) (input )?(image|media)|(at most|up to|more than|maximum of) [1-9]\d* image",
+    r"(number|count) of (input )?images|image.(count|limit)|images? per (request|prompt|message)",
+)
+NEEDS_RESPONSES = _any_of(
+    r"v1/responses|responses.(api|endpoint)|not a chat model|chatCompletion operation does not"
 )
 NO_MEMORY = _any_of(r"out of memory|more system memory|(failed|unable) to load model")
 FILTERED = _any_of(
@@ -93,6 +100,11 @@ NO_SCHEMA = _any_of(
 TIMED_OUT = _any_of(r"timed.out|time.?out|deadline")
 TRANSIENT_WORDING = _any_of(r"timed.out|temporarily unavailable|overloaded")
 OUTPUT_LIMIT = _any_of(r"max.?(new.?|completion.?|output.?)?tokens", TOO_LARGE.pattern)
+
+# From 1,000 up, and within a sentence: not part of a name or a date, nor an error's code.
+TOKEN_COUNT = re.compile(
+    r'(?<![\w."-])(?<!":)(?<!": )(\d{1,3},\d{3}|\d{4,6})(?![\w-])( .exclusive)?'
+)
 
 LARGER_CONTEXT = (
     "Give the server a larger context (llama.cpp: -c, which its parallel slots share; "
@@ -112,6 +124,17 @@ FIXES = {
     _any_of(r"^The server has its own output limit"): (
         "Raise or remove it (llama.cpp: -n; Ollama: num_predict; vLLM: max_new_tokens)."
     ),
+    _any_of(r"^The reply was cut off at"): (
+        "Resume to ask again. If that keeps happening, raise the server's limit, or start a new "
+        "study with a lower reasoning_effort. If you set max_output_tokens to that number, such "
+        "a reply counts as the model's own."
+    ),
+    _any_of(TOO_MANY_PICTURES.pattern, r"^HTTP 413"): (
+        "A request holds more than the server takes. Raise its limit (vLLM: --limit-mm-per-prompt)"
+        ", or start a new study with fewer pictures: lower context_decisions or memory_max_images."
+    ),
+    NEEDS_RESPONSES: "Call this model through the Responses API, or name another.",
+    _any_of(r"over the limit of [\d,]+ bytes"): "The reply is too large. Ask for less in one call.",
     NO_VISION: "Serve a model that takes images, with its projector if it has one.",
     TOO_LONG: LARGER_CONTEXT,
     NO_MEMORY: "The server could not load or run the model. Free some memory, and read its log.",
@@ -134,7 +157,10 @@ def classify(code: int, body: str, retry_after: float | None) -> Outcome:
         return "denied"
     if code in (400, 403) and FILTERED.search(body):
         return "refused"
-    if code in BAD_REQUESTS and (NO_VISION.search(body) or NO_MEMORY.search(body)):
+    is_beyond_it = (
+        NO_VISION.search(body) or TOO_MANY_PICTURES.search(body) or NO_MEMORY.search(body)
+    )
+    if code in BAD_REQUESTS and is_beyond_it:
         return "denied"
     if code >= 500 and TIMED_OUT.search(body):
         return "lost"
@@ -150,6 +176,16 @@ def classify(code: int, body: str, retry_after: float | None) -> Outcome:
     if code == 402 and retry_after is not None:
         return "busy"
     return "denied"
+
+
+def named_limit(error: str, refused: int) -> int | None:
+    """The largest output limit that a server says it takes, when it refuses this one."""
+    if TOO_LONG.search(error) or TOO_LARGE.search(error):
+        return None  # its numbers hold the prompt too, which grows
+    named = []
+    for digits, exclusive in TOKEN_COUNT.findall(error):
+        named.append(int(digits.replace(",", "")) - bool(exclusive))
+    return max((limit for limit in named if limit < refused), default=None)
 
 
 def requested_wait(headers: Mapping[str, str], body: str) -> float | None:

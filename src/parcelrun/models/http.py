@@ -7,6 +7,7 @@ each is relaxed, a step at a time, when a server refuses it.
 
 import json
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +19,7 @@ import httpx2
 
 from parcelrun import limits
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import MODEL_OUTCOMES, Json, Outcome, Usage
+from parcelrun.evidence.events import MODEL_OUTCOMES, Json, Outcome, Usage, compact
 from parcelrun.manifest.model import (
     PLAIN_OUTPUT_TOKENS,
     THINKING_OUTPUT_TOKENS,
@@ -31,20 +32,43 @@ from parcelrun.models.errors import (
     OUTPUT_LIMIT,
     TOO_LONG,
     classify,
+    named_limit,
     redact,
     requested_wait,
 )
-from parcelrun.models.protocol import Part, Request, Response, count, dig, string
-from parcelrun.models.registry import read_key
+from parcelrun.models.protocol import (
+    EMBEDDINGS,
+    HelperRequest,
+    Part,
+    Request,
+    Response,
+    count,
+    dig,
+    is_stream,
+    items,
+    parse_json,
+    read_body,
+    string,
+)
+from parcelrun.models.registry import read_key, reply_in
 
 LENGTH_KEYWORDS = frozenset({"maxItems", "maxLength"})
+OUTPUT_LIMITS = {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"}
 # These would change the question, or make the reply unreadable or its price wrong.
 RESERVED = frozenset(
     {"model", "messages", "contents", "system", "systemInstruction", "response_format", "provider"}
-    | {"max_tokens", "max_completion_tokens", "maxOutputTokens"}
+    | OUTPUT_LIMITS
     | {"stream", "n", "candidateCount", "tools", "models"}
 )
-MERGED = frozenset({"generationConfig", "output_config", "reasoning"})  # with our own fields
+MERGED = frozenset({"generationConfig", "output_config", "reasoning", "text"})  # with other fields
+# Of a helper call, only the manifest sets these. A library's defaults do not suit every model.
+OVERRULED = frozenset(
+    {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty"}
+    | {"service_tier", "speed", "inference_geo"}
+    | OUTPUT_LIMITS
+)
+THINKING = re.compile(r"\A.*</think>", re.S)
+FENCED = re.compile(r"```\w*(.*?)```", re.S)
 ORDINARY_TIERS = frozenset(
     {"default", "standard", "standard_only", "auto", "on_demand", "unspecified"}
 )
@@ -59,6 +83,7 @@ class HttpModel(ABC):
     unsupported: tuple[str, ...] = ()  # settings that this provider cannot take
     length_keywords = LENGTH_KEYWORDS  # those that its schemas may hold
     url: str | None = None  # the provider's public server
+    most_bytes = limits.RESPONSE_BYTES  # in a reply
     finish_reasons: FinishReasons
 
     def __init__(self, settings: ModelSettings) -> None:
@@ -138,12 +163,14 @@ class HttpModel(ABC):
         return replace(response, outcome=outcome, error=error)
 
     def change_limit(self, error: str) -> bool:
-        """Halve the default output limit if this error refuses it. Returns whether it did."""
+        """Lower the default output limit if this error refuses it. Returns whether it did."""
         names_it = OUTPUT_LIMIT.search(error) or str(self.output_tokens) in error
         is_default = self.settings.max_output_tokens == THINKING_OUTPUT_TOKENS
-        if not (names_it and is_default and self.output_tokens > PLAIN_OUTPUT_TOKENS):
+        halved = max(self.output_tokens // 2, PLAIN_OUTPUT_TOKENS)
+        lower = named_limit(error, self.output_tokens) or halved
+        if not (names_it and is_default and lower < self.output_tokens):
             return False
-        self.output_tokens //= 2
+        self.output_tokens = lower
         self._squeezed = bool(TOO_LONG.search(error))
         return True
 
@@ -172,7 +199,7 @@ class HttpModel(ABC):
 
     def _capture(self, response: httpx2.Response) -> None:
         """Keep the raw reply before the SDK sees it."""
-        response.stream = _BoundedStream(response.stream, self._deadline)
+        response.stream = _BoundedStream(response.stream, self._deadline, self.most_bytes)
         response.read()
         self._reply = response
 
@@ -192,10 +219,7 @@ class HttpModel(ABC):
     def _read(self, reply: httpx2.Response, request: Request) -> Response:
         """The response for an HTTP reply, whether it holds an answer or an error."""
         raw = redact(reply.content.decode(errors="replace"), self.key)
-        try:
-            body = json.loads(raw)
-        except (ValueError, RecursionError):
-            body = None
+        body = read_body(raw)
         response = _without_placeholders(self.interpret(body))
         response = replace(response, status=reply.status_code, raw=raw)
         error = dig(body, "error") or dig(body, "choices", 0, "error")
@@ -231,19 +255,31 @@ class HttpModel(ABC):
 
     def _with_hidden_fault(self, response: Response) -> Response:
         """A reply, or the fault that it hides under a status of success."""
+        output = response.usage.output or 0
+        # Thinking that uses up the limit may end with no reason given, or with no reply at all.
+        is_spent = not response.text and output >= 0.98 * self.output_tokens
+        if is_spent and response.outcome in ("answered", "lost"):
+            response = replace(response, outcome="truncated", error=None)
         if response.outcome == "lost" and response.error is None:
             start = (response.raw or "")[:200]
+            if is_stream(start):
+                return replace(response, error="The server broke its stream off.")
             return replace(response, error=f"not a reply from {self.settings.provider}: {start}")
         if response.outcome == "answered" and not (response.text or response.usage.output):
             return replace(response, outcome="lost", error="The server generated nothing.")
         if response.outcome == "truncated" and self._lacked_room(response.usage):
             full = "The reply was cut off because it filled the context window."
             return replace(response, outcome="context_overflow", error=full)
-        output = response.usage.output or 0
         is_servers_limit = output in SERVER_LIMITS and output < 0.9 * self.output_tokens
         if response.outcome == "truncated" and is_servers_limit:
             short = f"The server has its own output limit of {output:,} tokens."
             return replace(response, outcome="denied", error=short)
+        if response.outcome == "truncated" and self.output_tokens < self.settings.max_output_tokens:
+            lowered = (
+                f"The reply was cut off at {self.output_tokens:,} tokens, to which "
+                "max_output_tokens was lowered because the server refused more."
+            )
+            return replace(response, outcome="denied", error=lowered)
         options = self.settings.options
         in_options = options.get("service_tier") or options.get("serviceTier")
         asked = str(self.settings.service_tier or in_options or "default").lower()
@@ -263,6 +299,108 @@ class HttpModel(ABC):
         tokens = usage.input + usage.output
         is_round = (tokens + 4) % 256 <= 8 or (tokens + 4) % 1000 <= 8
         return self._squeezed or (tokens >= 2000 and is_round)
+
+
+class Helper(HttpModel):
+    """Passes a plug-in's call on to a helper model. A provider fills in `forward`."""
+
+    most_bytes = limits.HELPER_BYTES
+    path: str  # of the call in flight
+
+    @abstractmethod
+    def forward(self, body: dict[str, Any], headers: dict[str, str]) -> None:
+        """Send a plug-in's body once, with the manifest's settings."""
+
+    def send(self, request: Request) -> None:
+        """Post the plug-in's body, without the settings that are the manifest's to give."""
+        assert isinstance(request, HelperRequest)
+        self.path = request.path
+        body = {name: value for name, value in request.body.items() if name not in OVERRULED}
+        self.forward(body, request.headers)
+
+    def ask(self, request: Request, seed: int) -> Response:
+        """Make one attempt. An answer that cannot be what was asked for says why in `error`.
+
+        A content filter's error becomes an empty reply, so play goes on.
+        """
+        assert isinstance(request, HelperRequest)
+        response = super().ask(request, seed)
+        if response.outcome == "answered":
+            return replace(response, error=_flaw(request, response))
+        if response.outcome != "refused" or not response.error:
+            return response
+        if self.path == EMBEDDINGS:
+            return replace(response, outcome="denied")
+        empty = reply_in(self.path, self.settings.name, {"content": ""})
+        return replace(response, raw=compact(empty))
+
+    def interpret(self, body: Any) -> Response:
+        """Read the counts, and the text with any tool calls. Vectors are left in the body."""
+        response = super().interpret(body)  # type: ignore[safe-super]
+        if self.path == EMBEDDINGS:
+            if dig(body, "data") is None:
+                return replace(response, outcome="lost")
+            usage = response.usage.model_copy(update={"output": 0})
+            return replace(response, outcome="answered", text=None, usage=usage)
+        lines = [response.text] if response.text else []
+        return replace(response, text="\n".join(lines + _tool_calls(body)))
+
+    def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
+        """The plug-in's schema and format are its own, so only the output limit gives way."""
+        if outcome == "schema_unsupported":
+            return "busy" if code == 500 else "denied"
+        if self.path == EMBEDDINGS:
+            return outcome
+        return HttpModel._relax_request(self, outcome, code, error, request)
+
+    def _with_hidden_fault(self, response: Response) -> Response:
+        """Embeddings come with no text, which in a chat is a fault."""
+        if self.path == EMBEDDINGS and response.outcome == "answered":
+            return response
+        return super()._with_hidden_fault(response)
+
+
+def _tool_calls(body: Any) -> list[str]:
+    """Each tool call in a reply of any format, as a line of text."""
+    calls = [dig(call, "function") for call in items(body, "choices", 0, "message", "tool_calls")]
+    for part in items(body, "output") + items(body, "content"):
+        if dig(part, "call_id") or dig(part, "type") == "tool_use":
+            calls.append(part)
+    lines = []
+    for call in calls:
+        arguments = string(call, "arguments") or json.dumps(dig(call, "input"))
+        lines.append(f"{string(call, 'name')}({arguments})")
+    return lines
+
+
+def _flaw(request: HelperRequest, response: Response) -> str | None:
+    """Why a helper's answer cannot be what was asked for. Null if it can."""
+    body = read_body(response.raw or "")
+    if request.path == EMBEDDINGS:
+        vectors = [dig(item, "embedding") for item in items(body, "data")]
+        return None if vectors and all(vectors) else "the reply lacks its vectors"
+    if _tool_calls(body):
+        return None
+    text = THINKING.sub("", response.text or "").strip()
+    if not text:
+        return "the reply is empty"
+    if request.required_tools:
+        return "the reply holds no tool call, though one was required"
+    # Libraries look for JSON in a fence, and between the outermost braces.
+    places = [text, *FENCED.findall(text), text[text.find("{") : text.rfind("}") + 1]]
+    has_json = any(isinstance(parse_json(place), dict | list) for place in places)
+    if request.json_format and not has_json:
+        return "the reply holds no JSON, though that was asked for"
+    return None
+
+
+def overlaid(body: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """A request's body with these fields, which win. Groups of settings are merged."""
+    merged = body | fields
+    for name in MERGED.intersection(fields):
+        if isinstance(body.get(name), dict):
+            merged[name] = body[name] | fields[name]
+    return merged
 
 
 @lru_cache(maxsize=16)
@@ -332,7 +470,8 @@ def _check_settings(settings: ModelSettings, unsupported: tuple[str, ...]) -> No
 class _BoundedStream(httpx2.SyncByteStream):
     """A body that may neither grow nor trickle without end."""
 
-    def __init__(self, stream: Any, deadline: float) -> None:
+    def __init__(self, stream: Any, deadline: float, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
         self._stream = stream
         self._deadline = deadline
 
@@ -340,8 +479,8 @@ class _BoundedStream(httpx2.SyncByteStream):
         size = 0
         for chunk in self._stream:
             size += len(chunk)
-            if size > limits.RESPONSE_BYTES:
-                raise httpx2.ReadError(f"over the limit of {limits.RESPONSE_BYTES:,} bytes")
+            if size > self._most_bytes:
+                raise httpx2.ReadError(f"over the limit of {self._most_bytes:,} bytes")
             if time.monotonic() > self._deadline:
                 raise httpx2.ReadTimeout("timed out")
             yield chunk

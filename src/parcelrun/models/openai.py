@@ -1,4 +1,4 @@
-"""Chat Completions, as spoken by OpenAI, OpenRouter and local servers, for players and helpers."""
+"""OpenAI's formats, as spoken by it, OpenRouter and local servers, for players and helpers."""
 
 import json
 import re
@@ -9,13 +9,15 @@ import httpx2
 import openai
 from pydantic_core import to_json
 
-from parcelrun.evidence.events import Json, Outcome, Usage, compact
+from parcelrun.evidence.events import Json, Outcome, Usage
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.models.cost import caches_at_a_price
-from parcelrun.models.http import FinishReasons, HttpModel
+from parcelrun.models.cost import caches_at_a_price, needs_responses
+from parcelrun.models.errors import NEEDS_RESPONSES
+from parcelrun.models.http import FinishReasons, Helper, HttpModel, overlaid
 from parcelrun.models.protocol import (
+    CHAT,
     EMBEDDINGS,
-    HelperRequest,
+    RESPONSES,
     Part,
     Request,
     Response,
@@ -26,18 +28,25 @@ from parcelrun.models.protocol import (
     items,
     string,
 )
-from parcelrun.models.registry import completion
 
-OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 FINISH_REASONS: FinishReasons = {
     "answered": (
         *("", "stop", "eos", "eos_token", "end_turn", "stop_sequence"),
-        *("tool_calls", "function_call"),
+        *("tool_calls", "function_call", "completed"),
     ),
-    "truncated": ("length", "max_tokens"),
+    "truncated": ("length", "max_tokens", "max_output_tokens"),
     "refused": ("content_filter", "refusal", "safety", "recitation", "sensitive"),
     "context_overflow": ("model_length", "model_context_window_exceeded"),
-    "lost": ("error", "abort", "cancelled", "network_error", "insufficient_system_resource"),
+    "lost": (
+        *("error", "abort", "cancelled", "failed"),
+        *("network_error", "insufficient_system_resource"),
+    ),
+}
+USAGE_IN_RESPONSES = {
+    "prompt_tokens": "input_tokens",
+    "prompt_tokens_details": "input_tokens_details",
+    "completion_tokens": "output_tokens",
+    "completion_tokens_details": "output_tokens_details",
 }
 
 
@@ -59,13 +68,17 @@ class _ClientWithoutAccount(openai.OpenAI):
 
 
 class OpenAICompatible(HttpModel):
-    """A model behind any server that speaks Chat Completions."""
+    """A model behind any server that speaks Chat Completions, or for this model only Responses."""
 
     finish_reasons = FINISH_REASONS
     output_limit = "max_tokens"
     client_class: type[openai.OpenAI] = _ClientWithoutAccount
 
     def __init__(self, settings: ModelSettings) -> None:
+        self.path = CHAT
+        if needs_responses(settings):
+            self.path = RESPONSES
+            self.unsupported = ("seed",)
         super().__init__(settings)
         self._client = self.client_class(
             api_key=self.key or "none",  # or the SDK would send OPENAI_API_KEY to any server
@@ -74,8 +87,7 @@ class OpenAICompatible(HttpModel):
             timeout=self.timeout,
             max_retries=0,
         )
-        # In full, or the SDK would join it anew at each call.
-        self._endpoint = f"{str(self._client.base_url).rstrip('/')}/chat/completions"
+        self._root = str(self._client.base_url).rstrip("/")
         self._marker: Json = {}  # the field that marks a block for the cache, if it takes one
         self._cache_options = None
         # Such a model pays to cache every prompt whole, unless it is told what to cache.
@@ -85,8 +97,13 @@ class OpenAICompatible(HttpModel):
         elif settings.provider == "openrouter" and settings.name.startswith("anthropic/"):
             self._marker = {"cache_control": {"type": "ephemeral"}}
 
+    @property
+    def sent(self) -> Json:
+        """The settings that go with the next request, by their names in Chat Completions."""
+        return super().sent | given(api=RESPONSES if self.path == RESPONSES else None)
+
     def parameters(self) -> dict[str, Any]:
-        """The request's fields other than the prompt and the schema."""
+        """A chat's fields other than the prompt and the schema."""
         settings = self.settings
         return {
             "model": settings.name,
@@ -111,31 +128,65 @@ class OpenAICompatible(HttpModel):
         return super().change_limit(error)
 
     def send(self, request: Request) -> None:
-        """Post one chat: the system message, then the text and the screenshots."""
+        """Post the system message, then the text and the screenshots."""
         system: Any = self.system_prompt(request)
         if self._marker:
             system = [self._block(system) | self._marker]
-        body = self.parameters()
-        body["messages"] = [
+        messages = [
             {"role": "system", "content": system},
             {"role": "user", "content": self.message(request, self._block, self._marker)},
         ]
+        body = self._fields()
+        if self.path == RESPONSES:
+            body = {"store": False, **body, "input": messages}
+        else:
+            body["messages"] = messages
         if self.enforce_schema:
             schema = {"name": "reply", "strict": True, "schema": self.schema(request)}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        # The SDK's typed method spends a millisecond copying the body and parsing the reply.
-        self._client.post(self._endpoint, cast_to=httpx2.Response, content=to_json(body))
+            if self.path == RESPONSES:
+                body = overlaid(body, {"text": {"format": {"type": "json_schema", **schema}}})
+            else:
+                body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        self._post(to_json(body))
+
+    def _fields(self) -> dict[str, Any]:
+        """`parameters`, as the format in use spells them."""
+        fields = self.parameters()
+        if self.path == EMBEDDINGS:
+            names = ("model", "provider", *self.settings.options)
+            return {name: fields[name] for name in names if name in fields}
+        if self.path == RESPONSES:
+            fields["max_output_tokens"] = fields.pop(self.output_limit)
+            _nest_effort(fields)
+        return fields
+
+    def _post(self, body: bytes) -> None:
+        # The SDK's typed methods spend a millisecond copying the body and parsing the reply.
+        self._client.post(f"{self._root}/{self.path}", cast_to=httpx2.Response, content=body)
 
     def _block(self, part: Part) -> dict[str, Any]:
         if isinstance(part, str):
-            return {"type": "text", "text": part}
+            return {"type": "input_text" if self.path == RESPONSES else "text", "text": part}
         url = f"data:image/png;base64,{part.base64}"
-        return {"type": "image_url", "image_url": given(url=url, detail=self.settings.image_detail)}
+        detail = self.settings.image_detail
+        if self.path == RESPONSES:
+            return {"type": "input_image", "image_url": url, "detail": detail or "auto"}
+        return {"type": "image_url", "image_url": given(url=url, detail=detail)}
+
+    def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
+        """Also turn to the Responses API, if the server says that this model needs it."""
+        if self.path == CHAT and code in (400, 404) and NEEDS_RESPONSES.search(error):
+            self.path = RESPONSES
+            return "limit_unsupported"
+        return super()._relax_request(outcome, code, error, request)
 
     def interpret(self, body: Any) -> Response:
         """Read the first choice's text, its finish reason and the token counts."""
         choice = dig(body, "choices", 0)
         usage = dig(body, "usage")
+        if self.path == RESPONSES:
+            choice = _as_choice(body)
+            usage = {ours: dig(usage, theirs) for ours, theirs in USAGE_IN_RESPONSES.items()}
         refusal = string(choice, "message", "refusal")
         prompt = count(usage, "prompt_tokens")
         output = count(usage, "completion_tokens")
@@ -162,6 +213,8 @@ class OpenAICompatible(HttpModel):
             fingerprint=string(body, "system_fingerprint"),
             service_tier=string(body, "service_tier"),
         )
+        if count(usage, "prompt_tokens_details", "cache_write_tokens_details", "ttl_12h_tokens"):
+            response = replace(response, off_price="cache writes that last 12 hours")
         if not choice:
             return replace(response, outcome="lost")
         if refusal:
@@ -187,8 +240,7 @@ class OpenRouter(OpenAICompatible):
     def parameters(self) -> dict[str, Any]:
         """The usual fields in OpenRouter's spelling, and the pin to one upstream."""
         parameters = super().parameters()
-        if effort := parameters.pop("reasoning_effort", None):
-            parameters["reasoning"] = {"effort": effort, **parameters.get("reasoning", {})}
+        _nest_effort(parameters)
         parameters["provider"] = {
             "only": [self.settings.upstream],
             "allow_fallbacks": False,
@@ -206,72 +258,53 @@ class OpenRouter(OpenAICompatible):
         return replace(super().interpret(body), cost=cost)
 
 
-class Helper(OpenAICompatible):
-    """A helper model behind any server that speaks OpenAI's format."""
+class CompatibleHelper(Helper, OpenAICompatible):
+    """A helper model behind any server that speaks OpenAI's formats."""
 
-    _embeds = False  # whether the call in flight asks for embeddings
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings)
+        self._cache_options = None  # we mark nothing in a plug-in's request
 
-    def send(self, request: Request) -> None:
-        """Post the plug-in's body. Whatever the manifest sets takes the place of its own."""
-        assert isinstance(request, HelperRequest)
-        self._embeds = request.path == EMBEDDINGS
-        body = dict(request.body)
-        if self._embeds:
-            for name, value in self.parameters().items():
-                if name in ("model", "provider") or name in self.settings.options:
-                    body[name] = value
-        else:
-            limits = [self.output_tokens]
-            for name in OUTPUT_LIMITS:
-                if isinstance(limit := body.pop(name, None), int) and limit > 0:
-                    limits.append(limit)
-            body |= self.parameters() | {self.output_limit: min(limits)}
-        url = f"{self.base_url.rstrip('/')}/{request.path}"
-        self._client.post(url, cast_to=httpx2.Response, content=json.dumps(body).encode())
+    @property
+    def sent(self) -> Json:
+        """The manifest's settings. The format is the plug-in's choice, at each call."""
+        return self.parameters() | {"enforce_schema": self.enforce_schema}
 
-    def ask(self, request: Request, seed: int) -> Response:
-        """Make one attempt. A content filter's error becomes an empty reply, so play goes on."""
-        response = super().ask(request, seed)
-        if response.outcome != "refused" or not response.error:
-            return response
-        if self._embeds:
-            return replace(response, outcome="denied")
-        empty = completion(self.settings.name, {"content": ""}, ending="content_filter")
-        return replace(response, raw=compact(empty))
-
-    def interpret(self, body: Any) -> Response:
-        """Read the counts, and a chat's text with its tool calls. Vectors are left in the body."""
-        response = super().interpret(body)
-        if self._embeds:
-            if not dig(body, "data", 0, "embedding"):
-                return replace(response, outcome="lost")
-            usage = response.usage.model_copy(update={"output": 0})
-            return replace(response, outcome="answered", text=None, usage=usage)
-        lines = [response.text] if response.text else []
-        for call in items(body, "choices", 0, "message", "tool_calls"):
-            name = string(call, "function", "name")
-            lines.append(f"{name}({string(call, 'function', 'arguments')})")
-        return replace(response, text="\n".join(lines))
-
-    def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
-        """The plug-in's schema is its own, and so is never loosened."""
-        if outcome == "schema_unsupported":
-            return "busy" if code == 500 else "denied"
-        return outcome if self._embeds else super()._relax_request(outcome, code, error, request)
-
-    def _with_hidden_fault(self, response: Response) -> Response:
-        """Embeddings come with no text, which in a chat is a fault."""
-        if self._embeds and response.outcome == "answered":
-            return response
-        return super()._with_hidden_fault(response)
+    def forward(self, body: dict[str, Any], headers: dict[str, str]) -> None:
+        """Post the plug-in's body to the path that it chose."""
+        body = overlaid(body, self._fields())
+        if self.path == RESPONSES:
+            body.pop("seed", None)  # it has none, and the manifest cannot know the format
+        if self.path == CHAT and body.get("stream"):  # or the stream would not tell its usage
+            body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
+        self._post(json.dumps(body).encode())
 
 
-class OpenAIHelper(Helper, OpenAI):
+class OpenAIHelper(CompatibleHelper, OpenAI):
     """A helper model at OpenAI itself."""
 
 
-class OpenRouterHelper(Helper, OpenRouter):
+class OpenRouterHelper(CompatibleHelper, OpenRouter):
     """A helper model that OpenRouter serves."""
+
+
+def _nest_effort(fields: dict[str, Any]) -> None:
+    """Move the effort under `reasoning`, where OpenRouter and the Responses API take it."""
+    if effort := fields.pop("reasoning_effort", None):
+        fields["reasoning"] = {"effort": effort, **fields.get("reasoning", {})}
+
+
+def _as_choice(body: Any) -> dict[str, Any] | None:
+    """A reply of the Responses API, as a chat's choice. Null if it is no such reply."""
+    if dig(body, "output") is None:
+        return None
+    parts = []
+    for item in items(body, "output"):
+        if dig(item, "type") == "message" and dig(item, "phase") != "commentary":
+            parts += items(item, "content")
+    refusal = "".join(string(part, "refusal") or "" for part in parts)
+    ending = dig(body, "incomplete_details", "reason") or dig(body, "status")
+    return {"message": {"content": parts, "refusal": refusal}, "finish_reason": ending}
 
 
 def _text(choice: Any) -> str:

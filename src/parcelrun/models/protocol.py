@@ -6,7 +6,7 @@ A call is a pure question: all that the agent knows is in the request.
 import json
 import re
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise, zip_longest
@@ -14,12 +14,23 @@ from typing import Any, Protocol
 
 from parcelrun.evidence.events import Json, Outcome, Usage, sha256
 
+# The formats of a helper call, each known by its path.
 CHAT = "chat/completions"
+RESPONSES = "responses"
 EMBEDDINGS = "embeddings"
+MESSAGES = "messages"
 # In JSON, an id may follow an escape such as \n, so only hex digits rule a neighbour out.
 ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(?![0-9a-f])")
 DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 PICTURE = re.compile(r"data:image/\w+;base64,[\w+/=-]*")
+ANTHROPIC_PICTURE = re.compile(r'(?<="data": ")[\w+/=-]+(?=", "media_type": "image/)')
+EVENT = re.compile(r"^data: ?(.*?)\r?$", re.M)
+# The fields that a stream sends in pieces.
+GROWING = frozenset(
+    {"content", "refusal", "arguments", "reasoning", "reasoning_content"}
+    | {"text", "thinking", "partial_json"}
+)
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 LARGEST_AMOUNT = 1e12  # more than any real count of tokens or dollars
 
 
@@ -161,10 +172,29 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class HelperRequest(Request):
-    """A body in OpenAI's format. `text` is that body, masked, with its pictures in `images`."""
+    """A plug-in's call. `text` is its body, masked, with its pictures in `images`."""
 
     path: str = CHAT
     body: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)  # those that choose an API's version
+
+    @property
+    def required_tools(self) -> list[dict[str, Any]]:
+        """The tools of which the reply must call one. There are none if it need not."""
+        tools = [dig(tool, "function") or tool for tool in items(self.body, "tools")]
+        choice = self.body.get("tool_choice")
+        if named := dig(choice, "function", "name") or dig(choice, "name"):
+            return [tool for tool in tools if dig(tool, "name") == named]
+        return tools if choice == "required" or dig(choice, "type") == "any" else []
+
+    @property
+    def json_format(self) -> Any:
+        """The form of JSON that the reply must have, with any `schema`. Null if it may be prose."""
+        for place in (["response_format"], ["text", "format"], ["output_config", "format"]):
+            form = dig(self.body, *place)
+            if dig(form, "type") in ("json_object", "json_schema"):
+                return form.get("json_schema") or form
+        return None
 
 
 def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperRequest:
@@ -173,13 +203,15 @@ def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperReques
     Libraries put today's date and fresh ids into their prompts, so it is hashed without them.
     """
     text = json.dumps(body, sort_keys=True)
-    pictures = [url.encode() for url in PICTURE.findall(text)]
+    picture = ANTHROPIC_PICTURE if path == MESSAGES else PICTURE
+    pictures = [url.encode() for url in picture.findall(text)]
     numbers = {id: number for number, id in enumerate(_ids_in(body))}
-    text = PICTURE.sub("<picture>", text)
+    text = picture.sub("<picture>", text)
     text = ID.sub(lambda found: f"<id {numbers[found[0]]}>", text)
     text = DATE.sub("<date>", text)
     # Requests with the same tools are of one kind, whose token counts can be compared.
-    tools = [str(dig(tool, "function", "name")) for tool in items(body, "tools")]
+    name = ("function", "name") if path == CHAT else ("name",)
+    tools = [str(dig(tool, *name)) for tool in items(body, "tools")]
     images = tuple(Screenshot(sha256(url), url) for url in pictures)
     return HelperRequest(" ".join([helper, path, *tools]), text, images, "", path, body)
 
@@ -187,8 +219,10 @@ def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperReques
 def with_new_ids(reply: str, asked: dict[str, Any], asked_again: dict[str, Any]) -> str:
     """A recorded reply, citing the ids of the request that it answers this time."""
     new = dict(zip(_ids_in(asked), _ids_in(asked_again), strict=True))
-    if not new:
+    if list(new) == list(new.values()):
         return reply
+    if is_stream(reply):  # which may split an id between two events
+        reply = json.dumps(read_body(reply))
     return ID.sub(lambda found: new.get(found[0], found[0]), reply)
 
 
@@ -196,6 +230,147 @@ def _ids_in(body: dict[str, Any]) -> list[str]:
     """The UUIDs in a body, in order of first appearance."""
     text = PICTURE.sub("", json.dumps(body, sort_keys=True))
     return list(dict.fromkeys(ID.findall(text)))
+
+
+def parse_json(text: str | bytes) -> Any:
+    """The value that a text holds. Null if it is not JSON."""
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def format_of(reply: Any) -> str:
+    """The path at which a reply like this one is served."""
+    if dig(reply, "object") == "response":
+        return RESPONSES
+    if dig(reply, "content") is not None:
+        return MESSAGES
+    return CHAT if dig(reply, "choices") else EMBEDDINGS
+
+
+def is_stream(raw: str) -> bool:
+    """Whether a body is a stream of events."""
+    return re.match(r"\s*(data|event|id|retry|):", raw) is not None
+
+
+def read_body(raw: str) -> Any:
+    """A reply's JSON. A stream gives what would have come in one piece, or null if it was cut."""
+    if not is_stream(raw):
+        return parse_json(raw)
+    whole: dict[str, Any] = {}
+    blocks: dict[int | None, dict[str, Any]] = {}
+    for data in EVENT.findall(raw):
+        if data == "[DONE]":
+            return _joined_chat(whole)
+        event = parse_json(data)
+        kind = dig(event, "type")
+        if kind == "error" or dig(event, "error"):
+            return {"error": event.get("error") or event}
+        if kind in LAST_EVENTS:
+            return event.get("response")
+        if kind == "message_stop":
+            return whole | {"content": list(map(_joined_block, blocks.values()))}
+        if kind in ("content_block_start", "content_block_delta"):
+            block = blocks.setdefault(count(event, "index"), {})
+            _grow(block, event.get("content_block") or event.get("delta"))
+        elif kind in ("message_start", "message_delta"):
+            _grow(whole, event.get("message") or event.get("delta"))
+            _grow(whole, {"usage": event.get("usage")})  # its counts are totals so far
+        elif kind is None:
+            _grow(whole, event)
+    has_ended = dig(whole, "choices", 0, "finish_reason") and whole.get("usage")
+    return _joined_chat(whole) if has_ended else None
+
+
+def _grow(whole: dict[str, Any], piece: Any) -> None:
+    """Add a piece of a stream to what has come before it."""
+    for name, value in piece.items() if isinstance(piece, dict) else ():
+        before = whole.get(name)
+        if isinstance(value, dict) and isinstance(before, dict):
+            _grow(before, value)
+        elif isinstance(value, list) and isinstance(before, list):
+            for item in value:
+                index = dig(item, "index")
+                begun = [old for old in before if index is not None and dig(old, "index") == index]
+                if begun:
+                    _grow(begun[0], item)
+                else:
+                    before.append(item)
+        elif name in GROWING and isinstance(value, str) and isinstance(before, str):
+            whole[name] += value
+        elif before is None or (value and name != "type"):
+            whole[name] = value
+
+
+def _joined_chat(whole: dict[str, Any]) -> dict[str, Any]:
+    choices = []
+    for choice in items(whole, "choices"):
+        ending = dig(choice, "finish_reason")
+        choices.append({"index": 0, "message": dig(choice, "delta"), "finish_reason": ending})
+    return whole | {"choices": choices}
+
+
+def _joined_block(block: dict[str, Any]) -> dict[str, Any]:
+    if arguments := block.pop("partial_json", None):
+        block["input"] = parse_json(str(arguments))
+    return block
+
+
+def as_stream(path: str, reply: dict[str, Any]) -> str:
+    """A reply that came in one piece, as the events of its format."""
+    if path == CHAT:
+        return f"data: {json.dumps(_chat_chunk(reply))}\n\ndata: [DONE]\n\n"
+    events = _response_events(reply) if path == RESPONSES else _message_events(reply)
+    lines = []
+    for number, (kind, fields) in enumerate(events):
+        event = {"type": kind, "sequence_number": number, **fields}
+        lines.append(f"event: {kind}\ndata: {json.dumps(event)}\n\n")
+    return "".join(lines)
+
+
+def _chat_chunk(reply: dict[str, Any]) -> dict[str, Any]:
+    choice = reply["choices"][0]
+    choice["delta"] = choice.pop("message")
+    for index, call in enumerate(items(choice, "delta", "tool_calls")):
+        call["index"] = index
+    return reply | {"object": "chat.completion.chunk", "choices": [choice | {"index": 0}]}
+
+
+def _response_events(reply: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "response.created", {"response": reply | {"output": [], "status": "in_progress"}}
+    for index, item in enumerate(items(reply, "output")):
+        place = {"output_index": index, "item_id": item.get("id")}
+        empty = {name: type(item[name])() for name in GROWING.intersection(item)}
+        yield "response.output_item.added", place | {"item": item | empty}
+        if arguments := item.get("arguments"):
+            yield "response.function_call_arguments.delta", place | {"delta": arguments}
+        for number, part in enumerate(items(item, "content")):
+            within = place | {"content_index": number}
+            if part.get("type") == "output_text":
+                yield "response.content_part.added", within | {"part": part | {"text": ""}}
+                yield "response.output_text.delta", within | {"delta": part["text"]}
+        yield "response.output_item.done", place | {"item": item}
+    yield f"response.{reply.get('status') or 'completed'}", {"response": reply}
+
+
+def _message_events(reply: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "message_start", {"message": reply | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(items(reply, "content")):
+        delta = None
+        if "text" in block:
+            delta = {"type": "text_delta", "text": block["text"]}
+            block["text"] = ""
+        elif "input" in block:
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            block["input"] = {}
+        yield "content_block_start", {"index": index, "content_block": block}
+        if delta:
+            yield "content_block_delta", {"index": index, "delta": delta}
+        yield "content_block_stop", {"index": index}
+    ending = {"stop_reason": reply.get("stop_reason")}
+    yield "message_delta", {"delta": ending, "usage": reply.get("usage") or {}}
+    yield "message_stop", {}
 
 
 def dig(value: Any, *path: str | int) -> Any:

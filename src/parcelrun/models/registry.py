@@ -21,7 +21,9 @@ from parcelrun.evidence.events import Json, Usage, compact
 from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import (
+    CHAT,
     EMBEDDINGS,
+    MESSAGES,
     HelperRequest,
     Model,
     Request,
@@ -56,8 +58,9 @@ MAKERS["scripted"] = "parcelrun.players.reader:make_player"
 # The providers that can serve a helper model.
 HELPERS = {
     "openai": "parcelrun.models.openai:OpenAIHelper",
-    "openai-compatible": "parcelrun.models.openai:Helper",
+    "openai-compatible": "parcelrun.models.openai:CompatibleHelper",
     "openrouter": "parcelrun.models.openai:OpenRouterHelper",
+    "anthropic": "parcelrun.models.anthropic:AnthropicHelper",
 }
 MOCK_TEXT = "Nothing to note."
 MOCK_DIMENSIONS = 1536
@@ -151,16 +154,45 @@ class MockModel:
         if request.path == EMBEDDINGS:
             body = embeddings(self._name, request.body)
             return Response(usage=Usage(input=tokens, output=0), raw=compact(body))
-        message = _mock_message(request.body)
+        message = _mock_message(request)
         text = compact(message)
         usage = Usage(input=tokens, output=len(text) // CHARS_PER_TOKEN)
-        return Response(text=text, usage=usage, raw=compact(completion(self._name, message)))
+        body = reply_in(request.path, self._name, message)
+        return Response(text=text, usage=usage, raw=compact(body))
 
 
 def completion(model: str, message: dict[str, Any], ending: str = "stop") -> dict[str, Any]:
     """The body of a chat's reply."""
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": ending}
     return {"id": "none", "object": "chat.completion", "model": model, "choices": [choice]}
+
+
+def reply_in(path: str, model: str, message: dict[str, Any]) -> dict[str, Any]:
+    """The body of a reply in this path's format, from a chat's message: a text or tool calls."""
+    if path == CHAT:
+        return completion(model, message)
+    text = message.get("content")
+    calls = items(message, "tool_calls")
+    reply: dict[str, Any] = {"id": "none", "model": model}
+    parts = []
+    if path == MESSAGES:
+        for call in calls:
+            function = call["function"]
+            use = {"name": function["name"], "input": json.loads(function["arguments"])}
+            parts.append({"type": "tool_use", "id": call["id"], **use})
+        reply |= {"type": "message", "role": "assistant", "stop_reason": "end_turn"}
+        reply["usage"] = {"input_tokens": 0, "output_tokens": 0}  # its clients need one
+        if calls:
+            return reply | {"content": parts, "stop_reason": "tool_use"}
+        return reply | {"content": [{"type": "text", "text": text}]}
+    for call in calls:
+        ids = {"id": f"fc_{call['id']}", "call_id": call["id"]}
+        parts.append({"type": "function_call", **ids, **call["function"]})
+    if not calls:
+        said: Json = {"type": "output_text", "text": text, "annotations": []}
+        parts.append({"type": "message", "id": "msg", "role": "assistant", "content": [said]})
+    reply |= {"object": "response", "created_at": 0, "status": "completed"}
+    return reply | {"output": parts}
 
 
 def embeddings(model: str, asked: dict[str, Any]) -> dict[str, Any]:
@@ -178,18 +210,15 @@ def embeddings(model: str, asked: dict[str, Any]) -> dict[str, Any]:
     return {"object": "list", "model": model, "data": data}
 
 
-def _mock_message(asked: dict[str, Any]) -> dict[str, Any]:
+def _mock_message(request: HelperRequest) -> dict[str, Any]:
     """A call of the simplest tool if one is required, JSON if that is, or else a sentence."""
-    choice = asked.get("tool_choice")
-    tools = [dig(tool, "function") for tool in items(asked, "tools")]
-    if named := dig(choice, "function", "name"):
-        tools = [tool for tool in tools if dig(tool, "name") == named]
-    if tools and (named or choice == "required"):
-        tool = min(tools, key=lambda tool: len(items(tool, "parameters", "required")))
-        arguments = json.dumps(example_of(dig(tool, "parameters"), MOCK_TEXT))
-        function = {"name": dig(tool, "name"), "arguments": arguments}
+    schemas = {}
+    for tool in request.required_tools:
+        schemas[dig(tool, "name")] = dig(tool, "parameters") or dig(tool, "input_schema")
+    if schemas:
+        name = min(schemas, key=lambda name: len(items(schemas[name], "required")))
+        function = {"name": name, "arguments": json.dumps(example_of(schemas[name], MOCK_TEXT))}
         return {"tool_calls": [{"id": "call", "type": "function", "function": function}]}
-    if dig(asked, "response_format", "type") in ("json_object", "json_schema"):
-        schema = dig(asked, "response_format", "json_schema", "schema")
-        return {"content": json.dumps(example_of(schema, MOCK_TEXT))}
+    if form := request.json_format:
+        return {"content": json.dumps(example_of(dig(form, "schema"), MOCK_TEXT))}
     return {"content": MOCK_TEXT}

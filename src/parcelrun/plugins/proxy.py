@@ -5,6 +5,7 @@ Libraries swallow errors. So the first refusal is kept, and raised once the plug
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -13,10 +14,12 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from parcelrun import limits
 from parcelrun.errors import CheckFailed, Halted
@@ -25,8 +28,15 @@ from parcelrun.manifest.model import ModelSettings
 from parcelrun.models.protocol import (
     CHAT,
     EMBEDDINGS,
+    MESSAGES,
+    RESPONSES,
     HelperRequest,
+    as_stream,
+    dig,
     helper_request,
+    is_stream,
+    items,
+    parse_json,
 )
 from parcelrun.models.registry import make_helper
 from parcelrun.plugins.load import ReachedOut, Workspace, offline, online, reachable
@@ -34,10 +44,21 @@ from parcelrun.plugins.load import ReachedOut, Workspace, offline, online, reach
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.02  # the longest that closing takes
 KEY_ENDINGS = ("_API_KEY", "_AUTH_TOKEN")
-# These would reach another model, or be billed beyond its price.
-UNPRICED_FIELDS = ("models", "web_search_options", "plugins", "audio")
+PATHS = (CHAT, RESPONSES, EMBEDDINGS, MESSAGES)
+PASSED_HEADERS = ("anthropic-version", "anthropic-beta")
+# These would reach another model or server, or be billed beyond the request's worst case.
+UNPRICED_FIELDS = (
+    *("models", "web_search_options", "plugins", "audio", "mcp_servers", "container"),
+    *("background", "previous_response_id", "conversation", "fallbacks"),
+)
+# The kinds of tool that the plug-in runs itself. A provider bills for those that it runs.
+OWN_TOOL = re.compile(
+    r"function|custom|namespace|local_shell|apply_patch|computer|bash|text_editor|memory"
+)
+ONLY_USAGE = re.compile(r'^data:.*"choices": ?\[\].*\s*', re.M)  # an event of a chat's stream
 MOCK = ModelSettings(provider="scripted", name="stand-in")
 Supply = Callable[[str, Purpose, HelperRequest], str]  # from a helper's name to its reply's body
+Answer = Callable[[str, bytes, Mapping[str, str]], tuple[HTTPStatus, str]]  # path, body, headers
 
 
 class MockMisread(CheckFailed):
@@ -65,20 +86,15 @@ class Meter:
         self._served: dict[bytes, str] = {}  # since the plug-in was entered, by request
         self._mock_has_chatted = False
         shutil.rmtree(folder, ignore_errors=True)
-        self._endpoint = _Endpoint(self._answer)
+        self._models = _names_to_ask_for(helpers)
+        self._endpoint = _Endpoint(self._answer, list(self._models.values()))
 
     def workspace(self, owner: str) -> Workspace:
         """What the memory or the model is given when its trial starts."""
         folder = self._folder / owner
         folder.mkdir(parents=True)
-        names = [settings.name for settings in self._helpers.values()]
-        models = {}
-        for helper, settings in self._helpers.items():
-            # A library may choose its parameters by a model's name, so it gets the real one.
-            is_distinct = names.count(settings.name) == 1 and settings.name not in self._helpers
-            models[helper] = settings.name if is_distinct else helper
         base_url = f"http://{LOOPBACK}:{self._endpoint.port}/v1"
-        return Workspace(base_url, self._endpoint.token, models, folder)
+        return Workspace(base_url, self._endpoint.token, dict(self._models), folder)
 
     @contextmanager
     def running(self, purpose: Purpose) -> Iterator[None]:
@@ -95,7 +111,9 @@ class Meter:
             ):
                 yield
         except Exception as error:
-            raise self._cause_of(error) from None
+            if cause := self._cause_of(error):
+                raise cause from error
+            raise
         if self._latched:
             raise self._latched
 
@@ -110,19 +128,21 @@ class Meter:
         self._endpoint.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _cause_of(self, error: Exception) -> Exception:
-        """What to report when a plug-in's code has raised."""
+    def _cause_of(self, error: Exception) -> Exception | None:
+        """What to report when a plug-in's code has raised. Null if that is its own error."""
         if self._latched:
-            return self._latched
+            return None if error is self._latched else self._latched
         if isinstance(error, ReachedOut):
             return CheckFailed(
                 f"A plug-in tried to {error.attempt}, and was stopped. One that is stateful or "
                 "has `start_trial` may reach only `workspace.base_url`, since nothing else is "
                 "recorded or can be replayed. Name that model under `helpers` in the manifest."
             )
-        if self._mock_has_chatted and isinstance(error, LookupError | ValueError | TypeError):
-            return MockMisread(f"A plug-in raised {error!r} on a mock's reply.")
-        return error
+        # A mock's reply has every field of a real one. It can only lack a key, a match or a value.
+        met_null = isinstance(error, TypeError | AttributeError) and "NoneType" in str(error)
+        if self._mock_has_chatted and (met_null or isinstance(error, LookupError | ValueError)):
+            return MockMisread(f"A plug-in raised {error!r} after a mock's reply.")
+        return None
 
     @contextmanager
     def _serving(self, purpose: Purpose | None) -> Iterator[None]:
@@ -137,27 +157,46 @@ class Meter:
                 self._purpose = before
                 self._served.clear()
 
-    def _answer(self, path: str, posted: bytes, is_retry: bool) -> tuple[HTTPStatus, str]:
+    def _answer(
+        self, path: str, posted: bytes, headers: Mapping[str, str]
+    ) -> tuple[HTTPStatus, str]:
         """The reply to a request. A refusal is a 402, which no client tries again."""
+        # A client that gave up waiting sends the same again, and must not pay twice.
+        is_retry = headers.get("x-stainless-retry-count", "0") != "0"
         with self._lock:
             try:
                 if self._latched is None:
                     if not (is_retry and posted in self._served):
-                        self._served[posted] = self._reply(path, posted)
+                        self._served[posted] = self._reply(path, posted, headers)
                     return HTTPStatus.OK, self._served[posted]
             except Exception as error:
                 self._latched = error
             message = f"Parcelrun refuses this trial's calls. {self._latched}"
             return HTTPStatus.PAYMENT_REQUIRED, _error_body(message)
 
-    def _reply(self, path: str, posted: bytes) -> str:
+    def _reply(self, path: str, posted: bytes, headers: Mapping[str, str]) -> str:
         if self._purpose is None:
             raise _unservable("in the background", "Finish each call before returning.")
         body = _checked_body(path, posted)
         helper = self._helper_for(str(body.get("model")))
-        if path == CHAT and self._helpers[helper].provider == "scripted":
-            self._mock_has_chatted = True
-        return self._supply(helper, self._purpose, helper_request(helper, path, body))
+        provider = self._helpers[helper].provider
+        if provider == "scripted":
+            self._mock_has_chatted |= path != EMBEDDINGS
+        elif (provider == "anthropic") != (path == MESSAGES):
+            raise _unservable(
+                f"at {path} for the helper '{helper}', whose provider is {provider}",
+                "Call `anthropic` with Anthropic's client, and any other with OpenAI's.",
+            )
+        passed = {name: headers[name] for name in PASSED_HEADERS if name in headers}
+        request = replace(helper_request(helper, path, body), headers=passed)
+        reply = self._supply(helper, self._purpose, request)
+        if not body.get("stream") or path == EMBEDDINGS:
+            return reply
+        if not is_stream(reply):
+            return as_stream(path, json.loads(reply))
+        if path == CHAT and not dig(body, "stream_options", "include_usage"):
+            return ONLY_USAGE.sub("", reply)  # we asked for it, and the client does not expect it
+        return reply
 
     def _helper_for(self, model: str) -> str:
         """The helper that a request names, by its own name or by its model's."""
@@ -172,15 +211,26 @@ class Meter:
         return matches[0]
 
 
+def _names_to_ask_for(helpers: Mapping[str, ModelSettings]) -> dict[str, str]:
+    """Each helper's `model`. A library may choose its parameters by it, so it is the real one."""
+    names = [settings.name for settings in helpers.values()]
+    models = {}
+    for helper, settings in helpers.items():
+        is_distinct = names.count(settings.name) == 1 and settings.name not in helpers
+        models[helper] = settings.name if is_distinct else helper
+    return models
+
+
 class _Endpoint(socketserver.ThreadingTCPServer):
     """Hands each request that has the token to `answer`, on a thread of its own."""
 
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, answer: Callable[[str, bytes, bool], tuple[HTTPStatus, str]]) -> None:
+    def __init__(self, answer: Answer, models: list[str]) -> None:
         super().__init__((LOOPBACK, 0), _Handler)
         self.answer = answer
+        self.models = models
         self.token = secrets.token_urlsafe()
         self.port: int = self.socket.getsockname()[1]
         self.connections: set[socket.socket] = set()
@@ -209,20 +259,47 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
         self.server.connections.discard(self.connection)
 
+    def do_GET(self) -> None:
+        """List the helper models, or one of them, as both OpenAI's and Anthropic's clients read."""
+        if not self._admit():
+            return
+        pages: dict[str, Any] = {"models": {"object": "list", "data": [], "has_more": False}}
+        for name in self.server.models:
+            model = {"id": name, "object": "model", "type": "model", "created": 0, "owned_by": ""}
+            pages["models"]["data"].append(model)
+            pages[f"models/{name}"] = model
+        if self._route in pages:
+            self._send(HTTPStatus.OK, json.dumps(pages[self._route]))
+        else:
+            self._send(HTTPStatus.NOT_FOUND, _error_body("Only `models` can be read."))
+
     def do_POST(self) -> None:
-        """Send the reply, or an error in OpenAI's format."""
-        given = self.headers.get("Authorization", "").encode()
-        if not secrets.compare_digest(given, f"Bearer {self.server.token}".encode()):
-            advice = _error_body("Give this trial's `workspace.api_key`.")
-            self._send(HTTPStatus.UNAUTHORIZED, advice)
+        """Send the reply, or an error."""
+        if not self._admit():
             return
         length = self.headers.get("Content-Length", "")
         body = b""  # which is refused
-        if length.isdecimal() and int(length) <= limits.RESPONSE_BYTES:
+        if length.isdecimal() and int(length) <= limits.HELPER_BYTES:
             body = self.rfile.read(int(length))
-        # A client that gave up waiting sends the same again, and must not pay twice.
-        is_retry = self.headers.get("X-Stainless-Retry-Count", "0") != "0"
-        self._send(*self.server.answer(self.path.removeprefix("/v1/"), body, is_retry))
+        if self._route == f"{MESSAGES}/count_tokens":  # agents do without it, so nothing pauses
+            self._send(HTTPStatus.NOT_FOUND, _error_body("Tokens are not counted here."))
+            return
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self._send(*self.server.answer(self._route, body, headers))
+
+    @property
+    def _route(self) -> str:
+        """The path, without its query and version. Anthropic's client adds a version of its own."""
+        return re.sub(r"^(/v1)*/", "", unquote(self.path.partition("?")[0]))
+
+    def _admit(self) -> bool:
+        """Whether the request has this trial's token. If not, it is turned away."""
+        bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        for given in (bearer, self.headers.get("X-Api-Key", "")):
+            if secrets.compare_digest(given.encode(), self.server.token.encode()):
+                return True
+        self._send(HTTPStatus.UNAUTHORIZED, _error_body("Give this trial's `workspace.api_key`."))
+        return False
 
     def log_message(self, format: str, *args: Any) -> None:
         """Print nothing."""
@@ -230,7 +307,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, status: HTTPStatus, text: str) -> None:
         body = text.encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        kind = "text/event-stream" if is_stream(text) else "application/json"
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         if status != HTTPStatus.OK:
             self.send_header("Connection", "close")  # the request's body may be unread
@@ -244,22 +322,21 @@ def _error_body(message: str) -> str:
 
 def _checked_body(path: str, posted: bytes) -> dict[str, Any]:
     """A request's JSON. Raises Halted for one that cannot be metered."""
-    if path not in (CHAT, EMBEDDINGS):
-        raise _unservable(f"at {path[:200]!r}", f"It serves only {CHAT} and {EMBEDDINGS}.")
-    try:
-        body = json.loads(posted)
-    except (ValueError, RecursionError):
-        body = None
+    if path not in PATHS:
+        raise _unservable(f"at {path[:200]!r}", f"It serves only {', '.join(PATHS)}.")
+    body = parse_json(posted)
     if not isinstance(body, dict):
-        fix = f"Send a JSON object of at most {limits.RESPONSE_BYTES:,} bytes, with its length."
+        fix = f"Send a JSON object of at most {limits.HELPER_BYTES:,} bytes, with its length."
         raise _unservable("with a body that it cannot read", fix)
-    if body.get("stream"):
-        raise _unservable("for a streamed reply", "Turn streaming off in the library.")
     if body.get("n") not in (None, 1):
         raise _unservable("for several replies at once", "Make one call for each.")
-    for name in UNPRICED_FIELDS:
-        if body.get(name) is not None:
-            raise _unservable(f"with `{name}`, which the study's prices do not cover", "Remove it.")
+    unpriced = [name for name in UNPRICED_FIELDS if body.get(name) not in (None, False, [])]
+    kinds = [str(dig(tool, "type") or "custom") for tool in items(body, "tools")]
+    unpriced += [kind[:200] for kind in kinds if not OWN_TOOL.match(kind)]
+    if unpriced:
+        raise _unservable(
+            f"with `{unpriced[0]}`, which the study's prices and cap do not cover", "Remove it."
+        )
     return body
 
 

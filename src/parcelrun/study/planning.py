@@ -38,7 +38,7 @@ from parcelrun.manifest.load import load
 from parcelrun.manifest.model import ModelSettings, Price
 from parcelrun.manifest.study import Condition, Environment, Manifest
 from parcelrun.memory.registry import make_memory, policy_version
-from parcelrun.models.cost import find_price
+from parcelrun.models.cost import find_price, needs_responses
 from parcelrun.models.errors import redact
 from parcelrun.models.registry import HELPERS, has_workspace, maker_of
 from parcelrun.plugins.load import UsesWorkspace, is_stateful, use_plugin_folder
@@ -118,6 +118,8 @@ def plan_condition(
     controls = game.controls(plan.environment)
     has_metered_model = has_workspace(condition.model)
     can_call_helpers = has_metered_model or isinstance(memory, UsesWorkspace)
+    planned_helpers = plan_helpers(condition.model, helpers or {}) if can_call_helpers else {}
+    _check_library_helpers(condition, planned_helpers)
     return PlannedCondition(
         id=condition.id,
         memory=condition.memory,
@@ -127,7 +129,7 @@ def plan_condition(
         pricing=BILLED_BY_HELPERS if has_metered_model else find_price(condition.model),
         prompt=fixed_prompt(template, plan, memory, controls, game.traits.reads_screens),
         reply_schema=make_contract(plan, memory).schema,
-        helpers=plan_helpers(condition.model, helpers or {}) if can_call_helpers else {},
+        helpers=planned_helpers,
         stateful=is_stateful(memory),
     )
 
@@ -137,10 +139,11 @@ def plan_helpers(
 ) -> dict[str, PlannedHelper]:
     """The helper models, with their prices, of a condition in which this model plays.
 
-    Unless they are named, `chat` is that model, and at OpenAI the same key buys `embeddings`.
+    Unless they are named, `chat` is that model if it speaks OpenAI's formats, and at OpenAI the
+    same key buys `embeddings`.
     """
     defaults = {}
-    if model.provider in HELPERS:
+    if model.provider in HELPERS and model.provider != "anthropic":
         defaults["chat"] = model
     if model.provider == "openai" and model.base_url is None:
         defaults["embeddings"] = ModelSettings(
@@ -151,10 +154,26 @@ def plan_helpers(
         if settings.provider not in HELPERS:
             raise BadInput(
                 f"helpers.{name} has the provider '{settings.provider}', but a helper model must "
-                f"speak OpenAI's format. Use one of {', '.join(HELPERS)}."
+                f"speak OpenAI's format or Anthropic's. Use one of {', '.join(HELPERS)}."
             )
         helpers[name] = PlannedHelper(model=settings, pricing=find_price(settings))
     return helpers
+
+
+def _check_library_helpers(condition: Condition, helpers: Mapping[str, PlannedHelper]) -> None:
+    """Refuse a helper that does not take the format in which a built-in library calls it."""
+    if condition.memory not in ("mem0", "langmem"):
+        return
+    for role in ("chat", "embeddings"):
+        name = str(condition.memory_options.get(role, role))
+        if name not in helpers:
+            continue
+        model = helpers[name].model
+        if model.provider == "anthropic" or (condition.memory == "mem0" and needs_responses(model)):
+            raise BadInput(
+                f"{condition.memory} calls its helper '{name}' in OpenAI's format for {role}, "
+                f"which {model.name} does not take. Name another model under helpers.{name}."
+            )
 
 
 def read_template(root: Path) -> str:

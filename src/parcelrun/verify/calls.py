@@ -11,8 +11,11 @@ from parcelrun.models.cost import FREE, cost_of, derive
 from parcelrun.models.errors import same_model
 from parcelrun.models.protocol import Response
 
-# The settings that are relaxed when a server refuses them.
-RELAXED = ("enforce_schema", "max_tokens", "max_completion_tokens", "maxOutputTokens")
+# The settings that are relaxed when a server refuses them, and one that helpers once were sent.
+RELAXED = frozenset(
+    {"enforce_schema", "api", "max_tokens", "max_completion_tokens", "maxOutputTokens"}
+    | {"prompt_cache_options"}
+)
 
 
 class Problem(NamedTuple):
