@@ -44,6 +44,7 @@ class Safe(Game):
         texts = [" ".join(code), "First arrow?", "Second arrow?", "Third arrow?", "Done."]
         script = Script()
         script.label("start")
+        script.actor(0, "hero", 112, 40)
         for page, (text, wanted) in enumerate(zip(texts, [None, *code, None], strict=True)):
             script.draw(panel([text], 30), 0, 8, BOX_LAYER)
             script.do(Op.SET, PAGE, page)

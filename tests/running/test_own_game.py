@@ -13,9 +13,12 @@ from support.studies import rows, run, trials
 
 import parcelrun
 from parcelrun import BadInput, CheckFailed
+from parcelrun.evidence.plan import Traits
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier.game import Courier
+from parcelrun.games.registry import traits_of
 from parcelrun.manifest.study import Environment
+from parcelrun.plugins.load import use_plugin_folder
 from parcelrun.study.checks import earlier_pass
 from parcelrun.study.dry_run import perfect_actions
 from parcelrun.study.planning import draft_plan, scheduled
@@ -85,6 +88,11 @@ def test_a_bundle_is_replayed_and_reported_without_its_code(copy, tmp_path, monk
     assert (parcelrun.init_study(tmp_path / "new", source=bundle) / "safe.py").read_text() == SAFE
 
 
+def test_a_plan_that_lacks_its_traits_does_not_load_the_game(played, monkeypatch):
+    monkeypatch.setattr("parcelrun.plugins.load.load_class", None)
+    assert traits_of(Study(played).plan.model_copy(update={"traits": None})) == Traits()
+
+
 def test_the_viewer_shows_it_without_its_code(played, monkeypatch):
     monkeypatch.setattr("parcelrun.plugins.load.load_class", None)
     pages = client(viewer(played))
@@ -136,6 +144,13 @@ def test_a_person_and_gymnasium_can_play_it(played):
         assert [env.step(0)[2] for _ in range(4)] == [False, False, False, True]
 
 
+@pytest.mark.parametrize("game", ["safe:Safe", "courier"])
+def test_gymnasium_refuses_a_rom_for_a_generated_game(played, game):
+    use_plugin_folder(played)
+    with pytest.raises(BadInput, match="makes its own ROMs"):
+        gymnasium.make("parcelrun:Game-v1", game=game, rom=next(played.rglob("*.gba")))
+
+
 @pytest.mark.parametrize("publishable", [False, True])
 def test_a_users_rom_is_published_only_if_the_game_allows(tmp_path, publishable):
     rom = tmp_path / "game.gba"
@@ -161,8 +176,10 @@ def test_a_users_rom_is_published_only_if_the_game_allows(tmp_path, publishable)
         ("class Safe(Game)", "class Safe", "must extend parcelrun.games.protocol.Game"),
         ("def oracle(", "def other(", "Cannot build the game safe:Safe.*oracle"),
         ("return SafeOracle(ram)", "return object()", "must extend parcelrun.games.console.Oracle"),
+        ("def cartridge(", "def other(", "needs a `cartridge` method"),
         (", publishable=True", "", "add publishable=True"),
         ('oracle="open"', 'oracle="opne"', r"cannot judge.*opne.*\{oracle: open\}"),
+        ("generated=True", 'generated=True, scenarios=["hard"]', "Safe has no scenario 'parcel'"),
         ('oracle="open"', "flag=1", "cannot judge.*flag"),
     ],
 )

@@ -40,6 +40,9 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         self._scenario = resolve_scenario(self._environment)
         self._weights = {each.id: each.weight for each in self._scenario.milestones}
         self._rom: bytes | None = None
+        if rom is not None and self._game.traits.generated:
+            title = type(self._game).__name__
+            raise BadInput(f"{title} makes its own ROMs. Remove the ROM, or choose another game.")
         if rom is not None:
             self._rom = self._game.cartridge(self._environment, 0, read_rom(Path(rom)))
         elif not self._game.traits.generated:

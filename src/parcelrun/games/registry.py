@@ -46,6 +46,8 @@ def load_game(name: str) -> Game:
         raise BadInput(f"Cannot build the game {name}: {error}. See docs/games.md.") from error
     if not isinstance(game, Game):
         raise BadInput(f"The game {name} must extend parcelrun.games.protocol.Game.")
+    if game.traits.generated and type(game).cartridge is Game.cartridge:
+        raise BadInput(f"The game {name} is generated, so it needs a `cartridge` method.")
     if game.traits.generated and not game.traits.publishable:
         raise BadInput(
             f"The game {name} is generated, so its cartridges are frozen and exported with a "
@@ -56,12 +58,24 @@ def load_game(name: str) -> Game:
 
 def traits_of(plan: Plan) -> Traits:
     """The traits of a study's game. A plug-in's are in the plan, so none of its code is run."""
-    return plan.traits or load_game(plan.environment.game).traits
+    from parcelrun.evidence.plan import Traits
+
+    if plan.environment.game in GAMES:
+        return load_game(plan.environment.game).traits
+    return plan.traits or Traits()
 
 
 def resolve_scenario(environment: Environment) -> Scenario:
     """The game's scenario, with the manifest's own task and milestones in place."""
-    scenario = load_game(environment.game).scenario(environment)
+    from parcelrun.manifest.load import suggestion
+
+    game = load_game(environment.game)
+    name = environment.scenario
+    if game.traits.scenarios and name not in game.traits.scenarios:
+        hint = suggestion(name, game.traits.scenarios)
+        title = type(game).__name__
+        raise BadInput(f"environment.scenario: {title} has no scenario '{name}'; {hint}")
+    scenario = game.scenario(environment)
     if environment.task is not None:
         scenario = scenario.model_copy(update={"task": environment.task})
     if environment.milestones is not None:
