@@ -15,6 +15,7 @@ import shutil
 import struct
 import tempfile
 import zlib
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -66,6 +67,9 @@ SET_PIXEL_FORMAT = 10
 GET_VARIABLE = 15
 SET_MEMORY_MAPS = 0x10000 | 36
 SAVE_RAM = 0
+# A loaded library cannot be unloaded safely, so a closed emulator leaves its copy of the core
+# here, with its version, for the next.
+_idle_copies: defaultdict[Path, list[tuple[c.CDLL, str]]] = defaultdict(list)
 
 
 class Machine(Protocol):
@@ -160,7 +164,7 @@ class Emulator:
             self._core.retro_unload_game()
             self._core.retro_deinit()
             self._callbacks = {}
-            _idle_copies(self._path).append((self._core, self.version))
+            _idle_copies[self._path].append((self._core, self.version))
             del self._core  # later use must raise, not crash
             self.ram.release()
 
@@ -414,20 +418,11 @@ def _find_core() -> Path:
     raise BadInput(f"No mGBA core was found. {FIX}")
 
 
-@cache
-def _idle_copies(core: Path) -> list[tuple[c.CDLL, str]]:
-    """The loaded copies of this core that no emulator is using, each with its version.
-
-    A loaded library cannot be unloaded safely, so a closed emulator leaves its copy here.
-    """
-    return []
-
-
 def core_version() -> str:
     """The name and version of the core that an emulator would use."""
     core = _find_core()
     library, version = _load_core(core)
-    _idle_copies(core).append((library, version))
+    _idle_copies[core].append((library, version))
     return version
 
 
@@ -437,7 +432,7 @@ def _load_core(core: Path) -> tuple[c.CDLL, str]:
     Two users of one file would share one machine.
     """
     with suppress(IndexError):
-        return _idle_copies(core).pop()
+        return _idle_copies[core].pop()
     info = _SystemInfo()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:

@@ -34,7 +34,10 @@ def study(memory="facts", player="reader", options=None, agent=None, **environme
 @contextmanager
 def booted(plan: Plan, seed: int, answers=None) -> Iterator[Console]:
     environment = plan.environment
-    rom = GAME.cartridge(environment, seed, None, answers)
+    if answers is None:
+        rom = GAME.cartridge(environment, seed, None)
+    else:
+        rom = GAME.with_answers(environment, seed, answers)
     with Emulator(rom) as machine:
         GAME.boot(machine, rom, False)
         timing, scenario = environment.timing(GAME.timing), GAME.scenario(environment)

@@ -17,6 +17,7 @@ from parcelrun.games.courier.art import GLYPHS
 from parcelrun.games.courier.game import SCENARIOS
 from parcelrun.games.courier.oracle import Legend
 from parcelrun.games.courier.world import Rng
+from parcelrun.games.registry import resolve_scenario
 from parcelrun.manifest.study import Environment
 
 SYSTEM_CORE = next(Path("/usr/lib").glob("*/libretro/mgba_libretro.so"), None)
@@ -101,10 +102,10 @@ def test_answers_change_the_secrets_and_nothing_else(seed, scenario):
     rom = GAME.cartridge(environment, seed, None)
     secrets = Legend.of(rom).secrets
     answers = [secret.options.index(secret.answer) for secret in secrets]
-    assert GAME.cartridge(environment, seed, None, answers) == rom
+    assert GAME.with_answers(environment, seed, answers) == rom
     choices = GAME.scenario(environment).choices
     assert [len(secret.options) for secret in secrets] == [choices.options] * choices.count
-    others = Legend.of(GAME.cartridge(environment, seed, None, [1] * len(answers))).secrets
+    others = Legend.of(GAME.with_answers(environment, seed, [1] * len(answers))).secrets
     assert others == [s.model_copy(update={"answer": s.options[1]}) for s in secrets]
 
 
@@ -137,17 +138,9 @@ def test_the_task_names_the_starter_and_the_reader_takes_it():
 )
 def test_unplayable_settings_are_refused(wrong, message):
     with pytest.raises(BadInput, match=message):
-        GAME.scenario(Environment(**wrong))
+        resolve_scenario(Environment(**wrong))
 
 
-def test_foreign_files_and_impossible_answers_are_refused():
-    with pytest.raises(BadInput, match="no save files"):
-        GAME.check_save(b"")
-    with pytest.raises(BadInput, match="its own ROMs"):
-        GAME.cartridge(Environment(), 1, b"rom")
-    with pytest.raises(BadInput, match="from 0 to 3"):
-        GAME.cartridge(Environment(), 1, None, [4])
-    with pytest.raises(BadInput, match="1 answers, not 2"):
-        GAME.cartridge(Environment(), 1, None, [0, 0])
+def test_a_foreign_rom_is_refused():
     with pytest.raises(BadInput, match="not a Courier ROM"):
         GAME.oracle(Ram(), bytes(1024))

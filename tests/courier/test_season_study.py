@@ -8,7 +8,7 @@ from parcelrun.agent.contract import default_template
 from parcelrun.analysis.tracing import asked_questions
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.study import Study
-from parcelrun.games.courier.season import _SeasonScript
+from parcelrun.games.courier.season import SeasonStory
 from parcelrun.manifest.load import load
 from parcelrun.manifest.study import Manifest
 from parcelrun.study.planning import plan_for
@@ -43,16 +43,16 @@ def test_the_checks_prove_the_mission_and_certify_the_bound(played):
 
 
 def test_a_question_that_gave_its_answer_away_would_fail_the_check(tmp_path, monkeypatch):
-    honest = _SeasonScript._question
+    honest = SeasonStory._question
 
     def telling(script, number, asked):
-        script.write = lambda text, screen="dialog": _SeasonScript.write(
+        script.write = lambda text, screen="dialog": SeasonStory.write(
             script, text + "?" if asked.answer == 0 else text, screen
         )
         honest(script, number, asked)
         del script.write
 
-    monkeypatch.setattr(_SeasonScript, "_question", telling)
+    monkeypatch.setattr(SeasonStory, "_question", telling)
     root = season_study(tmp_path, memories=["window"], skills=["count"], questions=2)
     with pytest.raises(CheckFailed, match="chance bound: when `carrier` plays"):
         parcelrun.run_study(root, dry_run=False)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun.evidence.plan import Scenario
-from parcelrun.games.console import Console, SaveBlocks
+from parcelrun.games.console import Console, SaveBlockOracle
 from parcelrun.games.firered.files import Function
 from parcelrun.games.firered.game import FireRed
 from parcelrun.manifest.study import Predicate
@@ -101,7 +101,7 @@ def test_every_comparison_given_must_hold(value, least, most, equals):
 @given(st.integers(0, 31), st.integers(0, 2**32 - 1), st.integers(1, 999))
 def test_reads_follow_the_blocks_and_their_key(slot, key, count):
     memory = Memory()
-    blocks = SaveBlocks(memory.ram)
+    blocks = SaveBlockOracle(memory.ram)
     assert blocks.money() == 3000
     memory.point_blocks(4 * slot)
     memory.key = key

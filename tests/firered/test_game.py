@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from parcelrun.errors import BadInput
 from parcelrun.games.firered import files
 from parcelrun.games.firered.game import FireRed
+from parcelrun.games.registry import resolve_scenario
 from parcelrun.manifest.study import Environment
 
 GAME = FireRed()
@@ -155,4 +156,4 @@ def test_the_task_names_the_starter_and_no_coordinates(name):
 )
 def test_unknown_names_get_a_suggestion(settings, hint):
     with pytest.raises(BadInput, match=hint):
-        GAME.scenario(Environment(game="firered", **settings))
+        resolve_scenario(Environment(game="firered", **settings))

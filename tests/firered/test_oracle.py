@@ -248,4 +248,4 @@ def test_no_ram_makes_it_raise(seed, callback, task, in_place, in_play):
     console = memory.console(scenario="first-badge", settle_cap=8)
     action = console.press("A")
     assert in_place or (action.reading.map is None and not action.reached)
-    assert console.oracle.state.diagnostic()
+    assert console.oracle.diagnostic()

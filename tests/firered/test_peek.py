@@ -86,10 +86,10 @@ def test_real_ram(sample, look):
     seen = look(png(raw(ram)))
     flags = expected["flags_set"] + expected["flags_clear"]
     found = seen | {
-        "lab": state.blocks.var(0x4055),
-        "mart": state.blocks.var(0x4057),
-        "flags_set": [flag for flag in flags if state.blocks.flag(int(flag, 16))],
-        "flags_clear": [flag for flag in flags if not state.blocks.flag(int(flag, 16))],
+        "lab": state.var(0x4055),
+        "mart": state.var(0x4057),
+        "flags_set": [flag for flag in flags if state.flag_test(int(flag, 16))()],
+        "flags_clear": [flag for flag in flags if not state.flag_test(int(flag, 16))()],
         "key_items": [[hex(i), n] for i, n in seen["bag"] if i in range(259, 289) or i > 348],
         "free_to_move": state.free_to_move() and seen["awaits_input"],
         "first_species": next(iter(seen["party_species"]), None),

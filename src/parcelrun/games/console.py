@@ -60,7 +60,7 @@ class Oracle:
             return lambda: not inner()
         if predicate.address is not None:
             read = {1: self.ram.u8, 2: self.ram.u16, 4: self.ram.u32}[predicate.size]
-            return comparing(predicate, partial(read, predicate.address))
+            return _comparing(predicate, partial(read, predicate.address))
         if predicate.oracle not in self.tests():
             known = "".join(f", {{oracle: {name}}}" for name in self.tests())
             raise BadInput(
@@ -181,7 +181,7 @@ class Recorder:
         return self._machine.frame()
 
 
-def comparing(predicate: Predicate, read: Callable[[], int]) -> Callable[[], bool]:
+def _comparing(predicate: Predicate, read: Callable[[], int]) -> RamTest:
     """A test that the value that `read` gives, masked, lies within the predicate's bounds."""
     mask = -1 if predicate.mask is None else predicate.mask
     low = max(n for n in (0, predicate.at_least, predicate.equals) if n is not None)
@@ -206,34 +206,22 @@ _BAG = struct.Struct(f"<{2 * BAG_SLOTS}H")
 
 
 class SaveBlockOracle(Oracle):
-    """The oracle of a game with this layout, whose milestones may name a map, flag, var or item."""
+    """The oracle of a game with this layout, whose milestones may name a map, flag, var or item.
 
-    def __init__(self, ram: Ram) -> None:
-        super().__init__(ram)
-        self.blocks = SaveBlocks(ram)
+    Read the two save blocks only on a trusted sample. They move, so each read follows the pointer.
+    """
 
     def bind(self, predicate: Predicate) -> RamTest:
         """The predicate as a test to call on a trusted sample. Raises BadInput."""
-        blocks = self.blocks
         if predicate.map is not None:
-            return lambda: blocks.map() == predicate.map
+            return lambda: self.map() == predicate.map
         if predicate.flag is not None:
-            return blocks.flag_test(predicate.flag)
+            return self.flag_test(predicate.flag)
         if predicate.item is not None:
-            return lambda: any(item == predicate.item for item, _ in blocks.bag())
+            return lambda: any(item == predicate.item for item, _ in self.bag())
         if predicate.var is not None:
-            return comparing(predicate, partial(blocks.var, predicate.var))
+            return _comparing(predicate, partial(self.var, predicate.var))
         return super().bind(predicate)
-
-
-class SaveBlocks:
-    """Reads the game's two save blocks in RAM.
-
-    Use only on a trusted sample. The blocks move, so every read follows the pointer anew.
-    """
-
-    def __init__(self, ram: Ram) -> None:
-        self.ram = ram
 
     def position(self) -> tuple[int, int]:
         """The player's tile, as x and y."""
@@ -244,10 +232,6 @@ class SaveBlocks:
         """The map's group and number."""
         place = self.ram.u16(self.ram.u32(BLOCK1_POINTER) + MAP)
         return place & 0xFF, place >> 8
-
-    def flag(self, number: int) -> bool:
-        """Whether this story flag is set."""
-        return self.flag_test(number)()
 
     def flag_test(self, number: int) -> RamTest:
         """A test of a story flag. It is quick, since a scenario may watch hundreds each sample."""

@@ -15,7 +15,7 @@ from parcelrun.games.courier import phrases, world
 from parcelrun.games.courier.art import ARROWS, Point
 from parcelrun.games.courier.oracle import Note, Status
 from parcelrun.games.courier.script import KEYS, Op, plate
-from parcelrun.games.courier.world import Place, Rng, WorldScript
+from parcelrun.games.courier.world import Place, Story
 from parcelrun.manifest.study import Button, Environment, Errands
 
 TASK = (
@@ -59,12 +59,11 @@ class Beat:
     errand: int
 
 
-class ErrandsScenario:
+class ErrandsStory(Story):
     """A row of deliveries, each with one target fact and one milestone."""
 
-    buttons = world.PAD_AND_A
-
-    def mission(self, environment: Environment, starter: str) -> Scenario:
+    @staticmethod
+    def mission(environment: Environment, starter: str) -> Scenario:
         """The task, with one milestone for each errand."""
         settings = environment.errands
         count = settings.count
@@ -80,22 +79,14 @@ class ErrandsScenario:
         goals = {_id(n): f"Delivery {n + 1} goes to the right person" for n in range(count)}
         return world.row_of_choices(choices, goals, screens, task=task, version=2)
 
-    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
-        """The ROM of one world."""
-        story = _ErrandsWorld(environment.errands, rng, answers)
-        return story.pack(story.targets)
-
-
-class _ErrandsWorld(WorldScript):
-    """The script of one world of `errands`. Building it writes the whole story."""
-
-    def __init__(self, settings: Errands, rng: Rng, answers: Sequence[int]) -> None:
-        super().__init__(rng)
+    def tell(self, environment: Environment, answers: Sequence[int]) -> list[TargetFact]:
+        """Write every place, and then each beat in turn."""
+        settings = environment.errands
         self.settings = settings
-        corrected = rng.shuffled(range(settings.count))[: settings.corrections]
+        corrected = self.rng.shuffled(range(settings.count))[: settings.corrections]
         beats = _beats(settings, corrected)
-        people = world.people(rng, settings.count, settings.recipients)
-        items = rng.shuffled(ITEMS)
+        people = world.people(self.rng, settings.count, settings.recipients)
+        items = self.rng.shuffled(ITEMS)
         told = {}  # for each errand, the beat that gives the right name
         for position, beat in enumerate(beats):
             if beat.kind in ("cue", "correction"):
@@ -117,6 +108,7 @@ class _ErrandsWorld(WorldScript):
             here = self._play(beat, here)
         self.do(Op.FLAG, world.FINISHED)
         self.say_for_ever(phrases.FINISHED)
+        return self.targets
 
     def _places(self) -> None:
         self.depot = Place((0, 0), phrases.DEPOT, self.lay_out(world.SHOP))

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from parcelrun.emulator import Machine, Ram
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.plan import Scenario, Traits
-from parcelrun.games.courier.errands import ErrandsScenario
+from parcelrun.games.courier.errands import ErrandsStory
 from parcelrun.games.courier.oracle import CourierOracle
-from parcelrun.games.courier.parcel import ParcelScenario
+from parcelrun.games.courier.parcel import ParcelStory
 from parcelrun.games.courier.phrases import COMPANIONS
-from parcelrun.games.courier.season import SeasonScenario
-from parcelrun.games.courier.world import CourierScenario, Rng
+from parcelrun.games.courier.season import SeasonStory
+from parcelrun.games.courier.world import Rng, Story
 from parcelrun.games.protocol import WALKING_CONTROLS, Game
 from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.study import Environment, Timing
 
-SCENARIOS: dict[str, CourierScenario] = {
-    "parcel": ParcelScenario(),
-    "errands": ErrandsScenario(),
-    "season": SeasonScenario(),
+SCENARIOS: dict[str, type[Story]] = {
+    "parcel": ParcelStory,
+    "errands": ErrandsStory,
+    "season": SeasonStory,
 }
 BOOT_FRAMES = 120  # at most
 
@@ -38,9 +38,6 @@ class Courier(Game):
 
     def scenario(self, environment: Environment) -> Scenario:
         """The named scenario's task and milestones. Raises BadInput."""
-        if environment.scenario not in SCENARIOS:
-            hint = suggestion(environment.scenario, list(SCENARIOS))
-            raise BadInput(f"Courier has no scenario '{environment.scenario}'; {hint}")
         story = SCENARIOS[environment.scenario]
         for button in story.buttons:
             if button not in environment.buttons:
@@ -51,39 +48,18 @@ class Courier(Game):
             raise BadInput(f"Courier has no starter '{starter}'; {hint}")
         return story.mission(environment, starter.capitalize())
 
-    def cartridge(
-        self,
-        environment: Environment,
-        seed: int,
-        rom: bytes | None,
-        answers: Sequence[int] | None = None,
-    ) -> bytes:
-        """The ROM of the world that the seed picks.
-
-        `answers` gives the index of each choice's right option. No choice looks different for it.
-        """
+    def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
+        """The ROM of the world that the seed picks."""
         choices = self.scenario(environment).choices
         assert choices, "each of Courier's scenarios has choices"
-        if rom is not None:
-            raise BadInput("Courier makes its own ROMs. Remove the ROM, or choose another game.")
-        if answers is None:
-            rng = Rng(seed, "secrets")
-            answers = [rng.below(choices.options) for _ in range(choices.count)]
-        if len(answers) != choices.count:
-            raise BadInput(f"This world needs {choices.count} answers, not {len(answers)}.")
-        for answer in answers:
-            if not 0 <= answer < choices.options:
-                last = choices.options - 1
-                raise BadInput(f"This world needs answers from 0 to {last}, not {answer}.")
-        return SCENARIOS[environment.scenario].cartridge(environment, Rng(seed, "world"), answers)
+        rng = Rng(seed, "secrets")
+        answers = [rng.below(choices.options) for _ in range(choices.count)]
+        return self.with_answers(environment, seed, answers)
 
     def with_answers(self, environment: Environment, seed: int, answers: Sequence[int]) -> bytes:
-        """The seed's world with these right options."""
-        return self.cartridge(environment, seed, None, answers)
-
-    def check_save(self, save: bytes) -> bytes:
-        """Raise BadInput: Courier has no saves."""
-        raise BadInput("Courier has no save files: the seed makes its start. Remove the save.")
+        """The seed's world with these right options, by index. No choice looks different for it."""
+        story = SCENARIOS[environment.scenario](Rng(seed, "world"))
+        return story.pack(story.tell(environment, answers))
 
     def boot(self, machine: Machine, rom: bytes, from_save: bool) -> None:
         """Wait from power-on until the first screen takes input."""

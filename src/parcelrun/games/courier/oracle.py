@@ -114,8 +114,8 @@ class CourierOracle(SaveBlockOracle):
                 picks[secret.id] = option
         saved: dict[str, Any] = {}
         if self.sample():
-            x, y = self.blocks.position()
-            saved = {"map": self.blocks.map(), "x": x, "y": y, "bag": self.blocks.bag()}
+            x, y = self.position()
+            saved = {"map": self.map(), "x": x, "y": y, "bag": self.bag()}
             saved["facing"] = _entry(FACINGS, status[Status.FACING])
         return Reading(
             screen=_entry(SCREENS, status[Status.SCREEN]) or "unknown",

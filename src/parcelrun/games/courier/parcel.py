@@ -10,7 +10,7 @@ from parcelrun.games.courier import phrases, world
 from parcelrun.games.courier.art import HEART, LOST_HEART, SPECIES, Point
 from parcelrun.games.courier.oracle import RESULTS, Note, Status
 from parcelrun.games.courier.script import Op, plate
-from parcelrun.games.courier.world import BRANCHES, Place, Plan, Rng, WorldScript
+from parcelrun.games.courier.world import BRANCHES, Place, Plan, Story
 from parcelrun.manifest.study import Environment, Milestone, Predicate
 
 TASK = (
@@ -62,12 +62,11 @@ class Chapter(IntEnum):
     REWARDED = 5
 
 
-class ParcelScenario:
+class ParcelStory(Story):
     """A walk through eight milestones, with one target fact: whom the parcel is for."""
 
-    buttons = world.PAD_AND_A
-
-    def mission(self, environment: Environment, starter: str) -> Scenario:
+    @staticmethod
+    def mission(environment: Environment, starter: str) -> Scenario:
         """The task, which names the starter, and the eight milestones."""
         predicates = (
             Predicate(map=VILLAGE_MAP),
@@ -93,22 +92,14 @@ class ParcelScenario:
             wait_button=world.WAIT_BUTTON,
         )
 
-    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
-        """The ROM of one world."""
-        story = _ParcelWorld(rng, answers[0])
-        return story.pack([story.target])
-
-
-class _ParcelWorld(WorldScript):
-    """The script of one world of `parcel`. Building it writes every place and scene."""
-
-    def __init__(self, rng: Rng, answer: int) -> None:
-        super().__init__(rng)
-        [people] = world.people(rng, 1, len(DOORS))
+    def tell(self, environment: Environment, answers: Sequence[int]) -> list[TargetFact]:
+        """Write every place and scene."""
+        [answer] = answers
+        [people] = world.people(self.rng, 1, len(DOORS))
         self.target = TargetFact(
             id=phrases.PARCEL, subject=phrases.PARCEL, answer=people[answer], options=people
         )
-        village, town, *forks = rng.shuffled(world.PLACES)[:4]
+        village, town, *forks = self.rng.shuffled(world.PLACES)[:4]
         self.village = self._new(VILLAGE_MAP, phrases.VILLAGE.format(name=village), world.VILLAGE)
         self.town = self._new(TOWN_MAP, phrases.TOWN.format(name=town), world.TOWN)
         self.crescent = self._new((0, 2), phrases.CRESCENT, world.CRESCENT)
@@ -126,6 +117,7 @@ class _ParcelWorld(WorldScript):
         self._workshop()
         self._town()
         self._village()
+        return [self.target]
 
     def _new(self, map: Point, name: str, plan: Plan) -> Place:
         return Place(map, name, self.lay_out(plan))

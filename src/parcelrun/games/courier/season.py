@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from parcelrun.evidence.events import NEVER_SHOWN, Choice, Clue, Question
+from parcelrun.evidence.events import NEVER_SHOWN, Choice, Clue, Question, TargetFact
 from parcelrun.evidence.plan import Choices, Scenario
 from parcelrun.games.courier import phrases, script, world
 from parcelrun.games.courier.art import ARROWS, PICTURES, PORTRAITS
 from parcelrun.games.courier.oracle import Note, Status
 from parcelrun.games.courier.script import KEYS, Op
 from parcelrun.games.courier.skills import OPTIONS, RECIPES, Posed, Thing, Words
-from parcelrun.games.courier.world import Place, Rng, WorldScript
+from parcelrun.games.courier.world import Place, Rng, Story
 from parcelrun.manifest.study import Button, Environment, Season, Skill
 
 THINGS_ON_A_PAGE = 4
@@ -62,28 +62,6 @@ class World:
 
     pages: list[list[Thing]]
     questions: list[Asked]
-
-
-class SeasonScenario:
-    """Pages of things, then questions about a sample of them, each with one milestone."""
-
-    buttons: tuple[Button, ...] = (*world.PAD_AND_A, "B")
-
-    def mission(self, environment: Environment, starter: str) -> Scenario:
-        """The task, which is the same at any load and for any number of questions."""
-        settings = environment.season
-        count = len(skills_asked(settings))
-        screens = _page_count(settings) + count
-        kinds = "\n".join(f"- {RECIPES[skill].asks}" for skill in settings.skills)
-        choices = Choices(kind="question", count=count, options=len(ANSWERS), after_night=True)
-        goals = {_id(n): f"Question {n + 1} is answered rightly" for n in range(count)}
-        task = TASK.format(kinds=kinds)
-        brief = "Each right answer is one milestone."
-        return world.row_of_choices(choices, goals, screens, task=task, milestones_in_brief=brief)
-
-    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
-        """The ROM of one world. Each question's answer is in its own note, and so in no list."""
-        return _SeasonScript(environment.season, rng, answers).pack(secrets=[])
 
 
 def _page_count(settings: Season) -> int:
@@ -159,21 +137,36 @@ def _place(threads: list[list[Thing]], pages: int, rng: Rng) -> list[dict[int, T
     return placed
 
 
-class _SeasonScript(WorldScript):
-    """The script of one world of `season`. Building it writes every page and question."""
+class SeasonStory(Story):
+    """Pages of things, then questions about a sample of them, each with one milestone."""
 
-    def __init__(self, settings: Season, rng: Rng, answers: Sequence[int]) -> None:
-        super().__init__(rng)
+    buttons = (*Story.buttons, "B")
+
+    @staticmethod
+    def mission(environment: Environment, starter: str) -> Scenario:
+        """The task, which is the same at any load and for any number of questions."""
+        settings = environment.season
+        count = len(skills_asked(settings))
+        screens = _page_count(settings) + count
+        kinds = "\n".join(f"- {RECIPES[skill].asks}" for skill in settings.skills)
+        choices = Choices(kind="question", count=count, options=len(ANSWERS), after_night=True)
+        goals = {_id(n): f"Question {n + 1} is answered rightly" for n in range(count)}
+        task = TASK.format(kinds=kinds)
+        brief = "Each right answer is one milestone."
+        return world.row_of_choices(choices, goals, screens, task=task, milestones_in_brief=brief)
+
+    def tell(self, environment: Environment, answers: Sequence[int]) -> list[TargetFact]:
+        """Write every page and question. Each answer is in its own note, and so in no list."""
         # The places come first: once the answers are used, they have moved the RNG.
         self.plaza = Place((0, 1), phrases.PLAZA, self.lay_out(world.PLAZA))
         self.sky = Place((0, 2), phrases.CAMP, self.lay_out(world.SKY))
         self.empty_places(self.plaza, self.sky)
         lanes = []
-        for number, plan in enumerate(rng.shuffled(world.LANES)):
+        for number, plan in enumerate(self.rng.shuffled(world.LANES)):
             lanes.append(Place((1, number), "", self.lay_out(plan)))
             with self.place(lanes[-1]):
                 self.actor(world.HERO, "hero", 24, 144, "up")  # in the middle of the lane
-        self.season = generate(settings, rng, answers)
+        self.season = generate(environment.season, self.rng, answers)
 
         cues: list[dict[str, str]] = [{} for _ in self.season.pages]
         for number, asked in enumerate(self.season.questions):
@@ -189,6 +182,7 @@ class _SeasonScript(WorldScript):
         self.do(Op.FLAG, world.FINISHED)
         self.warp(self.plaza, (7, 3), "down")
         self.say_for_ever(phrases.SEASON_OVER)
+        return []
 
     def _page(self, page: int, things: list[Thing], lane: Place, cues: dict[str, str]) -> None:
         """One day: each thing stands on the road ahead, with its sign beside it."""

@@ -1,12 +1,13 @@
 """What every scenario is written in: random draws, places, pages, menus, nights, choices."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from parcelrun.evidence.events import Screen
+from parcelrun.evidence.events import Screen, TargetFact
 from parcelrun.evidence.plan import Choices, Scenario
 from parcelrun.games.courier import art, script
 from parcelrun.games.courier.art import COLUMNS, FACINGS, ROWS, STEPS, TILE, Point, side_by_side
@@ -27,7 +28,6 @@ OPEN = 0  # what the engine is told of a tile with no trigger
 SOLID = 1
 
 WAIT_BUTTON: Button = "SELECT"  # how WAIT reaches the game; it does nothing but count as a press
-PAD_AND_A: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT", "A")
 PATIENCE = 3  # presses that a choice waits for
 NO_ANSWER = 0  # in PRESSED, after a choice that got none
 
@@ -124,23 +124,6 @@ class Rng:
         return sorted(items, key=lambda _: self.below(1 << 64))
 
 
-class CourierScenario(Protocol):
-    """One of Courier's stories: what the agent is asked to do, and the worlds to do it in.
-
-    To add one, write its file and list it in `game.py`.
-    """
-
-    @property
-    def buttons(self) -> tuple[Button, ...]:
-        """Those that it cannot be finished without."""
-
-    def mission(self, environment: Environment, starter: str) -> Scenario:
-        """The task, its milestones and its choices, which are the same in every world."""
-
-    def cartridge(self, environment: Environment, rng: Rng, answers: Sequence[int]) -> bytes:
-        """The ROM of one world. `answers` holds the index of each choice's right option."""
-
-
 @dataclass
 class Place:
     """One map: its tiles, its signs and what happens on its spots."""
@@ -162,12 +145,26 @@ class Place:
             self.signs[x, y - 1] = sign
 
 
-class WorldScript(Script):
-    """A script with the words for telling a story. Each scenario's world extends it."""
+class Story(Script, ABC):
+    """The script of one world of a scenario, with the words for telling it.
+
+    To add a scenario, extend this in a file of its own and list it in `game.py`.
+    """
+
+    buttons: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT", "A")  # needed to finish it
 
     def __init__(self, rng: Rng) -> None:
         super().__init__()
         self.rng = rng
+
+    @staticmethod
+    @abstractmethod
+    def mission(environment: Environment, starter: str) -> Scenario:
+        """The task, its milestones and its choices, which are the same in every world."""
+
+    @abstractmethod
+    def tell(self, environment: Environment, answers: Sequence[int]) -> list[TargetFact]:
+        """Write the world in which these options are right, and return its target facts."""
 
     def lay_out(self, plan: Plan, changes: dict[Point, str] | None = None) -> list[list[Tile]]:
         """A plan's tiles, with edges joined, and flowers and variants scattered at random."""

@@ -52,12 +52,8 @@ class FireRed(Game):
 
     def scenario(self, environment: Environment) -> Scenario:
         """The named mission, with the starter in its task."""
-        name = environment.scenario
         starter = _chosen_starter(environment)
-        if name not in _scenarios():
-            hint = suggestion(name, list(_scenarios()))
-            raise BadInput(f"environment.scenario: FireRed has no scenario '{name}'; {hint}")
-        scenario = _scenarios()[name]
+        scenario = _scenarios()[environment.scenario]
         task = scenario.task.format(starter=starter.name)
         return scenario.model_copy(update={"task": task, "starter_species": starter.species})
 
@@ -74,11 +70,11 @@ class FireRed(Game):
 
     def boot(self, machine: Machine, rom: bytes, from_save: bool) -> None:
         """Play from power-on to the bedroom, or to where the save was made."""
-        Boot(machine, EngineState(machine.ram, from_header(rom)), from_save).run()
+        Boot(machine, self.oracle(machine.ram, rom), from_save).run()
 
     def oracle(self, ram: Ram, rom: bytes, version: int | None = None) -> FireRedOracle:
         """A fresh oracle for this ROM's revision, and this version of a scenario or the newest."""
-        return FireRedOracle(EngineState(ram, from_header(rom)), knows_side_screens=version != 1)
+        return FireRedOracle(ram, from_header(rom), knows_side_screens=version != 1)
 
     def console(self, machine: Machine, rom: bytes, timing: Timing, scenario: Scenario) -> Console:
         """A console whose oracle reads as it did at this version of the scenario."""
@@ -124,16 +120,15 @@ def peek(path: Path) -> dict[str, Any]:
     ram = Ram(dump[EWRAM_AT : EWRAM_AT + EWRAM_SIZE], dump[IWRAM_AT : IWRAM_AT + IWRAM_SIZE])
     (crc,) = struct.unpack_from("<I", dump, ROM_CRC)
     fitting = _fitting_revisions(ram, bytes(dump[GAME_CODE]), crc, path)
-    state = EngineState(ram, fitting[0])
-    oracle = FireRedOracle(state)
+    oracle = FireRedOracle(ram, fitting[0])
     reading = oracle.read()
-    trusted = state.trusted()
+    trusted = oracle.trusted()
     return {
         "revision": fitting[0].name if len(fitting) == 1 else None,
         "trusted": trusted,
         "awaits_input": bool(oracle.awaits_input()),
         **reading.model_dump(mode="json", include=READ_FIELDS),
-        "money": state.blocks.money() if reading.map else None,
+        "money": oracle.money() if reading.map else None,
         "last_battle": oracle.last_outcome() if trusted else None,
         "milestones": _holding(oracle, "parcel"),
         "first_badge_milestones": _holding(oracle, "first-badge"),
@@ -143,7 +138,7 @@ def peek(path: Path) -> dict[str, Any]:
 def _holding(oracle: FireRedOracle, scenario: str) -> list[str]:
     """The scenario's milestones that hold now, if the state is trusted."""
     milestones = _scenarios()[scenario].milestones
-    return [m.id for m in milestones if m.when and oracle.state.trusted() and oracle.bind(m.when)()]
+    return [m.id for m in milestones if m.when and oracle.trusted() and oracle.bind(m.when)()]
 
 
 def _fitting_revisions(ram: Ram, code: bytes, crc: int, path: Path) -> list[Revision]:

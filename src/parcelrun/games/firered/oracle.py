@@ -9,7 +9,7 @@ from typing import Any
 
 from parcelrun.emulator import Ram
 from parcelrun.evidence.events import BattleResult, Facing, Reading, Screen
-from parcelrun.games.console import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle, SaveBlocks
+from parcelrun.games.console import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle
 from parcelrun.games.firered.files import Function, Revision
 
 # The player's party, which the game keeps encrypted and shuffled:
@@ -116,13 +116,12 @@ BAG_LOCATION = 0x0203_AD00  # in gBagMenuState
 LESSON_BAGS = range(6, 11)
 
 
-class EngineState:
+class EngineState(SaveBlockOracle):
     """A live view of the engine of one running game."""
 
     def __init__(self, ram: Ram, revision: Revision) -> None:
-        self.ram = ram
+        super().__init__(ram)
         self.revision = revision
-        self.blocks = SaveBlocks(ram)
 
     def function(self, pointer: int) -> Function | None:
         """The known function that the pointer at this address names, or None."""
@@ -234,24 +233,23 @@ class EngineState:
         }
         if not self.trusted():
             return found | {"place": None, "lab_scene": None}
-        place = [*self.blocks.map(), *self.blocks.position()]
-        return found | {"place": place, "lab_scene": self.blocks.var(LAB_SCENE)}
+        place = [*self.map(), *self.position()]
+        return found | {"place": place, "lab_scene": self.var(LAB_SCENE)}
 
 
-class FireRedOracle(SaveBlockOracle):
+class FireRedOracle(EngineState):
     """Reads a running FireRed, and counts its battles as they end.
 
     A replay compares readings and frame counts, so what a released version reads never changes.
     """
 
-    def __init__(self, state: EngineState, knows_side_screens: bool = True) -> None:
-        super().__init__(state.ram)
-        self.state = state
-        self._in_battle = state.in_battle()
+    def __init__(self, ram: Ram, revision: Revision, knows_side_screens: bool = True) -> None:
+        super().__init__(ram, revision)
+        self._battle_is_on = self.in_battle()
         self._battles = 0
         self._result: BattleResult | None = None
         self._knows_side_screens = knows_side_screens
-        self._main_loop = state.ram.u32(CALLBACK2)
+        self._main_loop = self.ram.u32(CALLBACK2)
         self._screen_age = OPENING_SAMPLES  # in samples; the first screen counts as open
 
     def sample(self) -> bool:
@@ -260,17 +258,17 @@ class FireRedOracle(SaveBlockOracle):
         self._screen_age = self._screen_age + 1 if main_loop == self._main_loop else 0
         self._main_loop = main_loop
         # The outcome byte stays stale into the next battle, so read it only as one ends.
-        was_in_battle = self._in_battle
-        self._in_battle = self.state.in_battle()
-        if was_in_battle and not self._in_battle:
+        was_in_battle = self._battle_is_on
+        self._battle_is_on = self.in_battle()
+        if was_in_battle and not self._battle_is_on:
             self._battles += 1
             self._result = self.last_outcome() or "other"
-        return self.state.trusted()
+        return self.trusted()
 
     def last_outcome(self) -> BattleResult | None:
         """How the last battle ended. None during a battle, and before the first."""
         outcome = self.ram.u8(BATTLE_OUTCOME)
-        if not outcome or self.state.in_battle():
+        if not outcome or self.in_battle():
             return None
         return RESULTS.get(outcome, "other")
 
@@ -282,16 +280,15 @@ class FireRedOracle(SaveBlockOracle):
     def read(self) -> Reading:
         """The state now, with null for whatever cannot be trusted."""
         screen, awaits_input = self._screen()
-        state = self.state
         placed = self._game_is_loaded()
         # The storage boxes count the party again only as they close.
-        owned = placed and not self._in_lesson() and state.callback() is not Function.STORAGE_BOXES
+        owned = placed and not self._in_lesson() and self.callback() is not Function.STORAGE_BOXES
         known: dict[str, Any] = {}
         if placed:
-            x, y = state.blocks.position()
-            known = {"map": state.blocks.map(), "x": x, "y": y, "facing": state.facing()}
+            x, y = self.position()
+            known = {"map": self.map(), "x": x, "y": y, "facing": self.facing()}
         if owned:
-            known |= {"bag": state.blocks.bag(), "party_species": party_species(state.ram)}
+            known |= {"bag": self.bag(), "party_species": party_species(self.ram)}
         return Reading(
             screen=screen,
             awaits_input=None if screen == "unknown" else awaits_input,
@@ -305,21 +302,19 @@ class FireRedOracle(SaveBlockOracle):
 
         Blocks move only while a screen loads, so they also hold still in battles and menus.
         """
-        state = self.state
-        callback = state.callback()
+        callback = self.callback()
         if callback is Function.NAMING:  # it also comes before a new game begins
-            playing = state.function(CALLBACK1) is Function.FIELD_INPUT or state.in_battle()
+            playing = self.function(CALLBACK1) is Function.FIELD_INPUT or self.in_battle()
         elif callback in SIDE_MENUS:
             playing = self._knows_side_screens
         else:
             playing = callback in MENUS or callback in (Function.FIELD, Function.BATTLE)
-        return playing and not state.in_recap() and state.blocks_in_place()
+        return playing and not self.in_recap() and self.blocks_in_place()
 
     def _in_lesson(self) -> bool:
-        state = self.state
-        if state.in_battle():
-            return bool(state.ram.u32(BATTLE_TYPE) & LESSON_BATTLES)
-        return state.callback() is Function.BAG and state.ram.u8(BAG_LOCATION) in LESSON_BAGS
+        if self.in_battle():
+            return bool(self.ram.u32(BATTLE_TYPE) & LESSON_BATTLES)
+        return self.callback() is Function.BAG and self.ram.u8(BAG_LOCATION) in LESSON_BAGS
 
     def _screen(self) -> tuple[Screen, bool | None]:
         """The kind of screen, and whether it is known to take a press now."""
@@ -329,65 +324,61 @@ class FireRedOracle(SaveBlockOracle):
         return screen, awaits_input
 
     def _main_screen(self) -> tuple[Screen, bool]:
-        state = self.state
-        callback = state.callback()
-        if state.ram.u8(IN_HELP):  # help halts the game beneath it and changes nothing else
+        callback = self.callback()
+        if self.ram.u8(IN_HELP):  # help halts the game beneath it and changes nothing else
             return "unknown", False
         if callback is Function.BATTLE:
             return "battle", (
-                state.function(BATTLE_CONTROLLER) in BATTLE_MENUS
-                or state.page_awaits(TEXT_WINDOW)
-                or state.page_awaits(ADVICE_WINDOW)
-                or state.ram.u8(LEVEL_UP_BOX) in LEVEL_UP_PAGES
+                self.function(BATTLE_CONTROLLER) in BATTLE_MENUS
+                or self.page_awaits(TEXT_WINDOW)
+                or self.page_awaits(ADVICE_WINDOW)
+                or self.ram.u8(LEVEL_UP_BOX) in LEVEL_UP_PAGES
             )
         if callback in MENUS:
-            return "menu", not (state.fading() or state.printing() or self._in_lesson())
-        if state.trusted():
+            return "menu", not (self.fading() or self.printing() or self._in_lesson())
+        if self.trusted():
             return self._field()
         return "unknown", False
 
     def _field(self) -> tuple[Screen, bool]:
-        state = self.state
-        tasks = state.tasks()
+        tasks = self.tasks()
         if Function.WHITEOUT_TEXT in tasks:  # no script runs yet; the task holds its window
-            return "dialog", state.page_awaits(tasks[Function.WHITEOUT_TEXT])
+            return "dialog", self.page_awaits(tasks[Function.WHITEOUT_TEXT])
         if Function.START_MENU in tasks:  # it also runs all through saving
-            choosing = state.function(START_MENU_STEP) is Function.START_MENU_INPUT
-            asking = state.function(SAVE_STEP) in SAVE_QUESTIONS
-            return "menu", (choosing or asking) and not state.fading()
+            choosing = self.function(START_MENU_STEP) is Function.START_MENU_INPUT
+            asking = self.function(SAVE_STEP) in SAVE_QUESTIONS
+            return "menu", (choosing or asking) and not self.fading()
         if not FIELD_MENUS.isdisjoint(tasks):
-            return "menu", not state.fading()
-        if Function.YES_NO in tasks or state.script_awaits():
+            return "menu", not self.fading()
+        if Function.YES_NO in tasks or self.script_awaits():
             return "dialog", True
-        if state.ram.u8(MESSAGE_BOX):  # without it the printer may be stale, from a closed sign
-            return "dialog", state.page_awaits(TEXT_WINDOW)
-        if state.locked():  # it may show a scene, a finished message or a PC's menu
+        if self.ram.u8(MESSAGE_BOX):  # without it the printer may be stale, from a closed sign
+            return "dialog", self.page_awaits(TEXT_WINDOW)
+        if self.locked():  # it may show a scene, a finished message or a PC's menu
             return "unknown", False
-        return "overworld", state.free_to_move()
+        return "overworld", self.free_to_move()
 
     def _side_screen(self) -> tuple[Screen, bool | None]:
-        state = self.state
-        callback = state.callback()
-        is_open = self._screen_age >= OPENING_SAMPLES and not state.fading()
-        if state.ram.u8(IN_HELP):
+        callback = self.callback()
+        is_open = self._screen_age >= OPENING_SAMPLES and not self.fading()
+        if self.ram.u8(IN_HELP):
             return "unknown", False
-        if state.trusted():
+        if self.trusted():
             return self._side_field()
         if callback in SIDE_MENUS:
-            return "menu", is_open and not state.printing()
+            return "menu", is_open and not self.printing()
         if callback is Function.EVOLUTION:
-            return "dialog", state.page_awaits(TEXT_WINDOW)
+            return "dialog", self.page_awaits(TEXT_WINDOW)
         if callback is Function.FIELD or callback in TRANSITIONS or not is_open:
             return "unknown", False
         return "unknown", None
 
     def _side_field(self) -> tuple[Screen, bool]:
-        state = self.state
-        if not SIDE_FIELD_MENUS.isdisjoint(state.tasks()):
-            return "menu", not state.fading()
+        if not SIDE_FIELD_MENUS.isdisjoint(self.tasks()):
+            return "menu", not self.fading()
         # The PC prints its own messages, such as that of an empty mailbox, while its script waits.
-        if state.ram.u8(SCRIPT_STATUS) == SCRIPT_WAITING and state.page_awaits(TEXT_WINDOW):
-            return "dialog", not state.fading()
+        if self.ram.u8(SCRIPT_STATUS) == SCRIPT_WAITING and self.page_awaits(TEXT_WINDOW):
+            return "dialog", not self.fading()
         return "unknown", False  # a scene, whose pauses are still too
 
 

@@ -18,7 +18,6 @@ from parcelrun.games.firered.oracle import (
     MOVE_MENUS,
     PARTY_COUNT,
     TEXT_WINDOW,
-    EngineState,
     FireRedOracle,
     party_species,
 )
@@ -105,24 +104,30 @@ FIRST_MOVE = 0  # each starter's first move does damage
 class _Pilot:
     """What the boot and the walker share: the step that they are at, and how they give up."""
 
-    def __init__(self, state: EngineState, step: str) -> None:
-        self.state = state
-        self.ram = state.ram
+    failure: str  # the message, with {step} and {why}
+
+    def __init__(self, oracle: FireRedOracle, step: str) -> None:
+        self.oracle = oracle
+        self.ram = oracle.ram
         self.step = step
         self.presses: list[Button] = []
 
-    def _give_up(self, message: str) -> Stuck:
-        error = Stuck(message)
+    def _stuck(self, why: str) -> Stuck:
+        error = Stuck(self.failure.format(step=self.step, why=why))
         recent = self.presses[-RECENT_PRESSES:]
-        error.diagnostic = {"step": self.step, **self.state.diagnostic(), "recent_presses": recent}
+        error.diagnostic = {"step": self.step, **self.oracle.diagnostic(), "recent_presses": recent}
         return error
 
 
 class Boot(_Pilot):
     """Plays a new game up to the bedroom, or a save up to the first free move."""
 
-    def __init__(self, machine: Machine, state: EngineState, from_save: bool) -> None:
-        super().__init__(state, "powering on")
+    failure = (
+        "The boot stuck while {step}: {why}. You can save a start by hand with `parcelrun play`."
+    )
+
+    def __init__(self, machine: Machine, oracle: FireRedOracle, from_save: bool) -> None:
+        super().__init__(oracle, "powering on")
         self.machine = machine
         self.from_save = from_save
 
@@ -139,7 +144,7 @@ class Boot(_Pilot):
             spent[self.step] += TAP_FRAMES + REST_FRAMES
             if spent[self.step] > STEP_FRAMES:
                 raise self._stuck(f"the game did not move on in {STEP_FRAMES:,} frames")
-            if self.state.fading():
+            if self.oracle.fading():
                 button = "WAIT"
             self.machine.hold(button, TAP_FRAMES)
             self.machine.hold("WAIT", REST_FRAMES)
@@ -150,7 +155,7 @@ class Boot(_Pilot):
 
     def _move(self) -> Move | None:
         """The step that the game is at and the button to tap. None while a screen loads."""
-        match self.state.callback():
+        match self.oracle.callback():
             case Function.COPYRIGHT:
                 return "waiting out the copyright screen", "WAIT"
             case Function.INTRO:
@@ -158,7 +163,7 @@ class Boot(_Pilot):
             case Function.TITLE:
                 return "leaving the title screen", "START"
             case Function.MAIN_MENU:  # with no save the game passes it without input
-                shown = self.from_save and Function.MAIN_MENU_INPUT in self.state.tasks()
+                shown = self.from_save and Function.MAIN_MENU_INPUT in self.oracle.tasks()
                 return "passing the main menu", "A" if shown else "WAIT"
             case Function.NEW_GAME_SCENE if self.from_save:
                 raise self._stuck("the game found no save and began a new game")
@@ -168,20 +173,20 @@ class Boot(_Pilot):
                 return "naming the player", self._name()
             case Function.OPTIONS:
                 return "setting the options", self._options()
-            case Function.FIELD if self.state.in_recap():
+            case Function.FIELD if self.oracle.in_recap():
                 return "skipping the recap", "B"
-            case Function.FIELD if self.state.trusted():
+            case Function.FIELD if self.oracle.trusted():
                 return self._continued() if self.from_save else self._bedroom()
         return None
 
     def _new_game(self) -> Move:
-        tasks = self.state.tasks()
+        tasks = self.oracle.tasks()
         if Function.CONTROLS_GUIDE in tasks or Function.PIKACHU_INTRO in tasks:
             return "paging through the guide", "A"
         for task, (step, row) in QUESTIONS.items():
             if task in tasks:
                 return step, _towards(self.ram.u8(MENU_CURSOR), row, then="A")
-        return "hearing Oak's speech", "A" if self.state.page_awaits(TEXT_WINDOW) else "WAIT"
+        return "hearing Oak's speech", "A" if self.oracle.page_awaits(TEXT_WINDOW) else "WAIT"
 
     def _name(self) -> Button:
         screen = self._taking_input(NAMING_SCREEN, NAMING_STATE)
@@ -212,34 +217,33 @@ class Boot(_Pilot):
 
     def _bedroom(self) -> Move:
         options_set = self._block2(STORED_OPTIONS, len(WANTED_OPTIONS)) == WANTED_OPTIONS
-        if Function.START_MENU in self.state.tasks():
+        if Function.START_MENU in self.oracle.tasks():
             cursor = self.ram.u8(START_CURSOR)
             if options_set:  # the menu remembers its cursor
                 return "closing the start menu", _towards(cursor, 0, then="B")
             on_entry = self.ram.u8(START_ENTRIES + cursor) == OPTION_ENTRY
             return "opening the options", "A" if on_entry else "DOWN"
-        if not self.state.free_to_move():
+        if not self.oracle.free_to_move():
             return "waiting in the bedroom", "WAIT"
         return FREE if options_set else ("opening the start menu", "START")
 
     def _continued(self) -> Move:
-        if self.state.free_to_move():
+        if self.oracle.free_to_move():
             return FREE
         # A scene can begin on arrival, as after the Hall of Fame.
-        return "resuming the save", "B" if FireRedOracle(self.state).awaits_input() else "WAIT"
+        return "resuming the save", "B" if self.oracle.awaits_input() else "WAIT"
 
     def _check_bedroom(self) -> None:
         self.step = "checking the start"
-        blocks = self.state.blocks
         for what, found, expected in (
-            ("map", blocks.map(), (4, 1)),
-            ("position", blocks.position(), (6, 6)),
-            ("facing", self.state.facing(), "up"),
-            ("bedroom scene", blocks.var(BEDROOM_SCENE), 1),
-            ("lab scene", blocks.var(LAB_SCENE), 0),
+            ("map", self.oracle.map(), BEDROOM),
+            ("position", self.oracle.position(), (6, 6)),
+            ("facing", self.oracle.facing(), "up"),
+            ("bedroom scene", self.oracle.var(BEDROOM_SCENE), 1),
+            ("lab scene", self.oracle.var(LAB_SCENE), 0),
             ("party size", self.ram.u8(PARTY_COUNT), 0),
-            ("money", blocks.money(), 3000),
-            ("start menu flag", blocks.flag(OPENED_START_MENU), True),
+            ("money", self.oracle.money(), 3000),
+            ("start menu flag", self.oracle.flag_test(OPENED_START_MENU)(), True),
             ("player's name", self._block2(0, len(PLAYER_NAME)).hex(), PLAYER_NAME.hex()),
         ):
             if found != expected:
@@ -247,10 +251,6 @@ class Boot(_Pilot):
 
     def _block2(self, offset: int, size: int) -> bytes:
         return self.ram.read(self.ram.u32(BLOCK2_POINTER) + offset, size)
-
-    def _stuck(self, why: str) -> Stuck:
-        advice = "You can save a start by hand with `parcelrun play`."
-        return self._give_up(f"The boot stuck while {self.step}: {why}. {advice}")
 
 
 def _towards(cursor: int, row: int, then: Button) -> Button:
@@ -273,10 +273,11 @@ class Starter(NamedTuple):
 class Walker(_Pilot):
     """Follows the route through a console, and fights or flees each battle on the way."""
 
+    failure = "The reference walker stuck while {step}: {why}."
+
     def __init__(self, console: Console, oracle: FireRedOracle, starter: Starter) -> None:
-        super().__init__(oracle.state, "starting")
+        super().__init__(oracle, "starting")
         self.console = console
-        self.oracle = oracle
         self.starter = starter
         self.route = _route(starter.ball_x)
         self.strayed: tuple[Position, Position] | None = None  # map and tile, if off the route
@@ -300,23 +301,21 @@ class Walker(_Pilot):
                 raise self._stuck(f"{STEP_PRESSES} presses did not get past it")
 
     def _button(self) -> Button:
-        state = self.state
-        if state.callback() is Function.BATTLE:
+        if self.oracle.callback() is Function.BATTLE:
             return self._battle()
         if not self.oracle.awaits_input():
             return "WAIT"
-        if state.free_to_move():
+        if self.oracle.free_to_move():
             return self._walk()
-        if Function.YES_NO in state.tasks() and not state.ram.u8(PARTY_COUNT):
+        if Function.YES_NO in self.oracle.tasks() and not self.ram.u8(PARTY_COUNT):
             return "A"  # yes to the starter; the nickname that follows gets a no
         return "B"  # unlike A, it cannot begin the same talk again
 
     def _walk(self) -> Button:
         """The route's button for this tile. A person in the way is bumped until they move."""
-        blocks = self.state.blocks
-        scene = blocks.var(LAB_SCENE)
-        map = blocks.map()
-        tile = blocks.position()
+        scene = self.oracle.var(LAB_SCENE)
+        map = self.oracle.map()
+        tile = self.oracle.position()
         if scene >= FINISHED:
             self.step = "finishing"
             milestones = self.console.scenario.milestones
@@ -335,13 +334,13 @@ class Walker(_Pilot):
         self.strayed = None
         self.step = leg.step
         button = leg.buttons[tile]
-        if button == "A" and self.state.facing() != "up":
+        if button == "A" and self.oracle.facing() != "up":
             return "UP"
         return button
 
     def _battle(self) -> Button:
         ram = self.ram
-        menu = self.state.function(BATTLE_CONTROLLER)
+        menu = self.oracle.function(BATTLE_CONTROLLER)
         fights = ram.u32(BATTLE_TYPE) & TRAINER_BATTLE
         self.step = "fighting the rival" if fights else "running from a wild battle"
         if menu in ACTION_MENUS:
@@ -349,9 +348,6 @@ class Walker(_Pilot):
         if menu in MOVE_MENUS and fights:
             return _choose(ram.u8(MOVE_CURSOR), FIRST_MOVE)
         return "B" if self.oracle.awaits_input() else "WAIT"
-
-    def _stuck(self, why: str) -> Stuck:
-        return self._give_up(f"The reference walker stuck while {self.step}: {why}.")
 
 
 def _choose(cursor: int, wanted: int) -> Button:
