@@ -1,6 +1,10 @@
 """The memories `notes`, `retrieval`, `album` and `context`, and how a lookup is read."""
 
 import json
+from contextlib import suppress
+from functools import partial
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,13 +13,16 @@ from support.server import REPLY, SEEN
 
 from parcelrun.agent.contract import Contract
 from parcelrun.agent.layouts import LAYOUTS
+from parcelrun.errors import BadInput
 from parcelrun.evidence.context import apply_changes
-from parcelrun.evidence.events import Reply
+from parcelrun.evidence.events import Entry, Reply
+from parcelrun.forks.create import WantedEdit, make_edit
 from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
+from parcelrun.memory.facts import FactsPart
 from parcelrun.memory.history import Album, Context, Retrieval
-from parcelrun.memory.notes import Notes
-from parcelrun.memory.protocol import Lookup, Turn, fits
-from parcelrun.memory.registry import caps_for
+from parcelrun.memory.notes import Files, Notes
+from parcelrun.memory.protocol import Lookup, Searchable, Turn, fits
+from parcelrun.memory.registry import BUILT_IN, caps_for
 from parcelrun.study.conformance import check_policy
 
 WORDS = st.sampled_from(["red", "blue", "kettle", "lamp", "the", '"', "NOT", "*", "日本", "\0"])
@@ -148,3 +155,88 @@ def test_a_lookup_is_read_as_leniently_as_a_press(text, query):
 
     assert LAYOUTS[2].query(text, schema(True)) == query
     assert LAYOUTS[2].query(text, schema(False)) == ""
+
+
+def test_top_k_sets_how_many_a_lookup_gives_up_to_its_share_of_the_caps():
+    for top_k, expected in [(3, 3), (20, 20), (10**30, 32)]:
+        played = Played(partial(Album, top_k=top_k), memory_max_images=64)
+        for _ in range(40):
+            played.write("kettle")
+        assert len(played.search("kettle")) == expected
+    for top_k in (0, -1, "8", 2.5, True):
+        with pytest.raises(BadInput, match="top_k must be a whole number"):
+            Retrieval(AgentSettings(), top_k=top_k)
+
+
+def test_a_lookup_follows_an_edit_of_the_store():
+    played = Played(Retrieval)
+    for word in ("kettle", "lamp", "rope", "boot"):
+        played.write(word)
+    assert said(played.search("kettle")) == ["kettle"]
+    played.store["d0"] = Entry(content={"note": "a\nspoon"})
+    assert played.search("kettle") == []
+    assert played.search("spoon") == [played.store["d0"]]
+    del played.store["d1"]
+    assert [change.key for change in played.write("drum")] == ["d4"]
+    assert said(played.search("lamp rope boot drum")) == ["rope", "boot", "drum"]
+
+
+def any_part(memory, random):
+    """A sound `memory` for a reply."""
+    word = partial(random.choice, ["red", "kettle", "灯笼 " * 30])
+    if memory.part is Files:
+        return {"files": [{"name": word()[:3], "text": word()}]}
+    if memory.part is not FactsPart:
+        return {"current_goal": word()}
+    operation = {
+        "op": random.choice(["add", "add", "add", "confirm", "supersede", "complete"]),
+        "fact_id": f"f{random.randint(1, 8)}",
+        "kind": "event",
+        "confidence": 0.9,
+    }
+    texts = {name: word() for name in ("subject", "predicate", "object", "evidence")}
+    return {"used": [], "operations": [operation | texts]}
+
+
+def any_edit(store, random):
+    junk = [None, 7, "", "kettle", "x" * 700, [], ["f1", "f2", "f99", 3], {"landmarks": 1}]
+    key, other = random.choices(list(store), k=2)
+    old = store[key].content
+    field = random.choice([*old, "status", "conflicts_with"])
+    without = {name: old[name] for name in old if name != field}
+    content = random.choice([{}, without, *[old | {field: random.choice(junk)}] * 4])
+    edits = [(True, [], {}), (False, [key], {}), (False, [other], {key: content})]
+    return WantedEdit(*random.choice([*edits, *[(False, [], {key: content})] * 3]))
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if not BUILT_IN[name].stateful])
+def test_it_plays_on_after_any_edit_as_a_new_memory_would(name):
+    limits = {"memory_max_records": 4, "memory_max_chars": 1500, "context_decisions": 4}
+    settings = AgentSettings(summary_interval=3, **limits)
+    condition = SimpleNamespace(memory=name, memory_options={}, stateful=False)
+    random = Random(0)
+    edits = 0
+    memory, store = BUILT_IN[name](settings), {}
+    for step in range(300):
+        if store and random.random() < 0.3:
+            with suppress(BadInput):
+                plan = SimpleNamespace(agent=settings)
+                edit = make_edit(any_edit(store, random), plan, condition, store)
+                apply_changes(store, edit.changes)
+                edits += 1
+        resumed = BUILT_IN[name](settings)
+        keys = memory.read(store)
+        assert keys == resumed.read(store)
+        assert caps_for(name, settings).hold(store[key] for key in keys)
+        if isinstance(memory, Searchable):
+            lookup = Lookup(random.choice(["kettle", f"word{step - 2}"]), b"")
+            found = memory.search(store, lookup)
+            assert found == resumed.search(dict(store), lookup)
+            assert all(entry in store.values() for entry in found)
+        own = {"goal": f"kettle word{step}", "memory": any_part(memory, random)}
+        turn = Turn(step, f"{step:064x}", Reply(**REPLY | own), lambda question: "So far.", None)
+        changes = memory.write(store, turn)
+        assert changes == resumed.write(store, turn)
+        assert not any(c.operation == "add" and c.entry and c.key in store for c in changes)
+        apply_changes(store, changes)
+    assert edits > 20 or name == "window"

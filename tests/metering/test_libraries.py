@@ -18,14 +18,14 @@ from support.studies import READER, rows, run, trials, write_study
 import parcelrun
 from parcelrun.errors import BadInput, Halted
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("PARCELRUN_TEST_KILLS", "1"))
 ERRANDS = {"scenario": "errands", "errands": {"count": 2 + KILLS // 5, "corrections": 1}}
 PACKAGES = {"mem0": "mem0ai", "langmem": "langmem"}
 # Every Python process of a run notes each address that it looks up or connects to.
 WATCH = """
 import os, sys
-
-pytestmark = pytest.mark.slow
 
 def note(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):

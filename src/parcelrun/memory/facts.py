@@ -20,7 +20,7 @@ MAX_OPERATIONS = 8
 MAX_CITED = 32
 MAX_CHARS = 120
 GUESS_CONFIDENCE = 0.4
-EVICTION_ORDER = ("superseded", "guess", "completed", "confirmed")
+WORTH = {"superseded": 0, "guess": 1, "completed": 2, "confirmed": 3}  # the least is evicted first
 
 Text = Annotated[str, advised(chars=MAX_CHARS)]
 
@@ -179,7 +179,7 @@ class Facts(BuiltInMemory):
             if not fact.superseded:
                 keys[key] = None
                 if fact.conflicts_with:
-                    keys.update(dict.fromkeys(fact.conflicts_with))
+                    keys.update(dict.fromkeys(filter(store.__contains__, fact.conflicts_with)))
         return list(keys)
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
@@ -347,7 +347,8 @@ def _eviction_order(store: Store) -> list[str]:
         fact = _fact(store[key].text)
         hidden = store[key].hidden
         age = _step(hidden.get("last_confirmed_decision") or hidden.get("first_seen_decision"))
-        return key == newest, EVICTION_ORDER.index(fact.status), fact.kind == "objective", age
+        worth = WORTH.get(fact.status, WORTH["guess"])  # a fork may have set any status
+        return key == newest, worth, fact.kind == "objective", age
 
     return sorted(store, key=rank)
 

@@ -4,7 +4,9 @@ import re
 import sqlite3
 import weakref
 from itertools import pairwise
+from typing import cast
 
+from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Entry, MemoryChange, Observation, compact
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import BuiltInMemory, Lookup, Store, Turn, evict, fits, shared_caps
@@ -18,7 +20,6 @@ QUESTION = (
     "left, names, places and routes.\n{material}"
 )
 
-MAX_RESULTS = 8  # of one lookup
 WORD = re.compile(r"[^\W_]+")
 # Nearly every text has these, so they would slow a search and tell it nothing.
 COMMON = re.compile(
@@ -26,6 +27,14 @@ COMMON = re.compile(
     r"|was|were|what|when|where|which|who|with|you"
 )
 MAX_WORDS = 32  # of a query
+# Some scripts put no space between words, or none before an ending. Each character is indexed.
+LETTERS = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer
+    "\u3040-\u30ff\uff66-\uff9f"  # Japanese kana
+)
+SYLLABLES = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af\uac00-\ud7a3"  # Han and Hangul
+UNSPACED = re.compile(f"[{LETTERS}{SYLLABLES}]")
+LETTER = re.compile(f"[{LETTERS}]")  # it tells nothing alone
 
 
 class Window(BuiltInMemory):
@@ -126,9 +135,10 @@ class Summary(BuiltInMemory):
 
     def _summarise(self, store: Store, turn: Turn) -> list[MemoryChange]:
         folded = _waiting(store)[: MAX_INTERVALS * self.settings.summary_interval]
-        so_far = store[SUMMARY].content[SUMMARY] if SUMMARY in store else ""
+        so_far = store[SUMMARY].content if SUMMARY in store else {SUMMARY: ""}
         decisions = [store[key].content for key in folded]
-        material = compact({"summary": so_far, "decisions": decisions})
+        # A fork may have given the summary any shape.
+        material = compact({"summary": so_far.get(SUMMARY, so_far), "decisions": decisions})
         # Half the cap, since models overshoot and JSON escapes count.
         limit = self.settings.memory_max_chars // 2
         text = turn.ask(QUESTION.format(limit=limit, material=material)) or ""
@@ -144,13 +154,16 @@ class Retrieval(BuiltInMemory):
 
     keeps_screenshots = False
 
-    def __init__(self, settings: AgentSettings) -> None:
+    def __init__(self, settings: AgentSettings, top_k: int = 8) -> None:
+        if type(top_k) is not int or top_k < 1:
+            raise BadInput(f"memory_options: top_k must be a whole number from 1, not {top_k!r}.")
+        self.top_k = min(top_k, settings.memory_max_records)
         self.caps = shared_caps(settings)
         self.instructions = (
             "Every past decision is kept: its `observation`, `actions` and `goal`. `memory` is "
             "empty, since you see them only by a lookup. It matches words, not meanings, so write "
             "in `observation` the names and facts that you may need. A lookup gives up to "
-            f"{MAX_RESULTS} of the best matches, oldest first."
+            f"{top_k} of the best matches, oldest first."
         )
         if self.keeps_screenshots:
             self.instructions += (
@@ -159,7 +172,7 @@ class Retrieval(BuiltInMemory):
             )
         # A cache of the store, which any new memory builds again from the store alone.
         self._index = WordIndex()
-        self._last_indexed: Entry | None = None
+        self._indexed: list[Entry] = []
 
     def read(self, store: Store) -> list[str]:
         """Nothing, until the agent asks."""
@@ -168,24 +181,25 @@ class Retrieval(BuiltInMemory):
     def search(self, store: Store, lookup: Lookup) -> list[Entry]:
         """The best matches, oldest first. They leave room under the caps for the other lookups."""
         self._catch_up(store)
-        numbers = self._index.best(lookup.query, MAX_RESULTS)
-        kept = self.caps.share_of([store[_key(number)] for number in numbers])
-        return [store[_key(number)] for number in sorted(numbers[: len(kept)])]
+        numbers = self._index.best(lookup.query, self.top_k)
+        kept = self.caps.share_of([self._indexed[number] for number in numbers])
+        return [self._indexed[number] for number in sorted(numbers[: len(kept)])]
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
-        """Add this decision."""
+        """Add this decision, numbered after the newest, since a fork may have left gaps."""
+        newest = next(reversed(cast(dict[str, Entry], store)), _key(-1))
         screenshot = turn.frame_sha256 if self.keeps_screenshots else None
         entry = Entry(content=turn.digest, screenshot=screenshot)
-        return [MemoryChange(operation="add", key=_key(len(store)), entry=entry)]
+        return [MemoryChange(operation="add", key=_key(int(newest[1:]) + 1), entry=entry)]
 
     def _catch_up(self, store: Store) -> None:
-        """Index what the store has gained. It only grows, so its other entries are not read."""
-        if store.get(_key(self._index.size - 1)) is not self._last_indexed:  # another store
-            self._index = WordIndex()
-            self._last_indexed = None
-        for number in range(self._index.size, len(store)):
-            self._last_indexed = store[_key(number)]
-            self._index.add(_words(self._last_indexed))
+        """Index what the store has gained, or all of it if it has changed in any other way."""
+        entries = list(store.values())
+        if not self._indexed or entries[: len(self._indexed)] != self._indexed:
+            self._index = WordIndex(splits=self.version > 1)
+        for entry in entries[self._index.size :]:
+            self._index.add(_words(entry))
+        self._indexed = entries
 
 
 class Album(Retrieval):
@@ -197,8 +211,9 @@ class Album(Retrieval):
 class WordIndex:
     """A full-text index, in SQLite's FTS5, of texts numbered from 0."""
 
-    def __init__(self) -> None:
+    def __init__(self, splits: bool = True) -> None:
         self.size = 0
+        self._splits = splits  # unspaced scripts into their characters
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close)
         self._database.execute(
@@ -207,12 +222,16 @@ class WordIndex:
 
     def add(self, text: str) -> None:
         """Add a text under the next number."""
-        self._database.execute("INSERT INTO texts(rowid, text) VALUES (?, ?)", (self.size, text))
+        row = (self.size, self._spaced(text))
+        self._database.execute("INSERT INTO texts(rowid, text) VALUES (?, ?)", row)
         self.size += 1
 
     def best(self, query: str, most: int) -> list[int]:
         """The numbers of the best matches by BM25, best first. A tie goes to the newer text."""
-        terms = _terms(query)
+        words = WORD.findall(query.lower())[:MAX_WORDS]
+        terms = _terms(self._spaced(" ".join(words)).split())
+        if self._splits:
+            terms = [term for term in terms if not LETTER.fullmatch(term)] or terms
         if not terms:
             return []
         # Quoted, or a query's own words would be read as syntax. Rounded, or the last bit of a
@@ -224,10 +243,12 @@ class WordIndex:
         )
         return [number for (number,) in rows]
 
+    def _spaced(self, text: str) -> str:
+        return UNSPACED.sub(r" \g<0> ", text) if self._splits and not text.isascii() else text
 
-def _terms(query: str) -> list[str]:
+
+def _terms(words: list[str]) -> list[str]:
     """A query's words, and each two in a row, so that "red kettle" beats a red lamp by a kettle."""
-    words = WORD.findall(query.lower())[:MAX_WORDS]
     telling = [word for word in words if not COMMON.fullmatch(word)]
     terms = list(telling or words)
     for first, second in pairwise(words):
@@ -254,5 +275,8 @@ def _key(number: int) -> str:
 
 def _words(entry: Entry) -> str:
     """What the agent wrote in its own words. The names of fields would match every entry."""
-    seen = Observation.model_validate(entry.content["observation"])
-    return "\n".join([*seen.landmarks, seen.change, seen.place, str(entry.content["goal"])])
+    try:
+        seen = Observation.model_validate(entry.content["observation"])
+        return "\n".join([*seen.landmarks, seen.change, seen.place, str(entry.content["goal"])])
+    except (KeyError, ValueError):  # a fork gave it another shape
+        return entry.text.replace("\\n", " ")

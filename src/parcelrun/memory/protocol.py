@@ -82,11 +82,12 @@ class BuiltInMemory:
     """
 
     version = 1  # raise it when its reads or writes change; its instructions are free to
+    older_versions: tuple[int, ...] = ()  # that it still plays, when its `version` is set to one
     part: type[Part] | None = None
     always_changing = False  # what it shows changes at each decision, so no cache reaches past it
     own_cap: str | None = None  # the `agent` setting that caps its records, in place of all caps
     libraries: tuple[str, ...] = ()  # the modules that do its work; a study records their versions
-    stateful = False  # it keeps state outside the store
+    stateful = False  # it keeps state outside the store, so a fork can only wipe it
     stores_facts = False  # each entry is a `Fact`
 
     def read(self, store: Store) -> list[str]:

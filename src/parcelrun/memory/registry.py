@@ -1,7 +1,7 @@
 """The built-in memories by name. To add one, extend `BuiltInMemory` and list it here."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.plan import PlannedCondition
@@ -43,17 +43,19 @@ def caps_for(name: str, settings: AgentSettings) -> Caps:
 
 
 def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings) -> MemorySystem:
-    """Build a condition's memory as this release has it. Raises BadInput."""
+    """Build a condition's memory at the version of its plan if there is one. Raises BadInput."""
     name = condition.memory
     if name not in BUILT_IN and ":" not in name:
         hint = suggestion(name, list(BUILT_IN))
         raise BadInput(f"The condition '{condition.id}' has an unknown memory '{name}'; {hint}")
     make: Any = BUILT_IN.get(name) or load_class(name)
     try:
-        memory: MemorySystem = make(settings, **condition.memory_options)
+        memory = make(settings, **condition.memory_options)
     except TypeError as error:
         raise BadInput(f"memory_options do not fit {name}: {error}") from error
-    return memory
+    if isinstance(condition, PlannedCondition) and _is_older(condition):
+        memory.version = condition.policy_version
+    return cast(MemorySystem, memory)
 
 
 def policy_version(name: str) -> int | None:
@@ -61,10 +63,18 @@ def policy_version(name: str) -> int | None:
     return BUILT_IN[name].version if name in BUILT_IN else None
 
 
+def can_play(condition: PlannedCondition) -> bool:
+    """Whether a stored condition's memory is a plug-in, or one that this release has unchanged."""
+    return condition.policy_version == policy_version(condition.memory) or _is_older(condition)
+
+
+def _is_older(condition: PlannedCondition) -> bool:
+    return condition.policy_version in memory_traits(condition.memory).older_versions
+
+
 def can_rerun(condition: PlannedCondition) -> bool:
     """Whether this release has, built in, the very memory that a stored condition played with.
 
     One that runs on a library cannot be run from the record alone.
     """
-    version = policy_version(condition.memory)
-    return not condition.stateful and version is not None and version == condition.policy_version
+    return condition.memory in BUILT_IN and not condition.stateful and can_play(condition)
