@@ -100,7 +100,7 @@ def test_the_view_of_a_step_gives_each_of_its_requests(eager):
     [
         (lambda lookup: lookup.update(query="violin"), "not those that the model asked for"),
         (lambda lookup: lookup.update(lookups_left=5), "not those that the model asked for"),
-        (lambda lookup: lookup["found"].pop(), "not what the policy finds"),
+        (lambda lookup: lookup["found"].pop(), "not what the memory finds"),
         (lambda lookup: lookup["found"][0].update(screenshot="0" * 64), "had not seen"),
         (lambda lookup: lookup.update(found=lookup["found"] * 9), "than the caps allow"),
     ],
