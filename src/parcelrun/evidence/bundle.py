@@ -1,12 +1,15 @@
 """The publication bundle: a zip of what a stranger needs, chosen from a list of what may go in."""
 
 import json
+import os
+import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
@@ -20,6 +23,7 @@ from parcelrun.evidence.integrity import (
     format_sums,
     read_sums,
 )
+from parcelrun.evidence.plan import PlannedCondition
 from parcelrun.evidence.study import (
     BUNDLE,
     GAME_ASSETS,
@@ -33,21 +37,84 @@ from parcelrun.evidence.study import (
     setup_files,
 )
 from parcelrun.evidence.trace import FRAMES, RAW, TRACE
-from parcelrun.manifest.model import SECRET_VALUE
+from parcelrun.manifest.model import SECRET_VALUE, ModelSettings, _holds_key
+from parcelrun.manifest.study import Condition
 from parcelrun.version import VERSION
 
-SCANNED = (".yaml", ".json", ".jsonl", ".md", ".txt", ".py", ".csv", ".tex", ".html")
+BINARY = (".png", ".gba", ".pdf")
+KEY_VARIABLE = re.compile(r"API_?KEY|(KEY|TOKEN|SECRET|PASSWORD)[_\d]*$", re.I)
+SHORTEST_KEY = 8  # a local server's placeholder, such as "x", is in every file
+SHORTEST_OTHER_KEY = 12  # of a variable that the study does not name, which may hold a plain word
+SCANNED_BYTES = 1 << 20  # at a time, in whole lines
+KEY_ADVICE = "Keep keys in environment variables alone, and name a model's as its api_key_env."
 
 
-def write_bundle(study: Study, report: Path, target: Path, private: dict[str, str]) -> None:
-    """Zip a study with the report in this folder. No file may hold a key of `private`."""
-    for model in study.plan.models():  # a format 1 manifest was free to hold a key
-        if SECRET_VALUE.search(json.dumps(model.options)):
-            raise CheckFailed(
-                f"The options of the model {model.name} seem to hold a key, so nothing was "
-                "exported. They are frozen with the study: run it "
-                "again with the key in the variable that api_key_env names."
-            )
+class KeyTest:
+    """The one test for API keys: by their shape, and by the values in the environment.
+
+    `variables` are those that a study reads its keys from. No message quotes a key.
+    """
+
+    def __init__(self, variables: Iterable[str | None] = ()) -> None:
+        named = set(variables)
+        self.known: dict[str, str] = {}  # what each private text is called
+        for variable, value in os.environ.items():
+            key = value.strip()
+            is_named = variable in named and len(key) >= SHORTEST_KEY
+            if is_named or (KEY_VARIABLE.search(variable) and len(key) >= SHORTEST_OTHER_KEY):
+                for spelling in (key, json.dumps(key)[1:-1], quote(os.fsencode(key), safe="")):
+                    self.known[spelling] = f"holds the key in {variable}"
+
+    def in_text(self, text: str, by_shape: bool = True) -> tuple[int, str] | None:
+        """The line that holds a key, and a phrase that says so. Null if none does."""
+        for private, phrase in self.known.items():
+            if private in text:
+                return text.count("\n", 0, text.index(private)) + 1, phrase
+        # In JSON, the letter of an escaped line break would hide where a key begins.
+        spaced = text.replace("\\n", " ").replace("\\t", " ")
+        if by_shape and (found := SECRET_VALUE.search(f"\n{spaced}")):
+            return spaced.count("\n", 0, found.start() - 1) + 1, "seems to hold an API key"
+        return None
+
+    def in_file(self, name: str, path: Path, by_shape: bool = True) -> str | None:
+        """The same, as a phrase that names the file and the line."""
+        if path.suffix in BINARY:
+            return None
+        passed = 0
+        with path.open(encoding="utf-8", errors="replace") as file:
+            while lines := file.readlines(SCANNED_BYTES):
+                if found := self.in_text("".join(lines), by_shape):
+                    return f"{name}, line {passed + found[0]} {found[1]}"
+                passed += len(lines)
+        return None
+
+    def in_options(
+        self, conditions: Iterable[Condition | PlannedCondition], models: Iterable[ModelSettings]
+    ) -> str | None:
+        """The same for free-form settings, where a name such as api_key is enough."""
+        for condition in conditions:
+            if _holds_key("", condition.memory_options):
+                return f"The memory_options of {condition.id} seem to hold a key"
+        for model in models:
+            if _holds_key("", model.options):
+                return f"The options of the model {model.name} seem to hold a key"
+        return None
+
+    def require_none(self, root: Path, paths: Iterable[Path]) -> None:
+        """Raise BadInput if any of these files of a study holds a key."""
+        for path in sorted(paths):
+            if found := self.in_file(path.relative_to(root).as_posix(), path):
+                raise BadInput(f"{found}, and it is published with the study. {KEY_ADVICE}")
+
+
+def write_bundle(study: Study, report: Path, target: Path, variables: Iterable[str | None]) -> None:
+    """Zip a study with the report in this folder. `variables` are those that hold its keys."""
+    keys = KeyTest(variables)
+    for folder in (study.root.resolve(), Path.home()):
+        if len(f"{folder}{os.sep}") >= SHORTEST_KEY:
+            keys.known[f"{folder}{os.sep}"] = "holds a local path"
+    if found := keys.in_options(study.plan.conditions, study.plan.models()):
+        raise CheckFailed(f"{found}, so nothing was exported. {KEY_ADVICE}")
     sums = {
         name: digest for name, digest in read_sums(study.root).items() if _is_public(study, name)
     }
@@ -70,7 +137,7 @@ def write_bundle(study: Study, report: Path, target: Path, private: dict[str, st
             raise CheckFailed(
                 f"{name}: not in {SUMS}. If a live check was killed, `parcelrun check` lists it."
             )
-    paths = {name: study.root / name for name in sums if name != BUNDLE}
+    paths = {name: study.root / study.as_frozen(name) for name in sums if name != BUNDLE}
     for path in files_under(report):
         paths[f"report/{path.relative_to(report).as_posix()}"] = path
     left_out = ["provider payloads"]
@@ -86,8 +153,9 @@ def write_bundle(study: Study, report: Path, target: Path, private: dict[str, st
         archive.writestr(ATTRIBUTES, KEEP_BYTES)
         archive.writestr(SUMS, format_sums(sums | {BUNDLE: sha256(notice)}))
         for name, path in sorted(paths.items()):
-            if name.endswith(SCANNED):
-                _require_nothing_private(name, path, private)
+            # A report has only what the other files have, and pictures that may look like anything.
+            if found := keys.in_file(name, path, by_shape=name in sums):
+                raise CheckFailed(f"{found}, so nothing was exported.")
             compression = zipfile.ZIP_STORED if name.endswith(".png") else None
             archive.write(path, name, compression)
 
@@ -96,17 +164,6 @@ def _is_public(study: Study, name: str) -> bool:
     if name == LOCAL or name in GAME_ASSETS or name.endswith(f"/{RAW}") or is_stray(name):
         return False
     return study.plan.built_in or f"/{FRAMES}/" not in name
-
-
-def _require_nothing_private(name: str, path: Path, private: dict[str, str]) -> None:
-    kinds = {text.encode(): kind for text, kind in private.items()}
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            for text, kind in kinds.items():
-                if text in line:
-                    raise CheckFailed(
-                        f"{name}, line {number} holds {kind}, so nothing was exported."
-                    )
 
 
 def unpack(bundle: Path, folder: Path) -> None:

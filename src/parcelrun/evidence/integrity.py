@@ -46,7 +46,10 @@ def require_integrity(study: Study) -> None:
     The study may be running. A trial is listed just after its stop, all files at once, so the
     checksums are read before the files and a trial that is not listed yet is no fault.
     """
-    problems = dict.fromkeys(study.changed_files(), "changed or missing since freezing")
+    # The user may go on working on a plug-in, since the study has its own copy.
+    free = {name for name in study.hashes.files if study.as_frozen(name) != name}
+    changed = [name for name in study.changed_files() if name not in free]
+    problems = dict.fromkeys(changed, "changed or missing since freezing")
     located = []
     try:
         sums = {
@@ -60,6 +63,8 @@ def require_integrity(study: Study) -> None:
         located.append(str(error))
     else:
         for name, digest in sums.items():
+            if name in free:
+                continue
             if name not in present:
                 problems.setdefault(name, "missing")
             elif file_sha256(f"{study.root}/{name}") != digest:

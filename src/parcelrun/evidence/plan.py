@@ -132,6 +132,9 @@ class FrozenHashes(Record):
     time: datetime
     blind_order: list[str]  # the condition ids, shuffled: X, Y and so on while the study is blind
     files: dict[str, Digest]
+    # What the release that froze it puts in trials.csv. No report of the study can be older.
+    formulas: dict[str, int] | None = None  # null up to release 0.2.0: see `upgrade.oldest_report`
+    columns: list[str] = []
 
 
 class Rules(Record):

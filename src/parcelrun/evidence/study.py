@@ -37,11 +37,14 @@ START_PICTURE = "start/start.png"
 GAME_ASSETS = (SAVE, SNAPSHOT, START_PICTURE)  # hashed, but never in a bundle
 HASHES = "frozen/hashes.json"
 RUBRIC = "frozen/rubric.md"
+CODE = "frozen/code"  # a copy of the plug-ins' files; a study of release 0.2.0 has none
 TRIALS = "trials"
+TABLE = "report/trials.csv"
 BUNDLE = "bundle.json"
 ANNOTATIONS = "annotations"
 UNBLINDED = "annotations/unblinded.json"
 SCRATCH = ".run"  # locks and signals between processes; never evidence
+EARLY_TABLE = f"{SCRATCH}/early-report"  # the hash of a TABLE that was written before the end
 SETUP = "setup"
 LIVE = "live-"  # how the name of a live check's folder begins
 ATTEMPT = "attempt-"
@@ -176,12 +179,29 @@ class Study:
     def changed_files(self) -> list[str]:
         """The frozen files that no longer match their hashes."""
         changed = []
-        for name, digest in self.hashes.files.items():
+        for name in self.hashes.files:
             if is_stray(name) or (self.is_bundle and name in GAME_ASSETS):
                 continue
-            if not self.holds(name) or file_sha256(self.root / name) != digest:
+            if not self._is_unchanged(name):
                 changed.append(name)
         return changed
+
+    def as_frozen(self, name: str) -> str:
+        """The name of a file as evidence. For a plug-in's, that of the study's own copy."""
+        copy = f"{CODE}/{name}"
+        return copy if copy in self.hashes.files and not self.is_bundle else name
+
+    @property
+    def code_folder(self) -> Path:
+        """Where to import the frozen plug-ins from: where they were written, unless edited since.
+
+        There they also find any file that was not frozen.
+        """
+        copied = [name for name in self.hashes.files if self.as_frozen(name) != name]
+        return self.root if all(map(self._is_unchanged, copied)) else self.root / CODE
+
+    def _is_unchanged(self, name: str) -> bool:
+        return self.holds(name) and file_sha256(self.root / name) == self.hashes.files[name]
 
     def holds(self, name: str) -> bool:
         """Whether this names a file inside the study. A stranger's name may lead outside."""
@@ -334,6 +354,11 @@ def _read_plan(hashes: FrozenHashes, read: Callable[[str], bytes]) -> Plan:
 def rom_file(rom_sha256: str) -> str:
     """Where a study keeps a ROM of the built-in game."""
     return f"frozen/roms/{rom_sha256}.gba"
+
+
+def frozen_code(root: Path) -> Path:
+    """The folder of a study's plug-ins as they were frozen: its copy, if it has one."""
+    return root / CODE if (root / CODE).is_dir() else root
 
 
 def is_stray(name: str) -> bool:

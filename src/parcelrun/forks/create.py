@@ -13,12 +13,12 @@ from ruamel.yaml import YAML
 from parcelrun import limits
 from parcelrun.agent.contract import make_contract
 from parcelrun.errors import BadInput
-from parcelrun.evidence.bundle import opened
+from parcelrun.evidence.bundle import KeyTest, opened
 from parcelrun.evidence.context import Steps, apply_changes
 from parcelrun.evidence.events import Edit, Entry, Forked, MemoryChange, TrialStarted, sha256
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import EDITED, INTACT, Fork, Plan, PlannedCondition, Slot
-from parcelrun.evidence.study import LOCAL, MANIFEST, PROMPT, SAVE, START, Study
+from parcelrun.evidence.study import LOCAL, MANIFEST, PROMPT, SAVE, START, Study, frozen_code
 from parcelrun.evidence.trace import EVENTS, RAW, Trace
 from parcelrun.evidence.trial import Trial
 from parcelrun.forks.records import (
@@ -49,6 +49,7 @@ from parcelrun.models.registry import key_variable
 from parcelrun.plugins.files import plugin_files
 from parcelrun.plugins.load import ReachedOut, offline, use_plugin_folder
 from parcelrun.study.create import new_folder, server_of
+from parcelrun.study.freezing import require_no_key
 from parcelrun.study.planning import draft_plan, read_template
 from parcelrun.verify.study import verify
 
@@ -97,6 +98,7 @@ def create_fork(source: Path, root: Path, options: ForkOptions) -> None:
             files = _files(Study(folder), root.resolve().name, options)
         for name, data in files.items():
             write_whole(root / name, data)
+        require_no_key(root)
         start = draft_plan(root).start
         if start:
             replay_start(root, start, read_rom(_rom_path(root, options)))
@@ -133,18 +135,23 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     YAML().dump(_settings(origin, name, options), text)
     files[MANIFEST] = HEADER.encode() + text.getvalue()
     verify(study, options.trial, options.rom)  # before any of its plug-ins' code is run
-    use_plugin_folder(study.root)
+    use_plugin_folder(study.code_folder)
     files |= _game_files(study, slot, options)
     store = Steps(trial, study.plan.agent).store_before(options.step)
     edit = make_edit(options.edit, slot.condition, store)
     if edit and not slot.condition.stateful:
         _require_usable(study.plan, slot.condition, trial, options.step, edit)
+    code = {}
+    kept = frozen_code(study.root)
+    for path in sorted(plugin_files(kept, [slot.condition], study.plan.environment.game)):
+        code[path.relative_to(kept).as_posix()] = path.read_bytes()
     known = {"edit": edit, "trace_sha256": sha256(files[INHERITED_TRACE])}
-    origin = origin.model_copy(update={"fork": origin.fork.model_copy(update=known)})
+    hashes = {name: sha256(data) for name, data in code.items()}
+    fork = origin.fork.model_copy(update=known)
+    origin = origin.model_copy(update={"fork": fork, "code": hashes})
     files[ORIGIN] = (origin.model_dump_json(indent=1) + "\n").encode()
     files[PROMPT] = origin.template.encode()
-    for path in plugin_files(study.root, [slot.condition], study.plan.environment.game):
-        files[path.relative_to(study.root).as_posix()] = path.read_bytes()
+    files |= code
     return files
 
 
@@ -378,6 +385,8 @@ def _with_content(key: str, old: Entry, content: object) -> Entry:
             raise BadInput(f"--set {key} must keep the fact_id, as it has it: {old.text}")
     if new.content == old.content:
         raise BadInput(f"--set {key} would change nothing: the entry already has that content.")
+    if KeyTest().in_text(new.text):
+        raise BadInput(f"--set {key} seems to hold an API key, and the edit is published.")
     if redact(new.text, None) != new.text:
         raise BadInput(f"--set {key} names your home folder, and the edit is published.")
     return new

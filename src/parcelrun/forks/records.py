@@ -14,8 +14,8 @@ from parcelrun import limits
 from parcelrun.agent.layouts import layout_of
 from parcelrun.emulator import core_version
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import Forked, Json, Record, derive_seed, sha256
-from parcelrun.evidence.files import drafting, write_whole
+from parcelrun.evidence.events import Digest, Forked, Json, Record, derive_seed, sha256
+from parcelrun.evidence.files import drafting, file_sha256, write_whole
 from parcelrun.evidence.plan import (
     EDITED,
     INTACT,
@@ -53,6 +53,7 @@ class Origin(Record):
     template: str  # the parent's prompt file
     core: str
     fork: Fork
+    code: dict[str, Digest] = {}  # the hash of each plug-in file, where it was recorded
 
     def require_playable(self) -> None:
         """Raise BadInput unless this release has the parent's core, layout and memory system."""
@@ -80,6 +81,12 @@ def read_origin(root: Path) -> Origin:
         raise BadInput(f"{root / ORIGIN} is damaged. Make the fork again.") from None
     origin.require_playable()
     _inherited_lines(root, origin.fork)
+    for name, digest in origin.code.items():
+        if not (root / name).is_file() or file_sha256(root / name) != digest:
+            raise BadInput(
+                f"A fork plays on as its parent did, so {name} cannot be changed. "
+                "Restore it, or make the fork again."
+            )
     return origin
 
 

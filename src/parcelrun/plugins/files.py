@@ -11,9 +11,10 @@ from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.errors import BadInput
+from parcelrun.evidence.bundle import KeyTest
 from parcelrun.evidence.integrity import files_under
 from parcelrun.evidence.plan import PlannedCondition
-from parcelrun.manifest.model import SECRET_VALUE
+from parcelrun.evidence.study import frozen_code
 from parcelrun.manifest.study import Condition
 from parcelrun.memory.registry import memory_traits
 from parcelrun.plugins.load import is_reserved
@@ -37,12 +38,15 @@ def plugin_files(root: Path, conditions: Conditions, game: str) -> set[Path]:
     They are the modules that the plug-ins import, all modules of such a package, and the data
     files in it that its code names. Raises BadInput if a file cannot be published.
     """
-    return ImportScan(root, plugin_names(conditions, game)).files
+    files = ImportScan(root, plugin_names(conditions, game)).files
+    KeyTest().require_none(root, files)
+    return files
 
 
 def files_of_plugin(root: Path, name: str) -> set[Path]:
-    """The same files for one `module:Class`."""
-    return ImportScan(root, [name]).files
+    """The files of one `module:Class` as a study froze them, at the places where it had them."""
+    folder = frozen_code(root)
+    return {root / path.relative_to(folder) for path in ImportScan(folder, [name]).files}
 
 
 class ImportScan:
@@ -112,11 +116,6 @@ class ImportScan:
         if path.resolve() != self.root.resolve() / path.relative_to(self.root):
             raise BadInput(f"{path} is a link, which cannot be frozen. Copy the file there.")
         data = limits.read_limited(path, limits.WHOLE_FILE_BYTES, "plug-in file")
-        if SECRET_VALUE.search(data.decode(errors="replace")):
-            raise BadInput(
-                f"{path} seems to hold an API key, and a plug-in's files are published with the "
-                "study. Read the key from an environment variable."
-            )
         self.files.add(path)
         return data
 

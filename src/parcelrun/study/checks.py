@@ -19,12 +19,13 @@ from parcelrun.forks.records import check_inherited_presses
 from parcelrun.games.console import Oracle
 from parcelrun.games.registry import load_game, resolve_scenario, traits_of
 from parcelrun.games.starts import CHECK_FOLDER, feed, load_start, replay_start
-from parcelrun.memory.registry import BUILT_IN, make_memory
+from parcelrun.memory.registry import BUILT_IN, make_memory, memory_traits
 from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.models.registry import check_model
 from parcelrun.plugins.files import ImportScan, plugin_names
 from parcelrun.study.conformance import check_parts, check_policy
 from parcelrun.study.dry_run import RECEIPT, SKIPPED, DryRun, PassedMission, certify, check_mission
+from parcelrun.study.estimate import entries_seen
 from parcelrun.version import VERSION
 
 SHORT_PLAY = 6  # decisions
@@ -151,7 +152,7 @@ def check_isolation(dry_run: DryRun) -> Check:
 class _LyingOracle(Oracle):
     """Keeps the game's timing, and reports a different world.
 
-    It hides the kind of screen too. That may end a list of presses, but `random` gives no list.
+    It hides the kind of screen too. That may end a list of presses, so the player gives no list.
     """
 
     def __init__(self, oracle: Oracle) -> None:
@@ -187,9 +188,11 @@ def _play_twice(
     distinct = {(c.memory, compact(c.memory_options)): c for c in dry_run.plan.conditions}
     skipped = []
     for condition in distinct.values():
-        first = dry_run.play("random", condition, SHORT_PLAY)
-        second = dry_run.play("random", condition, SHORT_PLAY, second_oracle)
-        if first.requests != second.requests:
+        player = _storing_player(dry_run.plan, condition)
+        first = dry_run.play(player, condition, SHORT_PLAY)
+        second = dry_run.play(player, condition, SHORT_PLAY, second_oracle)
+        stored = entries_seen(first.trial)
+        if first.requests != second.requests or stored != entries_seen(second.trial):
             raise CheckFailed(f"{passed.name}: with {condition.memory} memory, {fault}.")
         stop = first.trial.stop
         if first.cut_off and first.trial.helper_calls:
@@ -198,9 +201,19 @@ def _play_twice(
             skipped.append(f"{condition.memory}, whose own client is cut off in the free checks")
         elif not (stop and stop.reason in PLAYED_OUT and first.trial.decisions):
             skipped.append(f"{condition.memory}, which a script cannot play to the end")
+        elif condition.has_store and not stored:
+            skipped.append(f"{condition.memory}, which was not seen to store anything")
     if skipped:
         return Check(name=passed.name, passed=False, detail=f"skipped for {' and '.join(skipped)}")
     return passed
+
+
+def _storing_player(plan: Plan, condition: PlannedCondition) -> str:
+    """`random`, unless only the game's own script would write in this memory, press by press."""
+    is_written_by_model = memory_traits(condition.memory).part is not None
+    if is_written_by_model and plan.agent.max_actions_per_decision == 1:
+        return traits_of(plan).player or "random"
+    return "random"
 
 
 def check_memories(plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import io
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -28,6 +28,7 @@ from parcelrun.evidence.study import (
     START,
     Study,
     exclusive,
+    frozen_code,
     is_frozen,
 )
 from parcelrun.forks.records import fork_files
@@ -40,8 +41,8 @@ from parcelrun.manifest.study import PLUG_IN, Condition, Environment, Manifest
 from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import caches_a_window
 from parcelrun.models.registry import key_variable, maker_of
-from parcelrun.plugins.files import plugin_files
-from parcelrun.study.freezing import may_be_edited
+from parcelrun.plugins.files import ImportScan, plugin_names
+from parcelrun.study.freezing import may_be_edited, require_no_key
 
 # What each design takes, as the user is told when the options do not fit it.
 TAKES = {
@@ -238,8 +239,12 @@ def create(
         for condition in manifest.conditions:
             maker_of(condition.model)  # refuses a mistyped provider
         if source:
-            plugins = plugin_files(source, manifest.conditions, environment.game)
-            _copy(source, root, [source / PROMPT, *plugins])
+            names = plugin_names(manifest.conditions, environment.game)
+            _copy(source, root, [source / PROMPT])
+            # A plug-in is taken as it is now. The frozen copy stands in for one that is gone.
+            for folder in (frozen_code(source), source):
+                _copy(folder, root, ImportScan(folder, names).files)
+        require_no_key(root)
         if not (game and game.traits.generated):
             _make_start(root, environment, rom, save, source)
         elif rom or save:
@@ -247,7 +252,7 @@ def create(
             raise BadInput(f"{name} needs no ROM or save. Did you mean to give another --game?")
 
 
-def _copy(source: Path, root: Path, paths: list[Path]) -> None:
+def _copy(source: Path, root: Path, paths: Iterable[Path]) -> None:
     for path in filter(Path.exists, paths):
         write_whole(root / path.relative_to(source), path.read_bytes())
 

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from parcelrun.agent.parsing import offers_lookups
 from parcelrun.budget import Cap, cap_sentences, default_cap, unpriced, users_cap
-from parcelrun.evidence.events import CallFinished, Purpose, Usage, compact
+from parcelrun.evidence.events import CallFinished, Entry, Purpose, Usage, compact
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.study import SetupLog, setup_logs
 from parcelrun.evidence.trial import Trial
@@ -81,7 +81,7 @@ class Sample:
         self.steps = self.trial.all_calls[-1].started.step + 1
         self.grows_until = grows_until  # the step up to which each request is larger; 0 if none is
         self.helper_requests = played.helper_requests
-        self.has_pictures = _has_pictures(self.trial)
+        self.has_pictures = any(entry.screenshot for entry in entries_seen(self.trial))
         # The memory went on to use its own client, which a free check stops.
         self.ended_at_charge = played.cut_off and bool(self.trial.charges)
         self.calls: list[SampleCall] = []
@@ -344,13 +344,14 @@ def memory_key(condition: PlannedCondition) -> str:
     return compact([condition.memory, condition.memory_options])
 
 
-def _has_pictures(trial: Trial) -> bool:
+def entries_seen(trial: Trial) -> list[Entry]:
+    """Each entry that a trial's memory wrote, or that a lookup found."""
     entries = []
     for decision in trial.decisions:
         entries += [change.entry for change in decision.changes if change.entry]
         for lookup in trial.lookups_at(decision.step):
             entries += lookup.found
-    return any(entry.screenshot for entry in entries)
+    return entries
 
 
 def _money(amount: float) -> str:

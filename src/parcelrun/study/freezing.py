@@ -12,14 +12,17 @@ from pathlib import Path
 
 from parcelrun.agent.contract import default_template
 from parcelrun.agent.layouts import layout_of
+from parcelrun.analysis.metrics import COLUMNS, formula_versions
 from parcelrun.emulator import core_version
 from parcelrun.errors import BadInput, Halted
+from parcelrun.evidence.bundle import KEY_ADVICE, KeyTest
 from parcelrun.evidence.events import CallFinished, Paused, now, sha256
 from parcelrun.evidence.files import file_sha256, sync, write_whole
 from parcelrun.evidence.integrity import SUMS, files_under, format_sums, merge_sums, read_sums
 from parcelrun.evidence.plan import FrozenHashes, Plan, Slot
 from parcelrun.evidence.study import (
     ATTEMPT,
+    CODE,
     CONDITION,
     HASHES,
     KEPT_PLAN,
@@ -40,9 +43,12 @@ from parcelrun.evidence.study import (
 from parcelrun.evidence.trace import RAW, TRACE
 from parcelrun.evidence.trial import Trial
 from parcelrun.evidence.upgrade import FORMAT
-from parcelrun.forks.records import fork_files
+from parcelrun.forks.records import INHERITED_TRACE, ORIGIN, fork_files
+from parcelrun.manifest.load import load
 from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.study import Manifest
 from parcelrun.memory.registry import policy_version
+from parcelrun.models.registry import key_variable
 from parcelrun.plugins.files import plugin_files
 from parcelrun.study.planning import draft_plan, planned_rom
 from parcelrun.version import VERSION
@@ -57,6 +63,18 @@ def source_hashes(root: Path) -> list[str | None]:
     return [file_sha256(path) if path.is_file() else None for path in paths]
 
 
+def require_no_key(root: Path) -> None:
+    """Raise BadInput if anything that would be frozen holds a key. It runs no plug-in."""
+    manifest = load(root / MANIFEST, Manifest)
+    models = [*manifest.helpers.values(), *(each.model for each in manifest.conditions)]
+    keys = KeyTest(map(key_variable, models))
+    paths = [root / MANIFEST, root / PROMPT, root / ORIGIN, root / INHERITED_TRACE]
+    paths += plugin_files(root, manifest.conditions, manifest.environment.game)
+    keys.require_none(root, filter(Path.is_file, paths))
+    if found := keys.in_options(manifest.conditions, models):
+        raise BadInput(f"{found}, and they are published with the study. {KEY_ADVICE}")
+
+
 def freeze(root: Path, plan: Plan) -> Study:
     """Store a plan. Its hashes are written last: without them the study is not yet frozen."""
     shutil.rmtree(root / "frozen", ignore_errors=True)
@@ -69,11 +87,10 @@ def freeze(root: Path, plan: Plan) -> Study:
     if plan.built_in:
         for pair in plan.schedule:
             write_whole(root / rom_file(pair.rom_sha256), planned_rom(root, plan, pair))
-    paths = [
-        root / MANIFEST,
-        root / PROMPT,
-        *plugin_files(root, plan.conditions, plan.environment.game),
-    ]
+    code = plugin_files(root, plan.conditions, plan.environment.game)
+    for path in code:
+        write_whole(root / CODE / path.relative_to(root), path.read_bytes())
+    paths = [root / MANIFEST, root / PROMPT, *code]
     paths += [*files_under(root / "start"), *files_under(root / "frozen")]
     paths += [*setup_files(root), *fork_files(root)]
     sums = {path.relative_to(root).as_posix(): file_sha256(path) for path in sorted(paths)}
@@ -86,6 +103,8 @@ def freeze(root: Path, plan: Plan) -> Study:
         blind_order=random.SystemRandom().sample(ids, len(ids)),
         # A bundle has no raw replies, so only the checksum file lists those.
         files={name: sums[name] for name in sums if not name.endswith(f"/{RAW}")},
+        formulas=formula_versions(),
+        columns=COLUMNS,
     )
     listing = (json.dumps(hashes.model_dump(mode="json"), indent=1) + "\n").encode()
     write_whole(root / SUMS, format_sums(sums | {HASHES: sha256(listing)}))
@@ -96,7 +115,8 @@ def freeze(root: Path, plan: Plan) -> Study:
 def require_unchanged(study: Study) -> None:
     """Raise BadInput, naming the files, if any was changed after freezing."""
     if changed := study.changed_files():
-        original = f" (the original is {ORIGINAL_MANIFEST})" if MANIFEST in changed else ""
+        copy = ORIGINAL_MANIFEST if MANIFEST in changed else study.as_frozen(changed[0])
+        original = "" if copy in changed else f" (the original is {copy})"
         raise BadInput(
             f"{', '.join(changed)} changed after freezing. Restore it{original}, {_or_anew(study)}"
         )
@@ -190,6 +210,7 @@ def unfreeze_if_edited(root: Path) -> Path | None:
     if not (kept.exists() or _only_edited(study)) or not may_be_edited(study):
         return None
     if not kept.exists():
+        require_no_key(root)
         draft_plan(root)  # a mistake in the edit leaves the study as it is
         merge_sums(root)  # so that no trial's own list outlives the trial
         _keep(study, kept)

@@ -1,7 +1,6 @@
 """Reports, bundles and animations, made only of evidence that passes its checks."""
 
 import math
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -17,13 +16,14 @@ from parcelrun.analysis.results import Results, gather
 from parcelrun.emulator import HEIGHT, WIDTH
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.bundle import opened, write_bundle
+from parcelrun.evidence.files import file_sha256, write_whole
 from parcelrun.evidence.integrity import require_integrity
-from parcelrun.evidence.study import Study, is_frozen
+from parcelrun.evidence.study import EARLY_TABLE, TABLE, Study, is_frozen
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
-from parcelrun.models.errors import SHORTEST_SECRET
 from parcelrun.models.registry import key_variable
 from parcelrun.probes.plan import require_finished
+from parcelrun.study.freezing import require_no_key
 from parcelrun.study.planning import draft_plan
 
 if TYPE_CHECKING:
@@ -38,15 +38,21 @@ PAUSE_MS = 1200
 
 def report(root: Path, folder: Path) -> "Report":
     """Write the report of a study, whether it has been run or not, into this folder."""
-    if not is_frozen(root):
+    if is_frozen(root):
+        study = _intact_study(root)
+        results = gather(study, ratings(study))
+    else:
+        require_no_key(root)
         plan = draft_plan(root)
-        return _write(folder, Results(plan.scored(), {c.id: c.id for c in plan.conditions}, []))
-    study = _intact_study(root)
-    results = gather(study, ratings(study))
-    if folder.resolve() == (root / "report").resolve():  # any other may hold the user's own
-        for part in ("figures", "tables"):
-            shutil.rmtree(folder / part, ignore_errors=True)
-    return _write(folder, results)
+        results = Results(plan.scored(), {c.id: c.id for c in plan.conditions}, [])
+    if folder.resolve() != (root / "report").resolve():  # any other may hold the user's own
+        return _write(folder, results)
+    for part in ("figures", "tables"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+    written = _write(folder, results)
+    if len(results.complete) < results.plan.trials.pairs:
+        write_whole(root / EARLY_TABLE, file_sha256(root / TABLE))
+    return written
 
 
 def joint_report(paths: Sequence[Path], folder: Path) -> "Report":
@@ -95,16 +101,7 @@ def export(root: Path, target: Path) -> None:
     require_finished(study)
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder), replace(gather(study, ratings(study)), public=True))
-        write_bundle(study, Path(folder), target, _private_texts(study))
-
-
-def _private_texts(study: Study) -> dict[str, str]:
-    """What no published file may hold, each with a name for it."""
-    private = {f"{path}{os.sep}": "a local path" for path in (study.root.resolve(), Path.home())}
-    for model in study.plan.models():
-        if variable := key_variable(model):
-            private[os.environ.get(variable, "").strip()] = f"the key in {variable}"
-    return {text: kind for text, kind in private.items() if len(text) >= SHORTEST_SECRET}
+        write_bundle(study, Path(folder), target, map(key_variable, study.plan.models()))
 
 
 def animate(trial: Trial, path: Path) -> None:

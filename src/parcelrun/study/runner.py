@@ -78,8 +78,7 @@ def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
             rom = pair_rom(study, plan.schedule[0])
             cap = last_cap(root)
         else:
-            plan = draft_plan(root)
-            require_scores(plan)
+            plan = _draft(root)
             check_memories(plan)
             plan = scheduled(root, plan)
             rom = planned_rom(root, plan, plan.schedule[0])
@@ -154,13 +153,20 @@ def _unfreeze(root: Path, observer: Observer) -> bool:
     return kept is not None
 
 
+def _draft(root: Path) -> Plan:
+    """The plan of a study that is not frozen, unless its settings alone rule it out."""
+    freezing.require_no_key(root)  # first, since a plug-in's error could quote one
+    plan = draft_plan(root)
+    require_scores(plan)
+    return plan
+
+
 def _first_run(
     root: Path, ray: str | None, dry_run: bool, given: Cap | None, observer: Observer
 ) -> Study:
     """Check a study, quote its bill, and freeze it."""
     sources = freezing.source_hashes(root)
-    plan = draft_plan(root)
-    require_scores(plan)
+    plan = _draft(root)
     if cap := given or users_cap(root):
         require_enforceable(plan)
         save_cap(root, cap)  # at once, so that it holds even if a check fails

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,16 +12,19 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from parcelrun import limits
-from parcelrun.analysis.metrics import FORMULAS, Judgement, changed_columns, csv_text
+from parcelrun.analysis.metrics import FORMULAS, Judgement, Row, changed_columns, csv_text
 from parcelrun.analysis.results import Results, TrialResult, evaluate, map_trials, no_collection
 from parcelrun.early_stopping import early_stop, interim_problems
 from parcelrun.emulator import Emulator, Snapshot, core_version
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import TrialStarted
+from parcelrun.evidence.files import file_sha256
 from parcelrun.evidence.integrity import SHOWN, SUMS, failure, read_sums, require_integrity
 from parcelrun.evidence.plan import Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import (
+    EARLY_TABLE,
     SAVE,
+    TABLE,
     TRIALS,
     PairStatus,
     Study,
@@ -32,6 +36,7 @@ from parcelrun.evidence.study import (
 )
 from parcelrun.evidence.trace import TRACE, CallLog
 from parcelrun.evidence.trial import Trial
+from parcelrun.evidence.upgrade import oldest_report
 from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import (
     check_rom,
@@ -54,10 +59,12 @@ from parcelrun.verify.trial import (
     unreplayed,
 )
 
-TABLE = "report/trials.csv"
 SUMMARY = "report/summary.json"
 FIX = "`parcelrun report` rewrites it"
+IDENTITY = ("pair", "condition", "rerun", "model", "memory", "world")  # fixed as a trial begins
+SCORES = ("milestones", "progress", "weighted_progress", "points")  # none falls as it goes on
 REPLAY_WEIGHT = 10  # replaying a trace takes about this many times as long as reading it
+Table = dict[str, dict[str, str]]  # the cells of trials.csv, by trial and by column
 
 
 @dataclass(frozen=True)
@@ -292,55 +299,127 @@ class _StoredSummary(BaseModel):
 
 
 def _report_problems(results: Results, study: Study, notes: list[str]) -> Iterator[str]:
-    """Each stored row that the traces do not give. What was not rechecked is added to `notes`."""
+    """Where the stored table is not what the traces give. What was not rechecked goes in `notes`.
+
+    How it may differ is decided by the study, and never by what the report says of itself.
+    """
     if not (study.root / TABLE).exists():
         return
     try:
-        stored = list(csv.DictReader(io.StringIO(_text(study.root / TABLE))))
-        summary = _text(study.root / SUMMARY) if (study.root / SUMMARY).exists() else "{}"
-        versions = _StoredSummary.model_validate_json(summary).formulas
-    except csv.Error as error:
-        yield f"{TABLE}: {error}"
+        header, stored = _stored_table(study)
+        true = {str(row["trial"]): _as_text(row) for row in results.rows()}
+        excused = _excused_columns(study, header, true) if stored else []
+        if results.withheld:
+            _require_no_results(stored)
+            return
+        outdated = [name for name in true if name not in stored]
+        unconfirmed: set[str] = set()
+        for name, row in stored.items():
+            if name not in true:
+                raise CheckFailed(f"{TABLE}: no trace has the row {name[:80]!r}")
+            differing = [column for column in row if row[column] != true[name][column]]
+            if not row["stop_reason"] and set(differing) - set(excused):
+                outdated.append(name)
+            else:
+                unconfirmed.update(differing)
+        _require_rows(stored, true, outdated, excused)
+        if outdated:
+            _require_older(results, study, stored, outdated)
+            notes.append(f"The report is older than {len(outdated)} of the trials; {FIX}.")
+    except CheckFailed as problem:
+        yield f"{problem}; {FIX}"
         return
-    except ValidationError:
-        yield f"{SUMMARY} is damaged; {FIX}"
-        return
-    for group, formula in FORMULAS.items():
-        if not 1 <= versions.get(group, 1) <= formula.version:
-            yield (
-                f"{SUMMARY}: no release up to this one has that version of the formula '{group}'. "
-                f"Either it was edited, or a later release wrote it; {FIX}"
-            )
-    changed = changed_columns(versions)
-    unconfirmed: set[str] = set()
-    fresh = {row["trial"]: row for row in results.rows()}
-    ended = {row.get("trial") for row in stored if row.get("stop_reason")}
-    newer = [name for name in fresh if name not in ended]
-    open_pairs = {fresh[name]["pair"] for name in newer}
-    for row in stored:
-        name = row.get("trial")
-        if name in fresh and not row.get("stop_reason"):
-            continue  # it was written while the trial ran
-        true = fresh.pop(name, None)
-        if true is None:
-            yield f"{TABLE}: no trace has the row {str(name)[:80]!r}; {FIX}"
-            continue
-        if true["pair"] in open_pairs:
-            del true["included"]  # whether a trial counts waits on the others of its pair
-        differing = [key for key in row if key in true and row[key] != csv_text(true[key])]
-        unconfirmed.update(differing)
-        if wrong := [column for column in differing if column not in changed]:
-            yield f"{TABLE}, {name}: {wrong[0]} is not what the trace gives; {FIX}"
-    if newer and study.is_bundle:
-        yield f"{TABLE}: {newer[0]} has no row"
-    elif newer and not results.withheld:  # those rows hold no results
-        notes.append(f"The report is older than {len(newer)} of the trials; {FIX}.")
-    if columns := [column for column in changed if column in unconfirmed]:
+    if columns := [column for column in excused if column in unconfirmed]:
         notes.append(
             f"These columns of {TABLE} differ from what the traces give today: "
-            f"{', '.join(columns)}. They were not rechecked, because the report says that older "
-            "formulas made them. `parcelrun report` computes them anew."
+            f"{', '.join(columns)}. They were not rechecked, because the study is older than "
+            "today's formulas for them. `parcelrun report` computes them anew."
         )
+
+
+def _stored_table(study: Study) -> tuple[list[str], Table]:
+    """The header of trials.csv, and its rows. Raises CheckFailed unless it is a plain table."""
+    try:
+        header, *lines = filter(None, csv.reader(io.StringIO(_text(study.root / TABLE))))
+        rows = [dict(zip(header, cells, strict=True)) for cells in lines]
+        stored = {row["trial"]: row for row in rows}
+    except (csv.Error, ValueError, KeyError):
+        raise CheckFailed(f"{TABLE} is not a table with a row for each trial") from None
+    if len(set(header)) < len(header) or len(stored) < len(rows):
+        raise CheckFailed(f"{TABLE} has a column or a trial twice")
+    return header, stored
+
+
+def _as_text(row: Row) -> dict[str, str]:
+    return {column: csv_text(cell) for column, cell in row.items()}
+
+
+def _excused_columns(study: Study, header: list[str], true: Table) -> list[str]:
+    """The columns of older formulas. Raises CheckFailed unless a release can have written this."""
+    oldest = oldest_report(study.hashes, header)
+    known = next(iter(true.values()), header)
+    if unknown := [column for column in header if column not in known]:
+        raise CheckFailed(f"{TABLE}: no release up to this one has the column {unknown[0][:80]!r}")
+    if missing := sorted(oldest.columns - set(header)):
+        raise CheckFailed(f"{TABLE}: the column {missing[0]} is missing")
+    summary = _text(study.root / SUMMARY) if (study.root / SUMMARY).exists() else "{}"
+    try:
+        versions = oldest.formulas | _StoredSummary.model_validate_json(summary).formulas
+    except ValidationError:
+        raise CheckFailed(f"{SUMMARY} is damaged") from None
+    for group, formula in FORMULAS.items():
+        if not oldest.formulas.get(group, 1) <= versions.get(group, 1) <= formula.version:
+            raise CheckFailed(
+                f"{SUMMARY}: from the study's own on, no release up to this one has that version "
+                f"of the formula '{group}'. Either it was edited, or a later release wrote it"
+            )
+    return changed_columns(versions)
+
+
+def _require_no_results(stored: Table) -> None:
+    """The table of a blind study only names trials."""
+    for name, row in stored.items():
+        if any(row[column] for column in row.keys() - {"trial", "pair", "condition"}):
+            raise CheckFailed(f"{TABLE}, {name[:80]!r}: it has results, but the study is blind")
+
+
+def _require_rows(stored: Table, true: Table, outdated: list[str], excused: list[str]) -> None:
+    """Each row must be the trace's, or else what an unfinished trial can have had."""
+    open_pairs = {true[name]["pair"] for name in outdated}
+    for name, row in stored.items():
+        expected = true[name] | {"included": "0"} if row["pair"] in open_pairs else true[name]
+        for column, cell in row.items():
+            if cell == expected[column] or column in excused:
+                continue
+            is_free = name in outdated and column not in (*IDENTITY, "included")
+            if not is_free or (column in SCORES and not _is_at_most(cell, expected[column])):
+                raise CheckFailed(f"{TABLE}, {name}: {column} is not what the trace gives")
+
+
+def _is_at_most(cell: str, most: str) -> bool:
+    try:
+        return float(cell or 0) <= float(most or 0)
+    except ValueError:
+        return False
+
+
+def _require_older(results: Results, study: Study, stored: Table, outdated: list[str]) -> None:
+    """Raise CheckFailed unless the table can have been written before these trials had ended."""
+    hashed = study.root / EARLY_TABLE
+    if hashed.is_file() and _text(hashed) == file_sha256(study.root / TABLE):
+        return
+    if study.hashes.formulas is None and not study.is_bundle:  # its release kept no such hash
+        ends = [each.stop.time for each in results.trials if each.stop and each.name in outdated]
+        starts = [_began(each) for each in results.trials if each.name in stored]
+        if not (ends and starts) or max(starts) <= min(ends):
+            return
+    raise CheckFailed(f"{TABLE}: the row of {outdated[0]} is missing or is not its whole trial's")
+
+
+def _began(result: TrialResult) -> datetime:
+    trial = Trial(result.folder, lazy=True)
+    trial.read_until(0)
+    return trial.started.time if trial.started else datetime.min.replace(tzinfo=UTC)
 
 
 def _text(path: Path) -> str:
