@@ -24,7 +24,8 @@ class Mine:
     def __init__(self, settings): pass
     def read(self, store): return []
     def write(self, store, turn):
-        return [MemoryChange(operation="add", key=f"d{turn.step}", entry=Entry(content={"w": WORD}))]
+        entry = Entry(content={"w": WORD})
+        return [MemoryChange(operation="add", key=f"d{turn.step}", entry=entry)]
     def search(self, store, lookup): return [store["d0"]] if len(store) > 1 else []
 """
 

@@ -49,7 +49,8 @@ def with_key(root, place, key):
 
 @pytest.mark.parametrize("key", [SHAPED, PLAIN])
 @pytest.mark.parametrize(
-    "place", ["options", "manifest.yaml", "prompts/agent.md", "kit/__init__.py", "kit/settings.toml"]
+    "place",
+    ["options", "manifest.yaml", "prompts/agent.md", "kit/__init__.py", "kit/settings.toml"],
 )
 def test_a_key_is_refused_before_anything_is_frozen_or_copied(tmp_path, monkeypatch, place, key):
     monkeypatch.setenv("VECTOR_STORE_TOKEN", PLAIN)

@@ -19,8 +19,8 @@ from parcelrun.forks.records import check_inherited_presses
 from parcelrun.games.console import Oracle
 from parcelrun.games.registry import load_game, resolve_scenario, traits_of
 from parcelrun.games.starts import CHECK_FOLDER, feed, load_start, replay_start
-from parcelrun.memory.registry import BUILT_IN, make_memory, memory_traits
-from parcelrun.models.cost import cost_bound, input_bound
+from parcelrun.memory.registry import BUILT_IN, caps_for, make_memory, memory_traits
+from parcelrun.models.cost import cost_bound, input_bound, most_pictures
 from parcelrun.models.registry import check_model
 from parcelrun.plugins.files import ImportScan, plugin_names
 from parcelrun.study.conformance import check_parts, check_policy
@@ -223,6 +223,33 @@ def check_memories(plan: Plan) -> None:
             check_parts(make_memory(condition, plan.agent), condition.helpers)
         else:
             check_policy(partial(make_memory, condition), plan.agent, condition.helpers)
+
+
+def check_pictures(plan: Plan) -> None:
+    """Raise BadInput if a request could hold more pictures than its model is known to take."""
+    for condition in plan.conditions:
+        limit = most_pictures(condition.model)
+        pictures = _pictures_by_setting(plan, condition)
+        if limit is not None and sum(pictures.values()) > limit:
+            parts = " and ".join(f"{count} by agent.{name}" for name, count in pictures.items())
+            raise BadInput(
+                f"A request of {condition.id} could hold {sum(pictures.values())} pictures "
+                f"({parts}), but {condition.model.name} takes {limit}. Lower these settings, so "
+                f"that they add up to {limit} at most."
+            )
+
+
+def _pictures_by_setting(plan: Plan, condition: PlannedCondition) -> dict[str, int]:
+    """The most pictures that each `agent` setting can put in one request."""
+    traits = memory_traits(condition.memory)
+    caps = caps_for(condition.memory, plan.agent)
+    decisions = min(plan.last_decision, plan.last_action)
+    pictures = {"window_frames": min(plan.agent.window_frames, decisions)}
+    if traits.own_cap:
+        pictures[traits.own_cap] = min(caps.images, decisions - 1)
+    elif condition.memory not in BUILT_IN or getattr(traits, "keeps_screenshots", False):
+        pictures["memory_max_images"] = min(caps.images, caps.records)
+    return pictures
 
 
 def check_models(plan: Plan, reach: bool = True) -> None:

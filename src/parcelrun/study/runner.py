@@ -27,6 +27,7 @@ from parcelrun.study.checks import (
     check_game,
     check_memories,
     check_models,
+    check_pictures,
     check_power,
     earlier_pass,
 )
@@ -158,6 +159,7 @@ def _draft(root: Path) -> Plan:
     freezing.require_no_key(root)  # first, since a plug-in's error could quote one
     plan = draft_plan(root)
     require_scores(plan)
+    check_pictures(plan)
     return plan
 
 
