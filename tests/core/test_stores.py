@@ -213,21 +213,24 @@ def any_edit(store, random):
 def test_it_plays_on_after_any_edit_as_a_new_memory_would(name):
     limits = {"memory_max_records": 4, "memory_max_chars": 1500, "context_decisions": 4}
     settings = AgentSettings(summary_interval=3, **limits)
-    condition = SimpleNamespace(memory=name, memory_options={}, stateful=False)
+    condition = SimpleNamespace(memory=name, stateful=False)
+    caps = caps_for(name, settings)
     random = Random(0)
     edits = 0
     memory, store = BUILT_IN[name](settings), {}
     for step in range(300):
         if store and random.random() < 0.3:
             with suppress(BadInput):
-                plan = SimpleNamespace(agent=settings)
-                edit = make_edit(any_edit(store, random), plan, condition, store)
-                apply_changes(store, edit.changes)
-                edits += 1
+                changes = make_edit(any_edit(store, random), condition, store).changes
+                edited = dict(store)
+                apply_changes(edited, changes)
+                if caps.hold(edited[key] for key in memory.read(edited)):  # or `fork` refuses it
+                    apply_changes(store, changes)
+                    edits += 1
         resumed = BUILT_IN[name](settings)
         keys = memory.read(store)
         assert keys == resumed.read(store)
-        assert caps_for(name, settings).hold(store[key] for key in keys)
+        assert caps.hold(store[key] for key in keys)
         if isinstance(memory, Searchable):
             lookup = Lookup(random.choice(["kettle", f"word{step - 2}"]), b"")
             found = memory.search(store, lookup)

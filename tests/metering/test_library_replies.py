@@ -48,10 +48,11 @@ def play(root, library, script, options=None, chat=None, **agent):
     def extract(number, body):
         if body["model"] == "embedder":
             return None
-        if step >= len(script):
-            return facts() if library == "mem0" else Answer("Nothing new.")
-        asked[step].append(body)
-        return script[step](body) if callable(script[step]) else script[step]
+        answer = script[0]
+        if step < len(script):
+            answer = script[step]
+            asked[step].append(body)
+        return answer(body) if callable(answer) else answer
 
     def decide(number, body):
         nonlocal step

@@ -195,11 +195,12 @@ class Retrieval(BuiltInMemory):
     def _catch_up(self, store: Store) -> None:
         """Index what the store has gained, or all of it if it has changed in any other way."""
         entries = list(store.values())
-        if not self._indexed or entries[: len(self._indexed)] != self._indexed:
+        self._indexed += entries[self._index.size :]
+        if not self._index.size or entries != self._indexed:
+            self._indexed = entries
             self._index = WordIndex(splits=self.version > 1)
         for entry in entries[self._index.size :]:
             self._index.add(_words(entry))
-        self._indexed = entries
 
 
 class Album(Retrieval):

@@ -116,8 +116,7 @@ class Mem0(Library):
         logging.getLogger("mem0").setLevel(logging.CRITICAL)  # or it asks for spaCy at each trial
         mem0 = import_extra("mem0")
         server = {"api_key": workspace.api_key, "openai_base_url": workspace.base_url}
-        # Taken for a reasoning model, it is sent no sampling settings but the manifest's.
-        chat = server | {"model": workspace.model(self.options.chat), "is_reasoning_model": True}
+        chat = server | {"model": workspace.model(self.options.chat)}
         embedder = server | {"model": workspace.model(self.options.embeddings)}
         size = len(workspace.embed("size", self.options.embeddings))
         vectors = {"path": ":memory:", "embedding_model_dims": size}
