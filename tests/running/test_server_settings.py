@@ -26,15 +26,16 @@ def cut_off_at(tokens):
     return Server(lambda number, _: cut if number == 1 else Answer())
 
 
-def test_a_servers_own_output_limit_pauses_and_is_no_bad_reply(tmp_path):
-    with cut_off_at(512) as server:
-        write_study(tmp_path, server.model(), ["window"], actions=2)
-        with pytest.raises(parcelrun.Halted, match=r"limit of 512 tokens\.\nRaise or remove"):
+@pytest.mark.parametrize("limit", [512, 8192])
+def test_a_servers_own_output_limit_pauses_and_is_no_bad_reply(tmp_path, limit):
+    with cut_off_at(limit) as server:
+        write_study(tmp_path, server.model(max_output_tokens=32_768), ["window"], actions=2)
+        with pytest.raises(parcelrun.Halted, match=rf"limit of {limit:,} tokens\.\nRaise or"):
             run(tmp_path)
         run(tmp_path)
     [row] = rows(tmp_path)
     assert (row["invalid_outputs"], row["decisions"]) == (0, 2)
-    billed = [(1234, 512), server.ledger[0].tokens, server.ledger[2].tokens]
+    billed = [(1234, limit), server.ledger[0].tokens, server.ledger[2].tokens]
     assert row["total_cost"] == pytest.approx(sum(sent + 4 * got for sent, got in billed) / 1e6)
     parcelrun.verify_study(tmp_path)
 

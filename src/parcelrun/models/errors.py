@@ -122,7 +122,8 @@ FIXES = {
         "Check the account's credit, quota and standing with the provider."
     ),
     _any_of(r"^The server has its own output limit"): (
-        "Raise or remove it (llama.cpp: -n; Ollama: num_predict; vLLM: max_new_tokens)."
+        "Raise or remove it (llama.cpp: -n; Ollama: num_predict; vLLM: max_new_tokens). "
+        "If you set max_output_tokens to that number, such a reply counts as the model's own."
     ),
     _any_of(r"^The reply was cut off at"): (
         "Resume to ask again. If that keeps happening, raise the server's limit, or start a new "

@@ -73,7 +73,8 @@ ORDINARY_TIERS = frozenset(
     {"default", "standard", "standard_only", "auto", "on_demand", "unspecified"}
 )
 AMPLE_ROOM = 8192  # tokens; a reply that is cut off after this many has run on by itself
-SERVER_LIMITS = (128, 256, 500, 512, 1000, 1024, 2000, 2048)  # tokens; usual defaults
+# Tokens; the usual limits at which a server stops a reply without having refused ours.
+SERVER_LIMITS = (128, 256, 500, 512, 1000, 1024, 2000, 2048, 4000, 4096, 8000, 8192, 16000, 16384)
 FinishReasons = Mapping[Outcome, tuple[str, ...]]  # in lower case; "" where a server gives none
 
 
