@@ -59,12 +59,19 @@ def init_study(
 
 
 def check_study(
-    folder: Where, *, live: bool = False, observer: Observer | None = None
+    folder: Where,
+    *,
+    live: bool = False,
+    max_cost: float | None = None,
+    observer: Observer | None = None,
 ) -> list[Check]:
-    """Run the preflight checks. Only `live` makes real calls. Raises at the first that fails."""
+    """Run the preflight checks. Only `live` makes real calls. Raises at the first that fails.
+
+    With `max_cost`, the observer is told how many pairs that sum buys.
+    """
     from parcelrun.study import runner
 
-    return runner.check(Path(folder), observer or runner.Observer(), live)
+    return runner.check(Path(folder), observer or runner.Observer(), live, max_cost)
 
 
 def run_study(

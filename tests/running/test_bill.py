@@ -7,10 +7,12 @@ import zipfile
 import pytest
 from support.metered import Metered
 from support.server import Answer, Server
-from support.studies import cli, run, write_study
+from support.studies import cli, rows, run, write_study
 
 import parcelrun
 from parcelrun.evidence.study import setup_spend
+from parcelrun.study.checks import check_power
+from parcelrun.study.planning import draft_plan
 from parcelrun.study.runner import Observer
 
 ASKING = """
@@ -29,6 +31,9 @@ class Listener(Observer):
 
     def quoted_live(self, quote):
         self.quote = quote
+
+    def noted(self, sentence):
+        self.note = sentence
 
 
 def bills(root, server, dry_run=True):
@@ -62,6 +67,59 @@ def test_a_whole_budget_costs_the_top_with_a_memorys_own_calls(tmp_path, memory)
     assert real == pytest.approx(bill.high, rel=0.25)
     assert bill.calls == len(server.ledger) > 24
     assert bill.low is None
+
+
+def test_a_season_is_priced_by_its_length_and_by_condition(tmp_path):
+    listener = Listener()
+    season = {"scenario": "season", "season": {"load": 16, "questions": 8, "skills": ["recall"]}}
+    with Metered() as server:
+        write_study(tmp_path, server.model(), ["window", "history"], 2, None, environment=season)
+        parcelrun.check_study(tmp_path, observer=listener)
+        run(tmp_path)
+    bill = listener.bill
+    assert bill.calls == len(server.ledger) + 2 * 2 * 2 * 8  # two more presses at each question
+    for part in bill.conditions:
+        real = sum(row["total_cost"] for row in rows(tmp_path) if row["condition"] == part.id)
+        assert part.expected == pytest.approx(real, rel=0.25)
+    assert sum(part.expected for part in bill.conditions) == pytest.approx(bill.expected)
+    assert bill.low == bill.expected < bill.high < 3 * bill.expected
+
+
+@pytest.mark.parametrize(
+    ("environment", "said"),
+    [
+        ({"scenario": "season"}, "0.099 if each of the 40 choices"),  # 0.889 * sqrt(0.5 / 40)
+        ({"scenario": "parcel"}, "0.089 if that deviation is 0.1, and 0.27 if"),
+    ],
+)
+def test_the_detectable_gap_is_given_in_the_metrics_units(tmp_path, environment, said):
+    plan = draft_plan(write_study(tmp_path, pairs=12, environment=environment))
+    assert said in check_power(plan).detail
+
+
+def test_firered_is_priced_with_no_rom_and_no_key(tmp_path, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    listener = Listener()
+    parcelrun.init_study(tmp_path, game="firered", models=["anthropic:claude-haiku-4-5"], pairs=4)
+    checks = parcelrun.check_study(tmp_path, max_cost=100, observer=listener)
+    assert (checks[0].name, checks[0].passed) == ("game", False)
+    bill = listener.bill
+    window, facts = bill.conditions
+    assert bill.calls == 4 * 2 * 1500
+    # Half of the 12,000 characters, at four to a token and $1 a million.
+    assert facts.high - facts.expected == pytest.approx(4 * 1500 * 1500 / 1e6)
+    assert 0 < window.expected == window.high < facts.expected
+    assert f"$100.00 buys: {int(400 / bill.expected)} at the expected" in listener.note
+    with pytest.raises(parcelrun.BadInput, match="needs your ROM"):
+        parcelrun.check_study(tmp_path, live=True)
+
+
+def test_what_a_sum_buys_of_an_unpriced_model_is_unknown(tmp_path):
+    listener = Listener()
+    write_study(tmp_path, {"provider": "openai", "name": "new"}, environment={"game": "firered"})
+    parcelrun.check_study(tmp_path, max_cost=5, observer=listener)
+    assert listener.bill.expected is None
+    assert listener.note == "What $5.00 buys is unknown, since new has no price."
 
 
 def test_the_default_cap_is_twice_the_top(tmp_path):

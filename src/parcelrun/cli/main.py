@@ -151,13 +151,18 @@ def check(
     live: bool = Option(
         False, "--live", help="Also make a few real calls to each model. They are billed."
     ),
+    max_cost: float | None = option("DOLLARS", "Say how many pairs this buys. It sets no cap."),
     yes: Yes = False,
 ) -> None:
     """Run the free preflight checks, and show the likely bill."""
     from parcelrun.cli.display import CheckDisplay
+    from parcelrun.study.runner import NO_ROM
 
-    api.check_study(folder, live=live, observer=CheckDisplay(yes))
-    print(f"Ready. Next: parcelrun run {folder}")
+    checks = api.check_study(folder, live=live, max_cost=max_cost, observer=CheckDisplay(yes))
+    if any(each.name == NO_ROM for each in checks):
+        print("Priced only. Once you have named your ROM, check again.")
+    else:
+        print(f"Ready. Next: parcelrun run {folder}")
 
 
 @app.command()

@@ -70,10 +70,14 @@ class KeyTest:
         for private, phrase in self.known.items():
             if private in text:
                 return text.count("\n", 0, text.index(private)) + 1, phrase
+        if not by_shape:
+            return None
+        # A trace repeats itself, so each distinct piece is searched once. The first line break
+        # keeps the looser test for a setting's one line from applying.
+        pieces = "\n".join(["", *set(text.split('"'))])
         # In JSON, the letter of an escaped line break would hide where a key begins.
-        spaced = text.replace("\\n", " ").replace("\\t", " ")
-        if by_shape and (found := SECRET_VALUE.search(f"\n{spaced}")):
-            return spaced.count("\n", 0, found.start() - 1) + 1, "seems to hold an API key"
+        if found := SECRET_VALUE.search(pieces.replace("\\n", " ").replace("\\t", " ")):
+            return text.count("\n", 0, text.find(found[0])) + 1, "seems to hold an API key"
         return None
 
     def in_file(self, name: str, path: Path, by_shape: bool = True) -> str | None:

@@ -1,5 +1,6 @@
 """The free checks that a study must pass before its first call."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -29,6 +30,7 @@ from parcelrun.study.estimate import entries_seen
 from parcelrun.version import VERSION
 
 SHORT_PLAY = 6  # decisions
+SPREADS = (0.1, 0.3)  # examples of the standard deviation of paired differences in a score
 PLAYED_OUT = ("ACTION_BUDGET_EXHAUSTED", "DECISION_BUDGET_EXHAUSTED", "SUCCESS", "MISSION_ENDED")
 FALSE_READING = Reading(map=(99, 99), x=99, y=99, bag=[(99, 9)], cues={"lie": "lie"}, battles=9)
 STORED_PASS = TypeAdapter(list[PassedMission | Check])
@@ -306,8 +308,29 @@ def check_power(plan: Plan) -> Check:
     effect = detectable_effect(pairs, alpha=ALPHA / comparisons)
     detail += (
         f"; 80% power needs a gap of {effect:.2f} standard deviations of the paired differences"
+        f"\n    {_in_own_units(plan, effect)}"
     )
     return Check(name="power", passed=True, detail=detail)
+
+
+def _in_own_units(plan: Plan, effect: float) -> str:
+    """A gap in standard deviations as one in the primary metric, for spreads that it states."""
+    metric = f"in {plan.primary_metric}, which runs from 0 to 1,"
+    choices = plan.scored().scenario.choices
+    is_accuracy = plan.primary_metric == "progress" and plan.environment.milestones is None
+    if not (choices and choices.after_night and is_accuracy):
+        gaps = [f"{_gap(effect * spread)} if that deviation is {spread}" for spread in SPREADS]
+        return f"{metric} that is {', and '.join(gaps)}; only a pilot can tell which it is"
+    spread = math.sqrt(2 * 0.5 * 0.5 / choices.count)  # of a difference of two binomial shares
+    return (
+        f"{metric} that is {_gap(effect * spread)} if each of the {choices.count} choices is an "
+        f"even bet of its own (a deviation of {spread:.2f}), and {_gap(2 * effect * spread)} if "
+        "worlds differ so much as to double that"
+    )
+
+
+def _gap(size: float) -> str:
+    return f"{size:.2g}" if size <= 1 else "more than 1"
 
 
 def _check_interim_power(plan: Plan, comparisons: int) -> Check:
@@ -329,6 +352,8 @@ def _check_interim_power(plan: Plan, comparisons: int) -> Check:
         if can_show:
             effect = detectable_effect(pairs, alpha=alpha / comparisons)
             detail += f"; 80% power needs a gap of {effect:.2f}"
+            if pairs == plan.trials.pairs:
+                detail += f"; {_in_own_units(plan, effect)}"
         else:
             detail += f", but the smallest attainable is {smallest:.2g}, so it can show nothing"
     return Check(name="power", passed=can_show, detail=detail)

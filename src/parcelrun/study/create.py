@@ -270,7 +270,7 @@ def _make_start(
         write_whole(root / SAVE, (game or AnyRom()).check_save(read_save(save)))
     elif source:
         _copy(source, root, [source / START, source / SAVE])
-    if game is None:  # the first check makes a plug-in's start
+    if game is None or not (rom or source):  # the first check with a ROM makes the start
         return
     if rom is None:
         raise BadInput(f"Game '{environment.game}' needs your own ROM: give --rom FILE.")

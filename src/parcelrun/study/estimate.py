@@ -1,4 +1,4 @@
-"""What a study is likely to cost, from perfect play to play that uses the whole budget.
+"""What a study is likely to cost, between perfect play and the longest play that is likely.
 
 A script plays the start of a trial under each memory. The estimate is the tokens of its calls,
 times the calls of a whole trial, times the price. No cache discount is assumed: where a live check
@@ -6,18 +6,20 @@ has asked the same requests, the estimate is scaled to what they really cost.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 from parcelrun.agent.parsing import offers_lookups
 from parcelrun.budget import Cap, cap_sentences, default_cap, unpriced, users_cap
-from parcelrun.evidence.events import CallFinished, Entry, Purpose, Usage, compact
-from parcelrun.evidence.plan import Plan, PlannedCondition
+from parcelrun.evidence.events import CallFinished, Entry, Purpose, Usage, compact, sha256
+from parcelrun.evidence.plan import Pair, Plan, PlannedCondition
 from parcelrun.evidence.study import SetupLog, setup_logs
 from parcelrun.evidence.trial import Trial
-from parcelrun.games.registry import traits_of
-from parcelrun.manifest.study import AgentSettings
+from parcelrun.games.registry import load_game, traits_of
+from parcelrun.games.starts import boot_world
+from parcelrun.manifest.study import AgentSettings, Environment
 from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import (
     CHARS_PER_TOKEN,
@@ -34,6 +36,23 @@ from parcelrun.study.planning import BILLED_BY_HELPERS
 COURIER_DECISIONS = 150  # enough for a store to reach its usual size
 OTHER_DECISIONS = 40  # other games take longer to emulate, and helper calls to make
 THINKING_TOKENS = 1_000  # the amount for which the bill says what thinking would add
+PRESSES_AT_A_CHOICE = 3  # that give no answer, after which a choice that follows a night is missed
+WHOLE_BUDGET = "every trial uses its whole budget"
+EVERY_TRY = f"every choice takes all {PRESSES_AT_A_CHOICE} of its presses"
+
+
+@dataclass(frozen=True)
+class ConditionBill:
+    """The likely cost of all the trials of one condition, in US dollars."""
+
+    id: str
+    expected: float | None  # null if it has no price
+    high: float | None
+
+    def __str__(self) -> str:
+        if self.expected is None or self.high is None:
+            return f"{self.id}: unknown"
+        return f"{self.id}: {_money(self.expected)} expected, {_money(self.high)} at the top"
 
 
 @dataclass(frozen=True)
@@ -41,26 +60,30 @@ class Bill:
     """A study's likely cost, in US dollars. It leaves out calls to a model with no price."""
 
     paid: bool  # false if only scripted players answer, and no memory charges
-    calls: int | None  # if every trial uses its whole budget; null where not estimated
-    low: float | None  # with perfect play; null if no dry run says how long that is
-    high: float | None  # if every trial uses its whole budget; null if nothing has a price
     cap: Cap | None
     notes: list[str]  # what the figures assume, and what is capped
+    calls: int | None = None  # at the top; null where not estimated
+    low: float | None = None  # with perfect play; null if no dry run says how long that is
+    expected: float | None = None  # null if nothing has a price
+    high: float | None = None  # the top, likewise
+    top_play: str = WHOLE_BUDGET  # what the top assumes
+    conditions: Sequence[ConditionBill] = ()
 
     def __str__(self) -> str:
-        return "\n".join([f"Likely bill: {self._figures()}.", *self.notes])
+        parts = [f"    {part}" for part in self.conditions if self.paid]
+        return "\n".join([f"Likely bill: {self._figures()}.", *parts, *self.notes])
 
     def _figures(self) -> str:
         if not self.paid:
             return "scripted players cost nothing; their costs are shown at example rates"
-        whole_budget = f"if every trial uses its whole budget (about {self.calls:,} calls)"
-        if self.high is None:
-            return f"unknown, even {whole_budget}"
-        if self.low is None:
-            return f"{_money(self.high)} {whole_budget}, and less if trials finish sooner"
-        if self.low >= self.high:
-            return f"{_money(self.high)} {whole_budget}"
-        return f"from {_money(self.low)} with perfect play to {_money(self.high)} {whole_budget}"
+        top_play = f"if {self.top_play} (about {self.calls:,} calls)"
+        if self.high is None or self.expected is None:
+            return f"unknown, even {top_play}"
+        expected = f"{_money(self.expected)} expected"
+        if self.low is None or self.low >= self.high:
+            return f"{expected}; the top is {_money(self.high)}, {top_play}"
+        low = _money(self.low)
+        return f"{expected}; from {low} with perfect play to {_money(self.high)} {top_play}"
 
 
 @dataclass(frozen=True)
@@ -143,39 +166,114 @@ class Samples:
         )
 
 
+def stand_in(plan: Plan) -> DryRun:
+    """A study's requests with Courier's screens, for a game whose ROM is not at hand.
+
+    A picture costs the same whatever it shows.
+    """
+    rom = load_game("courier").cartridge(Environment(), 0, None)
+    inputs, frame = boot_world(load_game("courier"), rom)
+    pair = Pair(
+        number=1, seed=0, order=[], rom_sha256=sha256(rom), inputs=inputs, first_frame=frame
+    )
+    milestones = [each.model_copy(update={"when": None}) for each in plan.scenario.milestones]
+    unscored = {
+        "environment": plan.environment.model_copy(update={"game": "rom", "settle": "fixed"}),
+        "scenario": plan.scenario.model_copy(update={"milestones": milestones, "ends_when": None}),
+        "schedule": [pair],
+        "traits": traits_of(plan).model_copy(update={"player": None}),
+    }
+    return DryRun(plan.model_copy(update=unscored), rom, None)
+
+
 def likely_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None = None) -> Bill:
     """The bill of a plan that has its checks, under `cap`, or else the user's or the default."""
     cap = cap or users_cap(root)
     if not may_spend(plan):
-        return Bill(False, None, None, None, cap, cap_sentences(plan, cap))
+        return Bill(False, cap, cap_sentences(plan, cap))
     logs = setup_logs(root)
     trials = [_TrialEstimate(plan, each, samples.of(each), logs) for each in plan.conditions]
     pairs = plan.trials.pairs
     calls = round(pairs * sum(trial.calls for trial in trials))
+    top_play = EVERY_TRY if _top_decisions(plan) < _budget(plan) else WHOLE_BUDGET
     charges = any(trial.charged for trial in trials)
     if not charges and all(each.price is None for each in plan.conditions):
-        return Bill(True, calls, None, None, cap, cap_sentences(plan, cap))
+        return Bill(True, cap, cap_sentences(plan, cap), calls, top_play=top_play)
     high = pairs * sum(trial.high for trial in trials)
     cap = cap or default_cap(high, max(trial.reserve for trial in trials))
     paid = has_paid_model(plan) or charges
-    notes = _assumptions(plan, trials) if paid else []
+    notes = [*_length_notes(plan), *_assumptions(plan, trials)] if paid else []
     low = None
     if needed := perfect_actions(plan.checks):
         low = pairs * sum(trial.cost_of_actions(needed) for trial in trials)
-        if paid and needed > plan.max_actions:
-            notes.append(
-                f"The dry run needed {needed:,} actions and a trial has {plan.max_actions:,}, so "
-                "expect no trial to finish. To allow it, raise budget.max_actions."
-            )
     if plan.analysis.looks:
         *early, last = plan.analysis.looks
         tops = ", or ".join(f"{_money(high * size / last)} after {size} pairs" for size in early)
         notes.append(f"That is for all {last} pairs. An early stop lowers the top to {tops}.")
-    return Bill(paid, calls, low, high, cap, notes + cap_sentences(plan, cap))
+    return Bill(
+        paid=paid,
+        cap=cap,
+        notes=notes + cap_sentences(plan, cap),
+        calls=calls,
+        low=low,
+        expected=pairs * sum(trial.expected for trial in trials),
+        high=high,
+        top_play=top_play,
+        conditions=[trial.bill(pairs) for trial in trials],
+    )
+
+
+def pairs_for(dollars: float, plan: Plan, bill: Bill) -> str:
+    """How many pairs a sum buys, in a sentence."""
+    if names := unpriced(plan):
+        return f"What {_money(dollars)} buys is unknown, since {names[0]} has no price."
+    if not (bill.paid and bill.expected and bill.high):
+        return f"{_money(dollars)} sets no limit on the pairs, since no cost is expected."
+    pairs = plan.trials.pairs
+    return (
+        f"Pairs that {_money(dollars)} buys: {math.floor(dollars * pairs / bill.expected):,} at "
+        f"the expected {_money(bill.expected / pairs)} a pair, or "
+        f"{math.floor(dollars * pairs / bill.high):,} at the top. The manifest plans {pairs:,}."
+    )
+
+
+def _budget(plan: Plan) -> int:
+    return min(plan.max_decisions, plan.max_actions)
+
+
+def _set_length(plan: Plan) -> int | None:
+    """The actions of a game that moves on whether a choice is right or wrong. Null for others."""
+    choices = plan.scenario.choices
+    is_set = choices and choices.after_night and plan.environment.milestones is None
+    return perfect_actions(plan.checks) if is_set else None
+
+
+def _top_decisions(plan: Plan) -> int:
+    """The decisions of a trial at the top of the bill."""
+    length = _set_length(plan)
+    if length is None or plan.scenario.choices is None:
+        return _budget(plan)
+    return min(_budget(plan), length + (PRESSES_AT_A_CHOICE - 1) * plan.scenario.choices.count)
+
+
+def _length_notes(plan: Plan) -> list[str]:
+    """How long a trial is expected to be, and why."""
+    needed = perfect_actions(plan.checks)
+    if needed and needed > plan.max_actions:
+        return [
+            f"The dry run needed {needed:,} actions and a trial has {plan.max_actions:,}, so "
+            "expect no trial to finish. To allow it, raise budget.max_actions."
+        ]
+    if length := _set_length(plan):
+        return [
+            f"A trial is expected to take {length:,} actions, with right answers or wrong. It "
+            "takes more than at the top only if the model fails to turn pages."
+        ]
+    return [f"A trial is expected to use its {_budget(plan):,} decisions. It may finish sooner."]
 
 
 class _TrialEstimate:
-    """The calls and the cost of one condition's trial that uses its whole budget."""
+    """The calls and the cost of one condition's trial."""
 
     def __init__(
         self, plan: Plan, condition: PlannedCondition, sample: Sample, logs: list[SetupLog]
@@ -186,7 +284,7 @@ class _TrialEstimate:
         self._more_output = 0.0  # tokens a call beyond the script's, thinking included
         self._cost_ratio = 1.0  # for all else: another tokenizer, a cache, a reported cost
         self.is_measured = self._scale_to_live_checks(logs)
-        decisions = min(plan.max_decisions, plan.max_actions)
+        decisions = _top_decisions(plan)
         counts = [0.0] * sample.steps
         for call in sample.most_calls:
             counts[call.step] += 1
@@ -194,11 +292,23 @@ class _TrialEstimate:
             counts[helped.started.step] += 1
         self.calls = _extended(counts, decisions, sample)
         own_cap = plan.budget.max_cost or math.inf
-        self.high = min(own_cap, self._cost(sample.most_calls, decisions))
+        # With no script for the game, nothing was written in a memory that the model writes.
+        is_unwritten = memory_traits(condition.memory).part and not traits_of(plan).player
+        self.unseen_chars = plan.agent.memory_max_chars if is_unwritten else 0
+        self.high = min(own_cap, self._cost(sample.most_calls, decisions, self.unseen_chars))
+        self.expected = min(self.high, self._cost(sample.calls, decisions, self.unseen_chars // 2))
+        if length := _set_length(plan):
+            self.expected = self.cost_of_actions(length)
         self.charged = sum(charge.cost for charge in sample.trial.charges)  # in the sample
         self.reserve = dearest_reserve(plan, condition, sample)
         rate = condition.price.output if condition.price else 0
         self.thinking = min(own_cap - self.high, self.calls * THINKING_TOKENS * rate / MILLION)
+
+    def bill(self, pairs: int) -> ConditionBill:
+        """The cost of so many such trials."""
+        if self.condition.price is None:
+            return ConditionBill(self.condition.id, None, None)
+        return ConditionBill(self.condition.id, pairs * self.expected, pairs * self.high)
 
     def cost_of_actions(self, actions: int) -> float:
         """The cost of a trial that plays as the script does, and ends after so many actions."""
@@ -206,11 +316,11 @@ class _TrialEstimate:
         per_decision = max(1, len(list(played.actions()))) / max(1, len(played.decisions))
         return min(self.high, self._cost(self.sample.calls, math.ceil(actions / per_decision)))
 
-    def _cost(self, calls: list[SampleCall], decisions: int) -> float:
+    def _cost(self, calls: list[SampleCall], decisions: int, more_chars: int = 0) -> float:
         """The cost of so many decisions, from these calls and the memory's own spend."""
         costs = [0.0] * self.sample.steps
         for call in calls:
-            costs[call.step] += self._call_cost(call)
+            costs[call.step] += self._call_cost(call, more_chars)
         for charge in self.sample.trial.charges:
             costs[charge.step] += charge.cost
         for name, helper in self.condition.helpers.items():
@@ -219,9 +329,10 @@ class _TrialEstimate:
                     costs[answer.step] += derive(answer.usage, helper.price).total or 0
         return _extended(costs, decisions, self.sample)
 
-    def _call_cost(self, call: SampleCall) -> float:
+    def _call_cost(self, call: SampleCall, more_chars: int = 0) -> float:
+        tokens = likely_input_tokens(call.request, self.condition.model, self._picture_scale)
         usage = Usage(
-            input=likely_input_tokens(call.request, self.condition.model, self._picture_scale),
+            input=tokens + more_chars // CHARS_PER_TOKEN,
             output=max(0, round(call.reply_tokens + self._more_output)),
         )
         return (derive(usage, self.condition.price).total or 0) * self._cost_ratio
@@ -293,6 +404,10 @@ def _assumptions(plan: Plan, trials: list[_TrialEstimate]) -> list[str]:
         notes.append(
             f"For {', '.join(looking)}, the top figure assumes that every decision makes all the "
             f"lookups that it may ({plan.agent.max_lookups}), and that their results fill the caps."
+        )
+    if unseen := [trial.condition.id for trial in trials if trial.unseen_chars]:
+        notes.append(
+            f"For {', '.join(unseen)}, it expects a memory that is half full, and full at the top."
         )
     for trial in trials:
         id = trial.condition.id

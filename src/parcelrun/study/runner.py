@@ -17,8 +17,9 @@ from parcelrun.early_stopping import pairs_due, require_scores
 from parcelrun.errors import BadInput, ParcelrunError
 from parcelrun.evidence.integrity import add_sums, files_under, require_integrity
 from parcelrun.evidence.plan import Check, Pair, Plan
-from parcelrun.evidence.study import Study, exclusive, is_frozen, setup_files, trial_lock
-from parcelrun.games.starts import check_rom, load_start, local_rom, pair_rom
+from parcelrun.evidence.study import LOCAL, Study, exclusive, is_frozen, setup_files, trial_lock
+from parcelrun.games.registry import traits_of
+from parcelrun.games.starts import check_rom, load_start, local_rom, local_rom_path, pair_rom
 from parcelrun.plugins.load import use_plugin_folder
 from parcelrun.probes.run import Quote
 from parcelrun.processes import cores
@@ -32,13 +33,22 @@ from parcelrun.study.checks import (
     earlier_pass,
 )
 from parcelrun.study.dry_run import DryRun
-from parcelrun.study.estimate import Bill, Samples, has_paid_model, likely_bill, may_spend
+from parcelrun.study.estimate import (
+    Bill,
+    Samples,
+    has_paid_model,
+    likely_bill,
+    may_spend,
+    pairs_for,
+    stand_in,
+)
 from parcelrun.study.live import LiveQuote, check_live
 from parcelrun.study.planning import draft_plan, planned_rom, scheduled
 from parcelrun.study.status import RunStatus, announce_run
 from parcelrun.study.workers import end_trial, play_pairs, warm_up
 
 PAID_JOBS = 4  # gentle on rate limits and on a local server
+NO_ROM = "game"  # the name of the check that stands for all those that need the ROM
 
 
 class Observer:
@@ -63,11 +73,16 @@ class Observer:
         """Ctrl-C was pressed, and the calls in flight are finishing."""
 
 
-def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
+def check(
+    root: Path, observer: Observer, live: bool = False, max_cost: float | None = None
+) -> list[Check]:
     """Run every free check anew, then the live one if asked. Raises at the first that fails.
 
     The game comes before the models, so that it can be proven with no key and no server.
+    `max_cost` is a sum for which to say how many pairs it buys.
     """
+    if given_cap(max_cost) and live:
+        raise BadInput("--max-cost does not cap a live check. Give --live first, and it alone.")
     with exclusive(root):
         unfrozen = _unfreeze(root, observer)
         sources = freezing.source_hashes(root)
@@ -81,6 +96,8 @@ def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
         else:
             plan = _draft(root)
             check_memories(plan)
+            if not (live or traits_of(plan).generated or local_rom_path(root)):
+                return _price_without_rom(root, plan, max_cost, observer)
             plan = scheduled(root, plan)
             rom = planned_rom(root, plan, plan.schedule[0])
         game_checks = check_game(root, plan, rom, observer.checked, observer.noted)
@@ -94,6 +111,8 @@ def check(root: Path, observer: Observer, live: bool = False) -> list[Check]:
             checks += _check_live(root, samples, observer)
         bill = likely_bill(root, plan, samples, cap)
         observer.quoted(bill)
+        if max_cost:
+            observer.noted(pairs_for(max_cost, plan, bill))
         if unfrozen:
             _freeze(root, plan, bill.cap, sources)
         return checks
@@ -161,6 +180,21 @@ def _draft(root: Path) -> Plan:
     require_scores(plan)
     check_pictures(plan)
     return plan
+
+
+def _price_without_rom(
+    root: Path, plan: Plan, max_cost: float | None, observer: Observer
+) -> list[Check]:
+    """The part of `check` that needs no game, and no key or server either."""
+    detail = f"not checked, and the study cannot run, until {root / LOCAL} has 'rom: PATH'"
+    checks = [Check(name=NO_ROM, passed=False, detail=detail), check_power(plan)]
+    for each in checks:
+        observer.checked(each)
+    bill = likely_bill(root, plan, Samples(stand_in(plan)))
+    observer.quoted(bill)
+    if max_cost:
+        observer.noted(pairs_for(max_cost, plan, bill))
+    return checks
 
 
 def _first_run(
