@@ -12,6 +12,11 @@ def blind(tmp_path_factory, worker_id, tmp_path):
     return blind_study(tmp_path_factory, worker_id, tmp_path / "blind")
 
 
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
 class Host:
     """A server whose site each test replaces."""
 

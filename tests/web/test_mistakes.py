@@ -2,7 +2,8 @@
 
 import pytest
 from playwright.sync_api import expect
-from support.labelling import STEPS, answer, reject_all
+from support.labelling import STEPS, answer, error, reject_all
+from support.serving import served
 from support.studies import write_study
 
 from parcelrun.games.courier.game import Courier
@@ -71,7 +72,7 @@ def test_a_window_whose_frames_did_not_come_takes_no_verdict_until_they_do(page,
 
 def test_a_dropped_request_is_not_called_saved_and_a_dropped_reply_is_stored_once(page, blind):
     page.route("**/api/labels", lambda route: route.abort())
-    press(page, "2", "t", *"Kept", "Enter", "u")
+    press(page, "2", "s", "t", *"Kept", "Escape", "u")
     says(page, "Not saved: The server did not answer")
     expect(page.locator("#count")).to_contain_text("0 of")
     assert stored(blind) == []
@@ -113,7 +114,7 @@ def test_a_letter_never_changes_a_list_in_focus(page, blind):
 
 def test_a_second_tab_replaces_no_label_that_it_has_not_shown(page, tab, blind):
     second = rating(tab, blind)
-    press(page, "1", "u")
+    press(page, "1", "s", "u")
     says(page, "Task 1 is saved")
     press(second, "x")
     says(second, "another tab")
@@ -121,6 +122,71 @@ def test_a_second_tab_replaces_no_label_that_it_has_not_shown(page, tab, blind):
     assert [label.verdict for label in stored(blind)] == ["UNCERTAIN"]
     press(ready(second), "x")
     says(second, "Task 1 is saved")
+
+
+def test_a_second_tab_with_a_draft_is_told_of_the_firsts_label_even_after_a_refresh(
+    page, tab, blind
+):
+    second = rating(tab, blind)
+    press(second, "2", "s", "j")
+    press(page, "1", "s", "t", *"Mine", "Escape", "u")
+    says(page, "Task 1 is saved")
+    second.evaluate("dispatchEvent(new Event('focus'))")
+    expect(second.locator("#count")).to_contain_text("1 of")
+    press(second, "k")
+    press(ready(second), "c")
+    says(second, "another tab")
+    expect(second.locator("#given")).to_contain_text("Mine")
+    assert [label.type for label in stored(blind)] == ["omission"]
+    press(ready(second), "c")
+    says(second, "Task 1 is saved")
+    assert [label.type for label in stored(blind)] == ["omission", "false_persistence"]
+
+
+def test_a_note_of_several_lines_runs_no_shortcut_in_any_task(page, blind):
+    for move in "kj":  # a guess, then a window
+        press(page, move)
+        press(ready(page), "t", *"a", "Enter", *"mwx1", "Escape")
+        expect(page.locator("#notes")).to_have_value("a\nmwx1")
+    assert rater_session(blind, "ann").book.history() == []
+    press(page, "x")
+    says(page, "Task 1 is saved")
+    assert [(x.notes, x.severity) for x in stored(blind)] == [("a\nmwx1", None)]
+
+
+def test_no_severity_is_given_but_by_the_rater(page, blind):
+    press(page, "1", "c")
+    says(page, "choose the severity")
+    expect(page.locator("#severities")).to_contain_text("critical if the agent cannot recover")
+    press(ready(page), "s", "s", "s", "c")
+    says(page, "Task 1 is saved")
+    assert [label.severity for label in stored(blind)] == ["critical"]
+
+
+def test_a_draft_outlasts_a_restart_of_the_server(host, blind):
+    with host.browser.new_page() as page:
+        with served("annotate", blind, "--rater", "ann") as (url, _):
+            page.goto(url)
+            press(ready(page), "Escape", "t", *"Kept", "Escape")
+        with served("annotate", blind, "--rater", "ann") as (new_url, _):
+            press(page, "x")
+            says(page, "Task 1 is saved")
+            assert page.url == new_url != url
+    assert [label.notes for label in stored(blind)] == ["Kept"]
+
+
+def test_raters_of_one_decision_are_matched_and_of_the_same_steps_told_of_each_other(tab, blind):
+    ann, bob = (reject_all(rater_session(blind, name)) for name in ("ann", "bob"))
+    run_id = next(iter(ann.material.brief.runs))
+    ann.save(error(run_id, "a" * 16, 1, 2))
+    bob.save(error(run_id, "b" * 16, 1, 9))
+    ann.save(error(run_id, "c" * 16, 7, 8))
+    page = ready(tab(labelling(adjudicator_session(blind))))
+    expect(page.locator("#count")).to_have_text("0 of 2")
+    expect(page.locator(".given")).to_have_count(3)
+    press(page, "j")
+    expect(page.locator("#given")).to_contain_text("steps 1 to 9")
+    expect(page.locator("#given")).not_to_contain_text("No other rater")
 
 
 def test_opening_is_recorded_first_and_lasts_for_the_trial(page, blind):
@@ -146,7 +212,7 @@ def test_the_prompt_question_comes_with_the_whole_prompt_and_after_the_verdict(p
     page.fill("[name=prior]", "0")
     page.fill("[name=start]", "20")
     page.fill("[name=recovery]", "")
-    press(page, "Escape", "1", "y", "c")
+    press(page, "Escape", "1", "s", "y", "c")
     expect(page.locator("#count")).to_contain_text("1 prompt to read")
     says(page, "Task 1 is saved")
     press(page, "k", "p")
@@ -159,14 +225,18 @@ def test_the_prompt_question_comes_with_the_whole_prompt_and_after_the_verdict(p
 
 
 def test_a_second_error_at_one_step_is_refused_until_the_first_is_withdrawn(page, blind):
-    press(page, "a", "1")
+    press(page, "a", "1", "s")
     press(ready(page), "c")
     says(page, "is saved")
-    press(ready(page), "2", "c")
+    press(ready(page), "2", "s", "c")
     says(page, "already has an error")
     press(page, "k")
     expect(page.locator("#REJECTED")).to_contain_text("Withdraw")
     press(ready(page), "x")
+    expect(page.locator("#place")).to_contain_text("Task 1,")
+    press(page, "k")
+    expect(page.locator("#question")).to_contain_text("You withdrew this error")
+    press(page, "j")
     expect(page.locator("#place")).to_contain_text("Task 1,")
     press(ready(page), "c")
     says(page, "Task 1 is saved")
@@ -190,11 +260,11 @@ def test_the_adjudicator_rules_only_on_labels_as_they_stand(tab, blind):
     judge = adjudicator_session(blind)
     page = ready(tab(labelling(judge)))
     bob.save(answer(bob, settled, "UNCERTAIN"))
-    press(page, "t", *"No", "Enter", "x")
+    press(page, "t", *"No", "Escape", "x")
     says(page, "do not dispute")
     expect(page.locator("#count")).to_have_text("0 of 1")
     ann.save(answer(ann, changed, "CONFIRMED"))
-    press(ready(page), "t", *"No", "Enter", "x")
+    press(ready(page), "t", *"No", "Escape", "x")
     says(page, "a rater has changed a label")
     expect(page.locator("#given")).to_contain_text("Confirmed")
     assert adjudicator_session(blind).book.history() == []

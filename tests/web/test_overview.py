@@ -15,10 +15,10 @@ from parcelrun.web.viewer import FrozenStudy
 
 def test_what_a_paid_helper_model_spends_is_not_called_simulated(finished):
     frozen = FrozenStudy(finished)
-    assert frozen.overview(finished).simulated
+    assert frozen.overview().simulated
     paid = PlannedHelper(model=ModelSettings(provider="openai", name="any"), pricing=None)
     frozen.study.plan.conditions[-1].helpers["chat"] = paid
-    assert not frozen.overview(finished).simulated
+    assert not frozen.overview().simulated
 
 
 def test_a_trial_that_is_read_in_slices_has_the_totals_of_its_whole_trace(finished):
@@ -44,7 +44,7 @@ def test_a_damaged_trace_stops_a_run_but_not_the_viewer(finished, tmp_path):
     with pytest.raises(CheckFailed, match="the hash chain breaks"):
         RunStatus(Study(root)).refresh()
     frozen = FrozenStudy(root)
-    while (overview := frozen.overview(root)).behind:
+    while (overview := frozen.overview()).behind:
         pass
     assert [trial.name for trial in overview.trials if trial.state == "damaged"] == ["p01-facts"]
     assert overview.spent.endswith("or more")

@@ -63,7 +63,7 @@ def test_two_raters_disagree_and_the_ruling_reaches_the_report(browser, blind, t
         route.fulfill(response=response)
 
     page.route("**/*", record)
-    verdicts = ["3c" if key in claims else "x" for key in keys] + ["1", "2"]
+    verdicts = ["3sc" if key in claims else "x" for key in keys] + ["1", "2"]
     with served("annotate", blind, "--rater", "Ann") as (url, server):
         begin(page, url)
         judge(page, verdicts[:1])
@@ -85,7 +85,7 @@ def test_two_raters_disagree_and_the_ruling_reaches_the_report(browser, blind, t
         page.goto("about:blank")
 
     write_packet(rater_session(blind, "bob").material, tmp_path / "packet.zip")
-    verdicts[keys.index(disputed)] = "1c"
+    verdicts[keys.index(disputed)] = "1sc"
     with served("annotate", tmp_path / "packet.zip", "--rater", "bob") as (url, _):
         page.route("**/*", record)
         begin(page, url)
@@ -111,7 +111,7 @@ def test_two_raters_disagree_and_the_ruling_reaches_the_report(browser, blind, t
         expect(page.locator("#verdicts")).to_have_attribute("aria-disabled", "false")
         press(page, "c")
         expect(page.locator("#status")).to_contain_text("give the reason")
-        judge(page, [["t", *"Lost.", "Enter", "c"]])
+        judge(page, [["t", *"Lost.", "Escape", "c"]])
     report = parcelrun.unblind_study(blind)
     trial = round.trials[round.brief.windows[disputed].run_id]
     after = {row["trial"]: row for row in csv_rows(blind / "report/trials.csv")}
@@ -137,12 +137,16 @@ def test_a_rater_marks_a_milestone_a_room_and_a_span(browser, tmp_path):
         judge(page, [["ArrowRight", "ArrowRight", "1"], ["n"]])
         press(page, "o", *"Hall", "Enter")
         expect(page.locator("#marks .room")).to_have_attribute("title", "Hall")
-        press(page, "a", "ArrowLeft", "E", "Shift+ArrowRight", "R", "5")
+        expect(page.locator("#count")).to_have_text("2 of 4")  # a window, and the rooms
+        press(page, "a", "ArrowLeft", "E", "Shift+ArrowRight", "R", "5", "s", "s")
         expect(page.locator("#verdicts")).to_have_attribute("aria-disabled", "false")
         press(page, "c")
         expect(page.locator("#tasks .CONFIRMED")).to_have_count(1)
-    milestone, missed, room, span = rater_session(root, "ann").book.history()
+        expect(page.locator("#question")).to_contain_text("Which rooms")
+        judge(page, [["f"], ["x"]], done=3)
+    milestone, missed, room, span, named, _ = rater_session(root, "ann").book.history()
     assert (milestone.reached_step, missed.reached_step) == (2, None)
+    assert named.kind == "rooms"
     assert (room.step, room.room) == (2, "Hall")
     assert (span.evidence.prior_memory_step, span.start_step, span.recovery_step) == (1, 2, 11)
     assert (span.type, span.severity, len(span.evidence.frame_refs)) == (

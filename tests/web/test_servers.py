@@ -2,6 +2,8 @@
 
 import json
 import socket
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from starlette.testclient import TestClient
@@ -66,16 +68,73 @@ def test_a_bad_post_saves_nothing(blind):
     assert session.book.history() == []
 
 
-def test_the_server_binds_loopback_and_names_a_busy_port(monkeypatch, capsys):
-    bound = []
-    monkeypatch.setattr("uvicorn.Server.run", lambda _, on: bound.append(on[0].getsockname()))
+@pytest.fixture
+def start(monkeypatch, capsys):
+    """Serves a site in this process. Gives a client, and the address that was printed."""
+    started = []
+
+    def record(running, listeners):
+        assert listeners[0].getsockname()[0] == "127.0.0.1"
+        started.append(running.config.app)
+
+    def start(site, port=0):
+        server.serve(site, port)
+        return client(started[-1]), capsys.readouterr().out.split()[1]
+
+    monkeypatch.setattr("uvicorn.Server.run", record)
     monkeypatch.setattr(server, "_keep_responsive", lambda: None)  # it would tune pytest's process
-    server.serve(server.site("view.html", []), 0)
-    ((host, port),) = bound
-    assert host == "127.0.0.1"
-    assert f"Open http://127.0.0.1:{port}/ " in capsys.readouterr().out
+    return start
+
+
+def test_a_busy_port_is_named(start, blind):
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(BadInput, match="--port"):
-        server.serve(server.site("view.html", []), busy.getsockname()[1])
+        start(viewer(blind), busy.getsockname()[1])
+
+
+def test_nothing_is_served_or_written_without_the_token_of_this_start(start, blind):
+    session = rater_session(blind, "ann")
+    label = answer(session, next(iter(session.material.brief.windows)))
+    _, earlier = start(labelling(session))
+    page, url = start(labelling(session))
+    for wrong in ("/", earlier, f"{url[:-2]}/", f"{url[:-1]}0/", "/é/"):
+        replies = [page.get(wrong + path) for path in ("", "page.js", "api/work")]
+        replies.append(page.post(f"{wrong}api/labels", json=label))
+        assert [reply.status_code for reply in replies] == [403] * 4
+        assert not [reply for reply in replies if "parcelrun-key" in reply.headers]
+    assert session.book.history() == []
+    assert page.post(f"{url}api/labels", json=label).status_code == 200
+    assert "set-cookie" not in page.get(url).headers
+    assert len(session.book.history()) == 1
+
+
+def test_a_pages_key_opens_only_its_own_subject_and_is_kept_private(start, blind, tmp_path):
+    def key(site):
+        page, url = start(site, port)
+        return page.get(url).headers["parcelrun-key"]
+
+    port = server.usual_port(blind)
+    ann, again, bob = (key(labelling(rater_session(blind, name))) for name in ("ann", "ann", "bob"))
+    assert ann == again
+    assert len({ann, bob, key(viewer(blind))}) == 3
+    assert (tmp_path / "state/parcelrun").stat().st_mode & 0o077 == 0
+
+
+def test_the_browsers_command_line_holds_no_token(start, blind, monkeypatch):
+    opened = []
+
+    def thread(target, args, daemon):
+        door = Path(args[0].removeprefix("file://"))
+        opened.extend([args[0], door.read_text(), door.parent.stat().st_mode & 0o077])
+        return SimpleNamespace(start=lambda: None)
+
+    monkeypatch.setattr(server, "threading", SimpleNamespace(Thread=thread))
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    _, url = start(viewer(blind))
+    argument, content, open_to_others = opened
+    assert url.split("/")[3] not in argument
+    assert url in content
+    assert not open_to_others
 
 
 def test_nothing_is_served_but_a_trials_own_frames(blind, tmp_path):

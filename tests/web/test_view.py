@@ -144,17 +144,18 @@ def test_the_fork_command_gives_a_shell_the_words_on_screen(tab, messy, tmp_path
     press(page, "f")
 
     def words():
+        expect(page.locator("#copy")).to_be_enabled()
         command = page.locator("#command").text_content()
         assert command.isprintable()
         script = f"parcelrun() {{ printf '%s\\0' \"$@\"; }}; {command}"
         return subprocess.check_output(["bash", "-c", script], text=True).split("\0")[:-1]
 
     start = ["fork", str(root), "p01-summary", "--step", "2", "--out"]
-    assert words() == [*start, f"{root}-p01-summary-step-2-wipe", "--wipe"]
+    assert words()[:6] + words()[7:] == [*start, "--wipe"]
     page.select_option("#edit", "forget")
     assert words()[-2:] == ["--forget", "summary"]
     page.select_option("#edit", "set")
-    assert "I walked about." in words()[-1]
+    expect(page.locator("#refusal")).to_contain_text("would change nothing")
     content = """{"summary": "It's $(Bo)'s! \\"\\\\ ü"}"""
     page.fill("#content", content)
     assert words()[-3:] == ["--set", "summary", content]

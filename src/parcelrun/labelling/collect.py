@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ from parcelrun.evidence.integrity import add_sums
 from parcelrun.evidence.study import ANNOTATIONS, SCRATCH, UNBLINDED, Study
 from parcelrun.evidence.trace import OPENING, unchained
 from parcelrun.labelling.blinding import ADJUDICATOR, anonymised, blind_error_message
-from parcelrun.labelling.frozen import FROZEN, Books, Case, gather_cases, read_frozen
+from parcelrun.labelling.frozen import FROZEN, Books, Case, gather_cases, labels_beside, read_frozen
 from parcelrun.labelling.labels import (
     LABELS,
     ErrorLabel,
@@ -124,7 +124,7 @@ class Archive:
 
     def cases(self) -> list[Case]:
         """Everything that was labelled, with the rulings so far."""
-        return gather_cases(self.round.brief, self.finished_books(), self.rulings.current())
+        return gather_cases(self.round, self.finished_books(), self.rulings.current())
 
     def finished_books(self) -> Books:
         """Each rater's last labels. Raises BadInput unless every rater has finished."""
@@ -254,10 +254,7 @@ class RaterSession:
     @property
     def disputes(self) -> list[Case] | None:
         """What the raters disagree on at this moment. Null unless this is the adjudicator."""
-        if self.cases is None:
-            return None
-        disputed = [case for case in self.cases() if case.disputed]
-        return sorted(disputed, key=lambda case: case.key)
+        return _disputed(self.cases()) if self.cases else None
 
     def opened(self, run_id: str) -> list[Part]:
         """The parts of a trial that this person has asked to see."""
@@ -360,12 +357,11 @@ def labelling(session: RaterSession) -> Starlette:
     material = session.material
 
     def work() -> dict[str, object]:
-        cases = session.disputes
         return {
             "rater": session.rater,
             "brief": material.brief,
             "labels": {key: _unsigned(label) for key, label in session.book.current().items()},
-            "disputes": None if cases is None else list(map(_unsigned_dispute, cases)),
+            "disputes": _unsigned_disputes(session),
             "send_back": session.book.path.name if isinstance(material, Packet) else None,
             "symptoms": SYMPTOMS,
             "types": get_args(ErrorType),
@@ -392,17 +388,33 @@ def labelling(session: RaterSession) -> Starlette:
         get("/api/runs/{run_id}/prompts/{step:int}", prompt),
         get("/api/runs/{run_id}/frames/{frame}.png", material.png),
     ]
-    return site("annotate.html", routes, blind_error_message)
+    return site("annotate.html", session.book.path, routes, blind_error_message)
 
 
 def _unsigned(label: Label) -> Json:
     return label.model_dump(exclude={"round_id", "rater"})
 
 
-def _unsigned_dispute(case: Case) -> dict[str, object]:
+def _unsigned_disputes(session: RaterSession) -> list[dict[str, object]] | None:
+    if session.cases is None:
+        return None
+    cases = session.cases()
+    disputes: list[dict[str, object]] = []
+    for case in _disputed(cases):
+        beside = labels_beside(case, cases, session.material.brief)
+        disputes.append(
+            {"key": case.key, "labels": _shuffled(case.labels), "beside": _shuffled(beside)}
+        )
+    return disputes
+
+
+def _disputed(cases: list[Case]) -> list[Case]:
+    return sorted((case for case in cases if case.disputed), key=lambda case: case.key)
+
+
+def _shuffled(labels: Sequence[Label]) -> list[Json]:
     # The ids are random, so the adjudicator cannot follow one rater from case to case.
-    shuffled = sorted(case.labels, key=lambda label: label.label_id)
-    return {"key": case.key, "labels": list(map(_unsigned, shuffled))}
+    return list(map(_unsigned, sorted(labels, key=lambda label: label.label_id)))
 
 
 def _differ_only_in(fields: set[str], a: Label, b: Label) -> bool:

@@ -130,8 +130,9 @@ def _parse(data: bytes) -> Frozen:
         raise CheckFailed(f"{FROZEN} is damaged.") from None
 
 
-def gather_cases(brief: RaterBrief, books: Books, rulings: dict[str, Label]) -> list[Case]:
+def gather_cases(round: LabellingRound, books: Books, rulings: dict[str, Label]) -> list[Case]:
     """Put the labels of each thing together. Each rater must have given all that was asked."""
+    brief = round.brief
 
     def case_of(labels: list[Label], added: bool) -> Case:
         key = min(label.key for label in labels)
@@ -149,13 +150,14 @@ def gather_cases(brief: RaterBrief, books: Books, rulings: dict[str, Label]) -> 
     cases = []
     for key in brief.compared():
         cases.append(case_of([book[key] for book in books.values()], added=False))
-    for group in _group_added_errors(brief, books):
+    for group in _group_added_errors(round, books):
         cases.append(case_of(list(group), added=True))
     return cases
 
 
-def _group_added_errors(brief: RaterBrief, books: Books) -> list[list[ErrorLabel]]:
+def _group_added_errors(round: LabellingRound, books: Books) -> list[list[ErrorLabel]]:
     """The added errors in groups, each of which holds different raters' labels of one event."""
+    brief = round.brief
     groups_by_trial: dict[str, list[list[ErrorLabel]]] = defaultdict(list)
     for book in books.values():
         added = defaultdict(list)
@@ -167,13 +169,27 @@ def _group_added_errors(brief: RaterBrief, books: Books) -> list[list[ErrorLabel
             groups = groups_by_trial[run_id]
             new_spans = [_span(label, brief) for label in labels]
             known_spans = [_span(group[0], brief) for group in groups]
-            group_of = dict(match_spans(new_spans, known_spans))
+            group_of = dict(match_spans(new_spans, known_spans, by_start=round.version > 2))
             for index, label in enumerate(labels):
                 if index in group_of:
                     groups[group_of[index]].append(label)
                 else:
                     groups.append([label])
     return list(chain.from_iterable(groups_by_trial.values()))
+
+
+def labels_beside(case: Case, cases: list[Case], brief: RaterBrief) -> list[ErrorLabel]:
+    """The errors that raters marked in other cases, at any of the steps of this one's."""
+    spans = [_span(label, brief) for label in case.error_labels]
+    beside = []
+    for other in cases:
+        if other is case or other.run_id != case.run_id:
+            continue
+        for label in other.error_labels:
+            shares_steps = any(overlap(_span(label, brief), span) for span in spans)
+            if shares_steps and label.verdict != "REJECTED":
+                beside.append(label)
+    return beside
 
 
 def _agree(a: Label, b: Label, brief: RaterBrief) -> bool:
@@ -239,7 +255,7 @@ def _finding(case: Case, round: LabellingRound) -> Finding | None:
         return candidate
     if not isinstance(label, ErrorLabel):
         return None
-    if label.verdict == "REJECTED" or label.type is None:
+    if label.verdict == "REJECTED" or label.type is None or label.severity is None:
         return candidate.model_copy(update={"standing": "rejected"}) if candidate else None
     if proven and label.verdict == "UNCERTAIN":
         return candidate  # doubt does not undo a proof
@@ -453,8 +469,13 @@ def overlap(a: range, b: range) -> float:
     return intersection / union
 
 
-def match_spans(first: Sequence[range], second: Sequence[range]) -> list[tuple[int, int]]:
-    """Indices, one to one, of the spans that overlap by half or more."""
+def match_spans(
+    first: Sequence[range], second: Sequence[range], by_start: bool = False
+) -> list[tuple[int, int]]:
+    """Indices, one to one, of the spans that overlap by half or more.
+
+    With `by_start`, two that start at one step match before any others, however they end.
+    """
     from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
 
     if not first or not second:
@@ -463,6 +484,9 @@ def match_spans(first: Sequence[range], second: Sequence[range]) -> list[tuple[i
     for row, span in enumerate(first):
         overlaps[row] = [overlap(span, other) for other in second]
     overlaps[overlaps < LEAST_OVERLAP] = 0
+    if by_start:
+        same = np.equal.outer([span.start for span in first], [span.start for span in second])
+        overlaps[same] = overlaps.sum() + 1
     rows, columns = linear_sum_assignment(overlaps, maximize=True)
     return [(int(i), int(j)) for i, j in zip(rows, columns, strict=True) if overlaps[i, j]]
 

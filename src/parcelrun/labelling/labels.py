@@ -67,7 +67,7 @@ class ErrorLabel(SignedLabel):
     verdict: Verdict
     type: ErrorType | None = None
     symptom: Symptom | None = None
-    severity: Severity
+    severity: Severity | None = None
     start_step: Step
     recovery_step: Step | None  # null: there was none
     evidence: CitedEvidence
@@ -90,6 +90,8 @@ class ErrorLabel(SignedLabel):
     def _complete(self) -> Self:
         if self.verdict != "REJECTED" and self.type is None:
             raise ValueError("choose the type of error, or the likeliest")
+        if self.verdict != "REJECTED" and self.severity is None:
+            raise ValueError("choose the severity (s), or the likeliest")
         if self.recovery_step is not None and self.recovery_step < self.start_step:
             raise ValueError("the recovery cannot come before the decision")
         if (self.evidence.prior_memory_step or 0) > self.evidence.conflicting_decision_step:
@@ -115,6 +117,13 @@ class RoomLabel(SignedLabel):
     step: Step
 
 
+class RoomsNamed(SignedLabel):
+    """A rater's word that no room of a trial is left to name."""
+
+    KEY = "{run_id}"
+    kind: Literal["rooms"] = "rooms"
+
+
 class Guess(SignedLabel):
     """A rater's guess at a trial's condition.
 
@@ -135,7 +144,8 @@ class Opening(SignedLabel):
 
 
 Label = Annotated[
-    ErrorLabel | MilestoneLabel | RoomLabel | Guess | Opening, Field(discriminator="kind")
+    ErrorLabel | MilestoneLabel | RoomLabel | RoomsNamed | Guess | Opening,
+    Field(discriminator="kind"),
 ]
 LABELS: TypeAdapter[Label] = TypeAdapter(Label)
 
@@ -290,7 +300,8 @@ class LabellingRound(Record):
     trials: dict[Token, str]  # each trial's id, by its `run_id`
     candidates: dict[Token, Finding]  # by window, as the detectors gave them when it was drawn
     # In version 1 the agent's words were always shown, and a label could override a proof.
-    version: Literal[1, 2] = 1
+    # Before version 3, added errors at one decision were one case only if their spans overlapped.
+    version: Literal[1, 2, 3] = 1
 
 
 def token() -> str:
@@ -344,7 +355,7 @@ def _empty_round(study: Study) -> LabellingRound:
         groups=len(plan.conditions) if len(plan.conditions) > 1 else 0,
     )
     return LabellingRound(
-        study_sha256=study.sha256, brief=brief, trials={}, candidates={}, version=2
+        study_sha256=study.sha256, brief=brief, trials={}, candidates={}, version=3
     )
 
 

@@ -65,7 +65,7 @@ class PlaySession(ExitStack):
     def __init__(self, root: Path | None) -> None:
         """Open a study at its first pair's start or, with no study, a new Courier world."""
         super().__init__()
-        self._root = root
+        self.root = root
         self._save: bytes | None = None
         self._opening: Inputs | None = None  # from power-on; null lets the game boot itself
         if root is None:
@@ -82,7 +82,7 @@ class PlaySession(ExitStack):
     @property
     def can_save(self) -> bool:
         """Whether this moment may become the study's start."""
-        return not (self._root is None or self._game.traits.generated or is_frozen(self._root))
+        return not (self.root is None or self._game.traits.generated or is_frozen(self.root))
 
     def restart(self, power_on: bool) -> None:
         """Go back to the start, or to power-on."""
@@ -109,16 +109,16 @@ class PlaySession(ExitStack):
 
     def save_start(self) -> None:
         """Make this moment the study's start. Raises BadInput if it cannot be."""
-        if self._root is None or self._game.traits.generated:
+        if self.root is None or self._game.traits.generated:
             raise BadInput("Only a study of your own ROM has a start to save.")
-        with exclusive(self._root):
-            if is_frozen(self._root):
+        with exclusive(self.root):
+            if is_frozen(self.root):
                 raise BadInput("The study is frozen, so its start cannot change.")
             done = [*self._console.reached, *self._console.holding()]
             if done:
                 raise BadInput(f"The milestone '{done[0]}' is already reached. Start before it.")
             self._opening = list(self._recorder.inputs)
-            store_start(self._root, self._emulator, self._opening, self._save)
+            store_start(self.root, self._emulator, self._opening, self._save)
 
     def state(self) -> PlayState:
         """The game as it stands."""
@@ -140,7 +140,7 @@ class PlaySession(ExitStack):
         self._game = load_game(environment.game)
         self._timing = environment.timing(self._game.timing)
         self._scenario = resolve_scenario(environment)
-        root = self._root
+        root = self.root
         if root is None or self._game.traits.generated:
             self._rom = self._game.cartridge(environment, seed, None)
             return
@@ -179,4 +179,4 @@ def player(session: PlaySession) -> Starlette:
         return reply(session.state())
 
     routes = [Route(f"/api/{name}", partial(obey, name), methods=["POST"]) for name in commands]
-    return site("play.html", [Route("/api/state", show), *routes])
+    return site("play.html", Path(session.root or "", START), [Route("/api/state", show), *routes])

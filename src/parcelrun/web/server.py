@@ -1,8 +1,11 @@
-"""A server for one page, which answers only that page on this machine."""
+"""A server for one page, which answers only on this machine, and only at its printed address."""
 
 import gc
+import hmac
 import inspect
 import json
+import os
+import secrets
 import socket
 import sys
 import threading
@@ -11,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
@@ -25,10 +29,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, ParcelrunError
-from parcelrun.evidence.events import derive_seed
+from parcelrun.evidence.events import derive_seed, sha256
+from parcelrun.evidence.files import write_whole
 
 LOOPBACK = "127.0.0.1"
 USUAL_PORTS = range(20_000, 30_000)  # below those that a system hands out by itself
+TOKEN_DIGITS = 32
 BODY_BYTES = 64 * limits.KIB
 STATIC = files("parcelrun.web") / "static"
 SCRIPT_TYPES = {".js": "text/javascript", ".css": "text/css"}
@@ -43,6 +49,54 @@ SECURITY_HEADERS = {
 }
 
 
+class TokenGate:
+    """Serves a site under /TOKEN/ alone, since every user of a machine can reach its ports.
+
+    The token is in the path because a cookie would go to every port of the host. It is new at each
+    start, since whoever takes the port of a stopped server is sent the old one. An open page works
+    out the next token from the `key`, which it never sends, and the `nonce` that a refusal gives.
+    """
+
+    def __init__(self, app: ASGIApp, key: str) -> None:
+        self.app = app
+        self.key = key
+        self.nonce = secrets.token_hex()
+        self.token = sha256(f"{key}{self.nonce}".encode())[:TOKEN_DIGITS]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given, _, _ = scope["path"].removeprefix("/").partition("/")
+        if given.isascii() and hmac.compare_digest(given, self.token):
+            below = {**scope, "root_path": f"/{self.token}"}
+            await self.app(below, receive, _with_headers(send, {"parcelrun-key": self.key}))
+            return
+        advice = "Open the whole address that the command printed. It is new at each start."
+        refusal = PlainTextResponse(advice, 403, {"parcelrun-nonce": self.nonce})
+        await refusal(scope, receive, send)
+
+
+def _page_key(subject: Path, port: int) -> str:
+    """A key that is the same whenever this user serves this subject on this port."""
+    secret = secrets.token_bytes()
+    with suppress(OSError, RuntimeError):  # with no home folder, a restart needs a new tab
+        folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "parcelrun")
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        kept = folder / "pages.key"
+        if not kept.exists():
+            write_whole(kept, secret)
+        secret = kept.read_bytes() or secret
+    return hmac.new(secret, os.fsencode(f"{port} {subject.resolve()}"), "sha256").hexdigest()
+
+
+def _with_headers(send: Send, headers: dict[str, str]) -> Send:
+    async def adding(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            MutableHeaders(scope=message).update(headers)
+        await send(message)
+
+    return adding
+
+
 class LocalOnly:
     """Refuses a foreign Host or Origin, since another site's page can reach loopback too."""
 
@@ -50,15 +104,10 @@ class LocalOnly:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def guarded(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(SECURITY_HEADERS)
-            await send(message)
-
         app = self.app
         if scope["type"] == "http" and not _is_from_own_page(Headers(scope=scope)):
             app = PlainTextResponse("This server answers only its own page.", 403)
-        await app(scope, receive, guarded)
+        await app(scope, receive, _with_headers(send, SECURITY_HEADERS))
 
 
 def _is_from_own_page(headers: Headers) -> bool:
@@ -70,12 +119,13 @@ def _is_from_own_page(headers: Headers) -> bool:
 
 
 def site(
-    page: str, routes: Sequence[Route], explain: Callable[[Exception], str] = str
+    page: str, subject: Path, routes: Sequence[Route], explain: Callable[[Exception], str] = str
 ) -> Starlette:
     """A site that serves one static page, its scripts and these routes.
 
-    `explain` puts an error into words for the page. Every route's endpoint must be `async`, as
-    those of `get` are, so that all run on one thread and share state without locks.
+    `subject` is what the page shows or writes, by which a restarted server is known. `explain` puts
+    an error into words for the page. Every route's endpoint must be `async`, as those of `get` are,
+    so that all run on one thread and share state without locks.
     """
 
     async def refuse(request: Request, error: Exception) -> Response:
@@ -85,11 +135,13 @@ def site(
     for file in STATIC.iterdir():
         if media_type := SCRIPT_TYPES.get(Path(file.name).suffix):
             static.append(_static(f"/{file.name}", file.name, media_type))
-    return Starlette(
+    app = Starlette(
         routes=[*routes, *static],
         middleware=[Middleware(LocalOnly)],
         exception_handlers={ParcelrunError: refuse, OSError: refuse},
     )
+    app.state.subject = subject
+    return app
 
 
 def _static(path: str, name: str, media_type: str) -> Route:
@@ -133,12 +185,12 @@ async def posted(request: Request) -> dict[str, Any]:
     raise BadInput("Send one JSON object.")
 
 
-def usual_port(study: Path) -> int:
-    """The same port each time for one study, so that an open page finds a restarted server.
+def usual_port(subject: Path) -> int:
+    """The same port each time for one subject, so that an open page finds a restarted server.
 
     It is 0, for any free port, if that one is taken.
     """
-    port = USUAL_PORTS[derive_seed(str(study.resolve())) % len(USUAL_PORTS)]
+    port = USUAL_PORTS[derive_seed(str(subject.resolve())) % len(USUAL_PORTS)]
     try:
         socket.create_server((LOOPBACK, port)).close()
     except OSError:
@@ -147,22 +199,26 @@ def usual_port(study: Path) -> int:
 
 
 def serve(app: Starlette, port: int) -> None:
-    """Serve a site until Ctrl-C, and on a terminal open it in a browser. Port 0 is any free one."""
+    """Serve a site until Ctrl-C. On a terminal, open it in a browser. Port 0 is its usual one."""
     try:
-        listener = socket.create_server((LOOPBACK, port))
+        listener = socket.create_server((LOOPBACK, port or usual_port(app.state.subject)))
     except OSError as error:
         raise BadInput(f"Cannot use port {port}: {error.strerror}. Leave out --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms
+    _, port = listener.getsockname()
+    gate = TokenGate(app, _page_key(app.state.subject, port))
     config = uvicorn.Config(
-        app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, date_header=False
+        gate, log_level="warning", lifespan="off", ws="none", proxy_headers=False, date_header=False
     )
-    with listener, suppress(KeyboardInterrupt):
-        _, bound_port = listener.getsockname()
-        url = f"http://{LOOPBACK}:{bound_port}/"
+    with listener, TemporaryDirectory() as private, suppress(KeyboardInterrupt):
+        url = f"http://{LOOPBACK}:{port}/{gate.token}/"
         print(f"Open {url} (Ctrl-C stops the server)", flush=True)
         if sys.stdin.isatty() and sys.stdout.isatty():
+            # Other users can read a browser's command line, so it is given a file that leads on.
+            door = Path(private, "open.html")
+            door.write_text(f'<meta http-equiv="refresh" content="0; url={url}">')
             # Some browsers do not return until the page has loaded.
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[door.as_uri()], daemon=True).start()
         _keep_responsive()
         uvicorn.Server(config).run([listener])
 

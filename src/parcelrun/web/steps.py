@@ -4,16 +4,33 @@ import json
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product, zip_longest
+from itertools import count, product, zip_longest
+from pathlib import Path
+from typing import Literal
+
+from pydantic import NonNegativeInt
 
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.results import evaluate
 from parcelrun.analysis.timeline import Finding
-from parcelrun.evidence.events import CallFinished, Entry, Forked, Json, LookedUp, Reading, compact
+from parcelrun.errors import BadInput
+from parcelrun.evidence.context import apply_changes
+from parcelrun.evidence.events import (
+    CallFinished,
+    Entry,
+    Forked,
+    Json,
+    LookedUp,
+    Reading,
+    compact,
+    sha256,
+)
 from parcelrun.evidence.trace import RAW, Call, RawLines
 from parcelrun.evidence.trial import Trial
+from parcelrun.forks.create import WantedEdit, make_edit, refusal
 from parcelrun.labelling.frozen import ratings
 from parcelrun.labelling.packet import Scene, ShownStep, ShownTrial
+from parcelrun.manifest.load import Settings
 from parcelrun.models.cost import system_sent
 from parcelrun.models.protocol import Request
 from parcelrun.report.tables import money
@@ -24,6 +41,7 @@ SEQUELS = {
     "decision_lost": "No reply could be used, so this decision was lost. It cost one action.",
     "paused": "The study paused here. The bad replies before this do not count.",
 }
+TRIAL_CHARS = 32  # of a trial's id in the name of a fork, which must be short enough for an id
 Place = tuple[str, int | None, int | None]  # map, x, y
 Span = tuple[int, int]  # the first step and the last
 
@@ -59,6 +77,21 @@ class FullStep(ShownStep):
     reading: Json  # only what the oracle could tell
 
 
+class WantedFork(Settings):
+    """The fork that the page asks the command for."""
+
+    step: NonNegativeInt
+    edit: Literal["wipe", "forget", "set"]
+    key: str = ""
+    content: str = ""  # the JSON that `set` gives the entry
+
+    @property
+    def options(self) -> list[str]:
+        """The edit, as the command takes it."""
+        values = {"wipe": [], "forget": [self.key], "set": [self.key, self.content]}
+        return [f"--{self.edit}", *values[self.edit]]
+
+
 class ViewedTrial(ShownTrial):
     """A trial with its calls, unless it is blind.
 
@@ -88,6 +121,27 @@ class ViewedTrial(ShownTrial):
     def undecided_calls(self) -> list[ShownCall]:
         """The calls that have led to no decision, as far as the trace has been read."""
         return [] if self.blind else self._calls_at(self.trial.step)
+
+    def fork_command(self, path: Path, wanted: WantedFork) -> list[str]:
+        """The words of a command that `fork` accepts. Raises BadInput with what it would say."""
+        step = wanted.step
+        self.scene(step)
+        is_wipe = wanted.edit == "wipe"
+        if refused := refusal(self.study, self.slot, step, is_wipe, wanted.key, self.trial):
+            raise BadInput(refused)
+        if wanted.edit == "set":
+            try:
+                edit = WantedEdit(False, [], {wanted.key: json.loads(wanted.content)})
+            except (ValueError, RecursionError):
+                raise BadInput("The entry's content must be one JSON object.") from None
+            make_edit(edit, self.slot.condition, self.steps.store_at(step))
+        trial = self.slot.id
+        digest = sha256(repr([path.name, trial, wanted.options]).encode())
+        name = f"fork-{trial[:TRIAL_CHARS]}-{step}-{wanted.edit}-{digest[:6]}"
+        folders = (path.with_name(f"{name}-{number}") for number in count(1))
+        out = next(folder for folder in folders if not folder.exists())
+        place = [str(path), trial, "--step", str(step), "--out", str(out)]
+        return ["parcelrun", "fork", *place, *wanted.options]
 
     def _calls_at(self, step: int) -> list[ShownCall]:
         trial = self.trial
@@ -130,8 +184,8 @@ class ViewedTrial(ShownTrial):
         window = self.steps.window_before(step)
         lookups = self.trial.lookups_at(step)
         requests = []
-        for memory, count in product(self._possible_reads(step), range(len(lookups) + 1)):
-            request = layout.decision(self.slot.condition, window, memory, lookups[:count])
+        for memory, made in product(self._possible_reads(step), range(len(lookups) + 1)):
+            request = layout.decision(self.slot.condition, window, memory, lookups[:made])
             requests.append(request)
             for call in calls:
                 if (bad := call.finished) and (call.invalid or call.excused):
@@ -181,6 +235,15 @@ class Told:
 
 
 @dataclass(frozen=True)
+class ShownFork:
+    """A step at which a trial was forked."""
+
+    step: int
+    edit: str  # in words
+    entries: list[tuple[str, str, str | None]]  # each key, what it held, and what it then holds
+
+
+@dataclass(frozen=True)
 class BlindTimeline:
     """The course of a trial, as far as a rater may know it."""
 
@@ -199,7 +262,7 @@ class FullTimeline(BlindTimeline):
     findings: list[tuple[Finding, int | None]]  # each with the step that last told its target fact
     actions: int
     calls: int  # of every kind
-    forks: list[tuple[int, str]]  # the step of each, and its edit in words
+    forks: list[ShownFork]
 
 
 def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
@@ -225,8 +288,25 @@ def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
         findings=findings,
         actions=measured.metrics.counts.actions,
         calls=len(trial.all_calls),
-        forks=[(fork.step, _edit_in_words(fork)) for fork in trial.forks],
+        forks=_forks(trial),
     )
+
+
+def _forks(trial: Trial) -> list[ShownFork]:
+    forks = []
+    store: dict[str, Entry] = {}
+    step = 0
+    for fork in trial.forks:
+        for decision in trial.decisions[step : fork.step]:
+            apply_changes(store, decision.changes)
+        step = fork.step
+        entries = []
+        for change in fork.edit.changes if fork.edit else []:
+            if held := store.get(change.key):
+                entries.append((change.key, held.text, change.entry.text if change.entry else None))
+            apply_changes(store, [change])
+        forks.append(ShownFork(step, _edit_in_words(fork), entries))
+    return forks
 
 
 def _edit_in_words(fork: Forked) -> str:

@@ -8,6 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from parcelrun.early_stopping import early_stop
 from parcelrun.errors import BadInput, CheckFailed
@@ -26,10 +29,11 @@ from parcelrun.evidence.study import (
 )
 from parcelrun.evidence.trace import TRACE
 from parcelrun.labelling.blinding import blind_error_message, numbered_slots
+from parcelrun.manifest.load import validate
 from parcelrun.report.tables import money_between
 from parcelrun.study.status import Run, RunStatus, TrialStatus, latest_run, stamp_of
-from parcelrun.web.server import get, site
-from parcelrun.web.steps import ViewedTrial, timeline_of
+from parcelrun.web.server import get, posted, reply, site
+from parcelrun.web.steps import ViewedTrial, WantedFork, timeline_of
 
 OPEN_TRIALS = 4
 READING_SECONDS = 0.03  # that one overview may spend on the traces, so that no step waits long
@@ -73,7 +77,7 @@ class Overview:
     trials: list[ListedTrial]
     edition: str | None = None  # changes when the study is frozen anew, or unblinded
     study: str | None = None  # its name
-    path: str | None = None  # as a command takes it
+    first_step: int = 0  # that its trials play themselves
     blind: bool = False
     pictures: bool = True  # false for a bundle that may not hold its game's frames
     spent: str | None = None
@@ -106,7 +110,7 @@ def viewer(root: Path, path: Path | None = None) -> Starlette:
 
     def overview() -> Overview:
         if frozen := current():
-            return frozen.overview(shown_path)
+            return frozen.overview()
         return Overview(_unfrozen_headline(latest_run(root)), [], spent=_total_spend(root, 0, 0))
 
     async def timeline(name: str) -> object:
@@ -122,6 +126,10 @@ def viewer(root: Path, path: Path | None = None) -> Starlette:
         # A later request may read on in a running trial, so no thread may work on it.
         return timeline_of(viewed, viewed.blind)
 
+    async def fork_command(request: Request) -> Response:
+        wanted = validate(await posted(request), WantedFork, "fork")
+        return reply(opened(request.path_params["name"]).fork_command(shown_path, wanted))
+
     def explain(error: Exception) -> str:
         return blind_error_message(error) if is_blind else str(error)
 
@@ -129,11 +137,12 @@ def viewer(root: Path, path: Path | None = None) -> Starlette:
     routes = [
         get("/api/trials", overview),
         get("/api/runs/{name}/timeline", timeline),
+        Route("/api/runs/{name}/fork", fork_command, methods=["POST"]),
         get("/api/runs/{name}/undecided", lambda name: opened(name).undecided_calls()),
         get("/api/runs/{name}/steps/{step:int}", lambda name, step: opened(name).page_step(step)),
         get("/api/runs/{name}/frames/{frame}.png", lambda name, frame: opened(name).png(frame)),
     ]
-    return site("view.html", routes, explain)
+    return site("view.html", shown_path, routes, explain)
 
 
 class FrozenStudy:
@@ -148,8 +157,8 @@ class FrozenStudy:
         with suppress(CheckFailed):  # the trials can be watched without their checksums
             self._known_traces = {name for name in read_sums(root) if name.endswith(TRACE)}
 
-    def overview(self, path: Path) -> Overview:
-        """How the study stands. `path` is what the user calls it."""
+    def overview(self) -> Overview:
+        """How the study stands."""
         study = self.study
         run = latest_run(study.root)  # first, so that the traces are no older than this
         edition = sha256(f"{self.blind} {study.sha256}".encode())
@@ -168,7 +177,7 @@ class FrozenStudy:
             trials=trials,
             edition=edition,
             study=study.plan.experiment_id,
-            path=str(path),
+            first_step=study.plan.fork.moment.step if study.plan.fork else 0,
             pictures=pictures,
             spent=None if behind else self._spend(trials),
             simulated=all(model.provider == "scripted" for model in study.plan.models()),

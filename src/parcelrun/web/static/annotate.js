@@ -2,7 +2,7 @@
 
 import { ErrorForm } from "./form.js";
 import { $, api, counted, el, keys, say } from "./page.js";
-import { givenLabel, groupRows, groupsOnOffer, heldInPrompt, milestoneRows, showGuide } from "./panels.js";
+import { groupRows, groupsOnOffer, heldInPrompt, labelsToWeigh, milestoneRows, showGuide } from "./panels.js";
 import { StepView, milestoneMarks } from "./step.js";
 import { Work } from "./work.js";
 
@@ -23,6 +23,7 @@ const entries = () => ({ ...(task.kind === "error" && form.answer), notes: $("no
 const placeOf = ({ id }) => work.tasks.findIndex((each) => each.id === id);
 const ofTrial = (kind) => work.ofKind(kind).filter((label) => label.run_id === task.run);
 const roomHere = () => work.labels[`${task.run}@${view.step}`]?.room ?? "";
+const isWithdrawn = ({ added, id }) => added && work.labels[id]?.verdict === "REJECTED";
 const isUnsavedAddition = () => task.added && !work.labels[task.id];
 
 function open(next) {
@@ -70,14 +71,18 @@ function edited() {
 const hasChanges = () => drafts.has(task.id) || isUnsavedAddition();
 
 function sayState() {
-  if (hasChanges()) say("Not saved until you give a verdict", "unsaved");
+  if (hasChanges()) say("Not saved until you answer", "unsaved");
   else if (work.owed(task).length && !work.isOpen(task)) say("Saved", "good");
   else say("");
 }
 
 function question() {
   if (task.kind === "guess") return "Which condition played this trial?";
-  if (task.kind === "mark") return task.milestones.length ? "Which decision reached each milestone?" : "Which rooms does it enter?";
+  if (task.kind === "mark") {
+    const asked = [task.milestones.length && "Which decision reached each milestone?", task.rooms && "Which rooms does it enter?"];
+    return asked.filter(Boolean).join(" ");
+  }
+  if (isWithdrawn(task)) return "You withdrew this error. Confirm it to bring it back.";
   if (work.isUnfinished(task)) return "Was the earlier fact in the prompt? Read it (p), answer, and confirm again.";
   return task.added ? "An error that you found: mark its earlier fact (E) and recovery (R)" : "Is this decision a memory error?";
 }
@@ -88,12 +93,12 @@ function draw() {
   $("question").textContent = question();
   $("place").textContent = `Task ${placeOf(task) + 1}, in trial ${work.trialNumber(task.run)}`;
   $("error").hidden = $("verdicts").hidden = !isError;
-  $("notes").hidden = !isError && !work.disputes;
+  $("rooms-named").hidden = !task.rooms;
+  $("rooms-named").ariaPressed = task.id in work.labels;
   $("discard").hidden = !hasChanges();
-  $("rejection").textContent = task.added ? "Withdraw" : "No error";
+  $("rejection").textContent = isWithdrawn(task) ? "Withdrawn" : task.added ? "Withdraw" : "No error";
   for (const button of $("verdicts").children) button.ariaPressed = button.id === work.labels[task.id]?.verdict;
-  $("given").replaceChildren(...(task.given ?? []).map((label) => givenLabel(label, () => adopt(label))));
-  if (task.given?.length === 1) $("given").append(el("p", { className: "quiet" }, "No other rater marked this."));
+  $("given").replaceChildren(...labelsToWeigh(task, drafts.has(task.id) && work.labels[task.id], adopt));
   $("choices").replaceChildren(...choices());
   $("names").replaceChildren(...[...new Set(work.ofKind("room").map(({ room }) => room))].map((room) => new Option(room)));
   drawReadiness();
@@ -174,7 +179,8 @@ async function save(key, answer) {
     return true;
   } catch (error) {
     await refresh().catch(() => {}); // the first failure is the one to tell
-    say(`Not saved: ${error.message}`, "bad");
+    const overtaken = work.unannounced.delete(key) && "another tab has saved an answer to this. Answer again to replace it";
+    say(`Not saved: ${overtaken || error.message}`, "bad");
     return false;
   } finally {
     saving = false;
@@ -209,11 +215,12 @@ async function answer(label) {
   edited();
   if (hasChanges()) return; // more was entered while the label was on its way
   const place = placeOf(task);
+  const outcome = isWithdrawn(task) ? "withdrawn" : "saved";
   const next = work.nextTask(returnTo ?? place);
   returnTo = null;
   if (!next || next.id === task.id) return;
   open(next);
-  if (!hasChanges()) say(`Task ${place + 1} is saved`, "good");
+  if (!hasChanges()) say(`Task ${place + 1} is ${outcome}`, "good");
 }
 
 async function judge(verdict) {
@@ -224,7 +231,7 @@ async function judge(verdict) {
 }
 
 function guess(group) {
-  if (task.kind === "guess" && group <= groupsOnOffer(work) && mayAnswer()) answer({ kind: "guess", group });
+  if (task.kind === "guess" && group <= groupsOnOffer(work) && mayAnswer()) answer({ kind: "guess", group, ...entries() });
 }
 
 async function mark(milestone, reached_step) {
@@ -309,6 +316,7 @@ function bindControls() {
     "open-words": ["w", () => request("words")],
     "open-memory": ["m", () => request("memory")],
     "open-prompt": ["p", () => task.kind === "error" && request("words", "memory")],
+    "rooms-named": ["f", () => task.rooms && mayAnswer() && answer({ kind: "rooms", ...entries() })],
     next: ["j", move(1)],
     back: ["k", move(-1)],
     add: ["a", add],
@@ -339,7 +347,7 @@ if (work.send_back) $("done").append(` Send back the file ${work.send_back}, whi
 if (work.disputes) $("done").textContent = "No disagreement is open. Freeze the labels with: parcelrun unblind DIR";
 $("add").hidden = Boolean(work.disputes);
 $("rooms").hidden = !work.brief.rooms || Boolean(work.disputes);
-$("notes").placeholder = work.disputes ? "The reason for your ruling (t)" : "Notes, if any (t)";
+$("notes").placeholder = work.disputes ? "The reason for your ruling (t; Esc leaves)" : "Notes, if any (t; Esc leaves)";
 if (work.tasks.length) {
   bindControls();
   open(work.nextTask(0) ?? work.tasks[0]);

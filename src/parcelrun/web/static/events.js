@@ -13,7 +13,7 @@ export function eventsOf({ steps, reached, loops = [], told = [], findings = [],
       note: sent ? secret : `${secret}, between two presses, so the agent never saw it`,
       from: step,
     })),
-    ...forks.map(([step, edit]) => ({
+    ...forks.map(({ step, edit }) => ({
       kind: "memory",
       title: `Forked: ${edit}`,
       note: "Earlier steps are the parent's, and are not counted.",
@@ -53,4 +53,12 @@ export function locateEvent(events, step) {
   const current = $("events").children[events.findLastIndex(({ from }) => from <= step)];
   current?.classList.add("current");
   $("events").scrollTop = (current?.offsetTop ?? 0) - $("events").clientHeight / 3;
+}
+
+/** Says what each fork's edit removed or replaced. */
+export function listForks(forks) {
+  const edited = ([key, held, now]) => el("li", {}, el("b", {}, key), ` held ${held}`, now && el("div", {}, el("b", {}, "Set to"), ` ${now}`));
+  $("forked").hidden = !forks.length;
+  $("forked").replaceChildren(...forks.flatMap(({ step, edit, entries }) =>
+    [el("h2", {}, `Forked at step ${step}: ${edit}`), el("ul", {}, ...entries.map(edited))]));
 }

@@ -1,9 +1,10 @@
 // The `fork` command for the step and entry on screen.
 
-import { $, write } from "./page.js";
+import { $, api, write } from "./page.js";
 
 const ENTRY_CHARS = 70; // of an entry, in the list to choose from
 let moment = null;
+let drawings = 0; // the answer to an earlier one is dropped
 
 /** A word as a POSIX shell takes it. A control character is spelled out, since a terminal would obey it. */
 export function quoted(word) {
@@ -13,10 +14,10 @@ export function quoted(word) {
 }
 
 /** `entries` are the key and JSON of each entry that the step was shown. */
-export function offerFork(path, trial, step, entries) {
+export function offerFork(trial, step, entries) {
   const chosen = $("entry").value;
   const before = new Map(moment?.entries).get(chosen);
-  moment = { path, trial, step, entries: new Map(entries) };
+  moment = { trial, step, entries: new Map(entries) };
   $("entry").replaceChildren(...entries.map(([key, json]) => new Option(`${key}: ${json.slice(0, ENTRY_CHARS)}`, key, false, key === chosen)));
   for (const option of $("edit").options) option.disabled = option.value !== "wipe" && !entries.length;
   if (!entries.length) $("edit").value = "wipe";
@@ -29,30 +30,24 @@ function chooseEntry() {
   draw();
 }
 
-function isObject(json) {
-  try {
-    return JSON.parse(json).constructor === Object;
-  } catch {
-    return false;
-  }
-}
-
-function draw() {
-  const { path, trial, step } = moment;
+/** Shows the command, or else why `fork` would refuse it. The server is asked only while the panel is open. */
+async function draw() {
+  const mine = ++drawings;
   const edit = $("edit").value;
-  const key = $("entry").value;
-  const json = $("content").value.replace(/[\n\t]/g, " ");
-  const options = { wipe: ["--wipe"], forget: ["--forget", key], set: ["--set", key, json] }[edit];
-  const out = `${path.replace(/\.zip$/, "")}-${trial}-step-${step}-${edit}`;
-  const command = ["parcelrun", "fork", path, trial, "--step", `${step}`, "--out", out, ...options];
   $("entry-label").hidden = edit === "wipe";
   $("content").hidden = edit !== "set";
-  $("copy").disabled = edit === "set" && !isObject(json);
-  write($("command"), $("copy").disabled ? "The entry's content must be one JSON object." : command.map(quoted).join(" "));
-  write($("copied"), "");
+  $("copy").disabled = true;
+  for (const id of ["command", "refusal", "copied"]) write($(id), "");
+  if (!$("fork").open || !moment) return;
+  const wanted = { step: moment.step, edit, key: $("entry").value, content: $("content").value.replace(/[\n\t]/g, " ") };
+  const answer = await api(`runs/${moment.trial}/fork`, wanted).catch((error) => error);
+  if (mine !== drawings) return;
+  if (answer instanceof Error) return write($("refusal"), answer.message);
+  write($("command"), answer.map(quoted).join(" "));
+  $("copy").disabled = false;
 }
 
-$("edit").onchange = $("content").oninput = draw;
+$("fork").ontoggle = $("edit").onchange = $("content").oninput = draw;
 $("entry").onchange = chooseEntry;
 $("copy").onclick = () =>
   navigator.clipboard.writeText($("command").textContent).then(

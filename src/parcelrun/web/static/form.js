@@ -3,17 +3,15 @@
 import { $, el, keys, words } from "./page.js";
 
 const MOMENTS = { prior: ["e", "Earlier fact", "none"], start: ["d", "Decision", ""], recovery: ["r", "Recovery", "never"] };
-const MINOR_STEPS = 5;
 
 export class ErrorForm {
   #inputs = $("error").elements;
-  #severityChosen = false;
   onchange = () => {};
 
   constructor(view, { types, symptoms }, meanings) {
     Object.assign(this, { view, meanings });
     const choose = (value) => () => $("in-prompt").hidden || this.#set("in_prompt", value);
-    const actions = { y: choose(true), n: choose(false) };
+    const actions = { y: choose(true), n: choose(false), s: () => this.#nextSeverity() };
     for (const [name, [key, title, placeholder]] of Object.entries(MOMENTS)) {
       const visit = () => this.#number(name) != null && view.go(this.#number(name));
       actions[key] = visit;
@@ -30,10 +28,7 @@ export class ErrorForm {
     this.#inputs.symptom.append(...Object.entries(symptoms).map(([code, name]) => new Option(`${code} ${name}`, code)));
     keys(Object.fromEntries(Object.entries(actions).map(([key, act]) => [key, () => $("error").hidden || act()])));
     $("error").onsubmit = (event) => event.preventDefault();
-    $("error").oninput = ({ target }) => {
-      this.#severityChosen ||= target.name === "severity";
-      this.#changed();
-    };
+    $("error").oninput = () => this.#changed();
   }
 
   /** From a label or a draft, or from a window, which has only its steps. */
@@ -44,7 +39,6 @@ export class ErrorForm {
     for (const name of [...Object.keys(MOMENTS), "type", "in_prompt", "severity", "symptom", "confidence"]) {
       this.#inputs[name].value = values[name] ?? "";
     }
-    this.#severityChosen = Boolean(label.severity);
     this.#refresh();
   }
 
@@ -53,7 +47,7 @@ export class ErrorForm {
     return {
       type: type.value || null,
       symptom: symptom.value || null,
-      severity: severity.value,
+      severity: severity.value || null,
       in_prompt: in_prompt.value ? in_prompt.value === "true" : null,
       confidence: this.#number("confidence"),
       start_step: this.#number("start"),
@@ -84,18 +78,19 @@ export class ErrorForm {
     this.#changed();
   }
 
+  #nextSeverity() {
+    const { options, selectedIndex } = this.#inputs.severity;
+    this.#set("severity", (options[selectedIndex + 1] ?? options[1]).value);
+  }
+
   #changed() {
     this.#refresh();
     this.onchange();
   }
 
   #refresh() {
-    const { view } = this;
-    if (!this.#severityChosen) {
-      const wasted = (this.#number("recovery") ?? view.steps) - this.#number("start");
-      this.#inputs.severity.value = wasted > MINOR_STEPS ? "material" : "minor";
-    }
-    $("meaning").textContent = this.meanings[this.#inputs.type.value] ?? "If this is an error, choose its type.";
+    $("meaning").textContent = this.meanings[this.#inputs.type.value] ?? "If this is an error, choose its type and severity.";
+    $("severities").hidden = !this.#inputs.type.value;
     for (const name of Object.keys(MOMENTS)) this.#showFrame(name);
   }
 

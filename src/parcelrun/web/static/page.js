@@ -1,6 +1,7 @@
 // What every page shares. Text only ever enters the page as text nodes.
 
 const PATIENCE_MILLISECONDS = 15_000;
+const TOKEN_BYTES = 16;
 const TYPED_IN = "textarea, input[type=text], input[type=number]";
 
 export const $ = (id) => document.getElementById(id);
@@ -13,6 +14,7 @@ export function el(tag, properties = {}, ...children) {
 
 export const words = (name) => name[0].toUpperCase() + name.slice(1).toLowerCase().replaceAll("_", " ");
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+export const hex = (bytes) => [...new Uint8Array(bytes)].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 /** Fills a <dl>, leaving out what is empty. */
@@ -34,6 +36,14 @@ export function say(message, mood = "") {
 
 export class NoAnswer extends Error {}
 
+let pageKey = null; // the server gives it, and it is never sent
+
+/** Moves the page to the token of a server that was started again. See `TokenGate`. */
+async function followRestart(nonce) {
+  const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(pageKey + nonce));
+  history.replaceState(null, "", `/${hex(digest.slice(0, TOKEN_BYTES))}/${location.hash}`);
+}
+
 /** A GET, or with a body a POST. Throws the server's own message. */
 export async function api(path, body) {
   const post = body && {
@@ -42,10 +52,15 @@ export async function api(path, body) {
     body: JSON.stringify(body),
   };
   const silent = () => {
-    throw new NoAnswer("The server did not answer. Try again. If it has stopped, start it and open the address that it prints.");
+    throw new NoAnswer("The server did not answer. If it has stopped, start it again and keep this page open.");
   };
-  const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
-  const response = await fetch(`/api/${path}`, { ...post, signal }).catch(silent);
+  const ask = () => fetch(`api/${path}`, { ...post, signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) }).catch(silent);
+  let response = await ask();
+  if (pageKey && response.headers.has("parcelrun-nonce")) {
+    await followRestart(response.headers.get("parcelrun-nonce"));
+    response = await ask();
+  }
+  pageKey ??= response.headers.get("parcelrun-key");
   const content = await response.text().catch(silent);
   if (!response.ok) throw new Error(content);
   return JSON.parse(content);
@@ -64,12 +79,12 @@ function belongsToControl({ key, target }) {
   return target.matches("button, summary") && (key === " " || key === "Enter");
 }
 
-const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]"));
+const isPlain = (event) => !(event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]"));
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (!isPlain(event)) return;
-  const leaves = key === "Escape" || (key === "Enter" && target.matches(TYPED_IN));
+  const leaves = key === "Escape" || (key === "Enter" && target.matches(TYPED_IN) && !target.matches("textarea"));
   if (leaves || (target.matches("select") && !belongsToControl(event))) event.preventDefault();
   if (leaves) target.blur();
 });

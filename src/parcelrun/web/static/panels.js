@@ -12,6 +12,7 @@ export function showGuide(brief) {
   $("task").textContent = brief.task;
   for (const block of brief.rubric.replaceAll("`", "").split(/\n\s*\n/)) {
     const rows = block.split("\n").slice(2).map((line) => line.split("|").slice(1, -1).map((cell) => cell.trim()));
+    if (block.startsWith("Severity")) $("severities").textContent = block;
     if (block.startsWith("|")) {
       Object.assign(meanings, Object.fromEntries(rows));
       $("rubric").append(el("dl", {}, ...rows.flatMap(([name, meaning]) => [el("dt", {}, name), el("dd", {}, meaning)])));
@@ -21,7 +22,7 @@ export function showGuide(brief) {
 }
 
 /** One rater's label, as the adjudicator reads it. */
-export function givenLabel(label, adopt) {
+function givenLabel(label, adopt) {
   const { verdict, type, severity, in_prompt, start_step, recovery_step, reached_step, notes } = label;
   let headline = reached_step == null ? "Never" : `Step ${reached_step}`;
   let details = "";
@@ -33,6 +34,18 @@ export function givenLabel(label, adopt) {
   }
   return el("button", { className: "given", title: "Start from this label", onclick: adopt },
     el("b", {}, headline), details, notes && el("small", {}, notes));
+}
+
+/** The labels to weigh before answering a task: the raters', and the saved one that a draft would replace. */
+export function labelsToWeigh({ given = [], beside = [] }, replaced, adopt) {
+  const group = (title, labels) => (labels.length ? [el("p", { className: "quiet" }, title), ...buttons(labels)] : []);
+  const buttons = (labels) => labels.map((label) => givenLabel(label, () => adopt(label)));
+  return [
+    ...buttons(given),
+    ...(given.length === 1 && !beside.length ? [el("p", { className: "quiet" }, "No other rater marked this.")] : []),
+    ...group("Also marked at these steps, as a case of its own:", beside),
+    ...group("Your changes would replace this saved label:", replaced?.verdict ? [replaced] : []),
+  ];
 }
 
 /** All that a decision's prompt held of the past. */

@@ -46,7 +46,7 @@ export class StepView {
     });
   }
 
-  url = (frame) => `/api/runs/${this.run}/frames/${frame}.png`;
+  url = (frame) => `api/runs/${this.run}/frames/${frame}.png`;
   has = (step) => Number.isInteger(step) && step >= 0 && step < this.steps;
   scene = (step) => api(`runs/${this.run}/steps/${step}`);
 

@@ -3,7 +3,7 @@
 
 import { drawOverview, stateOf } from "./overview.js";
 import { inBrief, replies, requests } from "./calls.js";
-import { eventsOf, listEvents, locateEvent } from "./events.js";
+import { eventsOf, listEvents, listForks, locateEvent } from "./events.js";
 import { offerFork } from "./fork.js";
 import { $, NoAnswer, api, counted, el, fields, keys, say, write } from "./page.js";
 import { chart, drawRoute } from "./route.js";
@@ -48,7 +48,7 @@ function showCalls({ calls, charges, entries, reading }, step) {
     ...charges.map(([label, cost]) => el("h3", {}, `The memory system paid ${cost} for ${label}`)));
   $("prompt").replaceChildren(...requests(calls, view));
   fields($("reading"), reading);
-  offerFork(overview.path, view.run, step, entries);
+  offerFork(view.run, step, entries);
 }
 
 function locate(step) {
@@ -64,12 +64,13 @@ function locate(step) {
 /** Turns to a trial, with nothing left of the last. With no step, a live one opens at its end. */
 function turnTo(name, step = null) {
   const trial = overview.trials.find((each) => each.name === name);
-  step ??= trial?.state === "ended" ? 0 : null;
+  step ??= trial?.state === "ended" ? overview.first_step : null;
   visit = { name, step, version: null, timeline: null, events: [], maps: new Map(), undecided: "", problem: null };
   if (name) history.replaceState(null, "", `#${name}${step ? `/${step}` : ""}`);
   view.close();
   $("stage").hidden = $("mapped").hidden = $("undecided").hidden = true;
   listEvents([], view);
+  listForks([]);
   drawTrial();
 }
 
@@ -117,6 +118,7 @@ async function loadTimeline(mine, version) {
   const follows = isAtEnd();
   const events = eventsOf(timeline);
   if (JSON.stringify(events) !== JSON.stringify(mine.events)) listEvents(events, view);
+  if (!mine.timeline) listForks(timeline.forks ?? []);
   Object.assign(mine, { version, timeline, events, maps: chart(timeline.route ?? []), problem: null });
   const changes = (timeline.memory_changes ?? []).map(([from, to]) => ({ kind: "memory", title: "Memory changed", from, to }));
   const last = Math.max(0, timeline.steps - 1);
