@@ -149,12 +149,19 @@ def test_a_resume_brings_state_back_or_pauses(tmp_path, repeats):
         assert [each.changes[0].entry.content["note"] for each in decisions] == [1, 2, 3, 4, 5, 6]
 
 
-def test_a_memory_with_its_own_client_resumes_from_its_store(tmp_path):
+HANDLED_PROGRAM = """
+        try: note = subprocess.run(["true"]).returncode
+        except OSError: note = "none"
+        call()"""
+
+
+@pytest.mark.parametrize("client", ["; call()", HANDLED_PROGRAM], ids=["server", "program"])
+def test_a_memory_with_its_own_client_resumes_from_its_store(tmp_path, client):
     with (
         Server(lambda n, _: Answer(status=401) if n == 3 else Answer()) as server,
         Server(lambda *_: Answer("{}")) as own,
     ):
-        plugin_study(tmp_path, server.model(), url=own.url, write="turn.charge('x', 1); call()")
+        plugin_study(tmp_path, server.model(), url=own.url, write=f"turn.charge('x', 1){client}")
         with pytest.raises(Halted):
             run(tmp_path)
         run(tmp_path)

@@ -1,10 +1,12 @@
 """Kills, crashes and full disks. PARCELRUN_TEST_KILLS=100 is the long version."""
 
+import multiprocessing
 import os
 import pty
 import resource
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from random import Random
@@ -15,6 +17,7 @@ from support.studies import COMMAND, cli, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun.evidence.events import Decision
+from parcelrun.study.runner import Observer
 
 KILLS = int(os.environ.get("PARCELRUN_TEST_KILLS", "4"))
 ON_A_TERMINAL = os.environ | {"TERM": "xterm", "FORCE_COLOR": "1"}  # it goes on drawing
@@ -221,3 +224,20 @@ def test_a_broken_core_is_an_emulator_failure(tmp_path, fault):
         "p01r1-window",
     ]
     parcelrun.verify_study(tmp_path)
+
+
+def test_two_quick_presses_of_ctrl_c_leave_nothing_playing(tmp_path):
+    class Impatient(Observer):
+        def progressed(self, status):
+            if server.ledger:
+                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
+
+    with Server(lambda *_: Answer(delay=0.1)) as server:
+        write_study(tmp_path, server.model(), ["window"], actions=500)
+        with pytest.raises(parcelrun.Halted, match="Ctrl-C"):
+            parcelrun.run_study(tmp_path, dry_run=False, observer=Impatient())
+        for thread in threading.enumerate():
+            if thread.name.endswith("(run)"):
+                thread.join(10)
+        assert not multiprocessing.active_children()

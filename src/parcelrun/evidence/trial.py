@@ -52,6 +52,7 @@ class Trial(CallLog):
         self.forks: list[Forked] = []  # several in a fork of a fork; the last is its own
         self.parent: TrialStarted | None = None  # the start of the trial that it continues
         self.inherited_calls: list[Call] = []  # of both kinds
+        self.inherited_charges: list[Charge] = []
         self._inherited_by_step: dict[int, list[Call]] = {}
         self._lookups: dict[int, list[LookedUp]] = {}  # by step
         self._ended_rounds: dict[int, list[Round]] = {}  # by step
@@ -185,6 +186,7 @@ class Trial(CallLog):
         for step in range(self.first_step, forked.step):
             self._inherited_by_step[step] = self.calls_at(step)
         self.inherited_calls += self.all_calls
+        self.inherited_charges += self.charges
         self._open_accounts()
         self.lost = []
         self.pauses = []

@@ -109,21 +109,23 @@ class TrialPlugins:
         self.may_buy = not past.step  # false while the record is replayed
         self._slot = slot
         self._recorded = _RecordedReplies(past)
-        helpers = {name: helper.model for name, helper in slot.condition.helpers.items()}
-        variables = filter(None, map(key_variable, plan.models()))
-        self._meter = Meter(helpers, self._supply, signals.folder / slot.id, variables)
+        self._meter = None
+        if is_metered(memory) or isinstance(model, UsesWorkspace):
+            helpers = {name: helper.model for name, helper in slot.condition.helpers.items()}
+            variables = filter(None, map(key_variable, plan.models()))
+            self._meter = Meter(helpers, self._supply, signals.folder / slot.id, variables)
         own_meter = self._meter if is_metered(memory) else None
         self.memory = GuardedMemory(memory, own_meter, lambda: self.step)
-        self._model = (
-            _MeteredModel(model, self._meter) if isinstance(model, UsesWorkspace) else model
-        )
+        self._model = model
+        if self._meter and isinstance(model, UsesWorkspace):
+            self._model = _MeteredModel(model, self._meter)
         self.caller = Caller(
             plan, slot.condition, self._model, writer, signals, plan.budget.max_cost
         )
 
     def start(self) -> None:
         """Give each plug-in its workspace."""
-        if isinstance(self._model, _MeteredModel):
+        if self._meter and isinstance(self._model, _MeteredModel):
             self._model.start_trial(self._meter.workspace("model"))
         self.memory.start("memory")
 
@@ -145,7 +147,8 @@ class TrialPlugins:
 
     def close(self) -> None:
         """End the endpoint."""
-        self._meter.close()
+        if self._meter:
+            self._meter.close()
 
     def _supply(self, helper: str, purpose: Purpose, request: HelperRequest) -> str:
         """A helper's reply: from the record if it is there, and bought if not."""

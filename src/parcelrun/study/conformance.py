@@ -265,17 +265,17 @@ class MemoryReplay:
         self._caps = caps_for(condition.memory, plan.agent)
         self._is_built_in = condition.policy_version is not None
         self._trial = trial
-        self.steps = steps
+        self._steps = steps
 
     def memory(self, step: int) -> list[Entry]:
         """What the memory shows at a step."""
-        store = self.steps.store_at(step)
+        store = self._steps.store_at(step)
         return [store[key] for key in self._memory.read(store)]
 
     def problems(self, view: StepView) -> Iterator[str]:
         """Where a step's reads, lookups or changes are not the memory's."""
         decision = view.decision
-        store = self.steps.store_at(view.step)
+        store = self._steps.store_at(view.step)
         if self._memory.read(store) != decision.reads:
             yield "the memory read is not the memory's"
         yield from self.lookup_problems(view.step, view.memory, view.lookups)
@@ -303,7 +303,7 @@ class MemoryReplay:
             results = []
             if isinstance(self._memory, Searchable):
                 asked = Lookup(lookup.query, self._screenshot(step))
-                results = self._memory.search(self.steps.store_at(step), asked)
+                results = self._memory.search(self._steps.store_at(step), asked)
             found = self._caps.fitting(results, entries_shown(memory, lookups[:index]))
             if found != lookup.found or len(results) - len(found) != lookup.left_out:
                 yield "what a lookup found is not what the memory finds"
@@ -312,7 +312,7 @@ class MemoryReplay:
         """A step's PNG. No built-in memory looks at it, so a bundle without frames will do."""
         if self._is_built_in:
             return b""
-        return self._trial.frame_path(self.steps.window_before(step).frames[-1]).read_bytes()
+        return self._trial.frame_path(self._steps.window_before(step).frames[-1]).read_bytes()
 
     def _recorded_answers(self, step: int) -> Iterator[str | None]:
         for call in self._trial.calls_at(step):

@@ -43,7 +43,7 @@ from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.caller import Caller, Signals
 from parcelrun.models.errors import redact
 from parcelrun.models.protocol import Model, Request, Screenshot
-from parcelrun.plugins.load import ReachedOut, UsesWorkspace, is_metered, offline
+from parcelrun.plugins.load import UsesWorkspace, is_metered, offline
 from parcelrun.plugins.trial import TrialPlugins
 from parcelrun.study.conformance import MemoryReplay
 from parcelrun.study.freezing import NoValidReply, has_replied, no_valid_reply
@@ -361,24 +361,29 @@ class _TrialLoop:
         """Have the memory repeat all that it did, which brings back any state that it keeps."""
         past = self._past
         plugins.start()
-        plugins.may_buy = False
-        plugins.step = past.remembers_from
-        replay = MemoryReplay(
-            self.plan, self.slot.condition, past, Steps(past, self.plan.agent), self.memory
-        )
-        # A memory with a client of its own cannot repeat itself, and goes on from its store.
-        with suppress(ReachedOut), nullcontext() if plugins.memory.is_metered else offline():
-            for view in islice(replay.steps, past.remembers_from, None):
-                if problem := next(replay.problems(view), None):
-                    raise plugins.diverged(problem)
-                plugins.finish_step()
-            if self._lookups:
-                self._reads = self.memory.read(self.context.store)
-                shown = [self.context.store[key] for key in self._reads]
-                if problem := next(replay.lookup_problems(past.step, shown, self._lookups), None):
-                    raise plugins.diverged(problem)
+        is_metered = plugins.memory.is_metered
+        # A memory that pays a server of its own cannot repeat itself, and goes on from its store.
+        if is_metered or not (past.charges or past.inherited_charges):
+            plugins.may_buy = False
+            with nullcontext() if is_metered else offline():
+                self._replay_memory(plugins)
         plugins.step = past.step
         plugins.may_buy = True
+
+    def _replay_memory(self, plugins: TrialPlugins) -> None:
+        past = self._past
+        steps = Steps(past, self.plan.agent)
+        replay = MemoryReplay(self.plan, self.slot.condition, past, steps, self.memory)
+        plugins.step = past.remembers_from
+        for view in islice(steps, past.remembers_from, None):
+            if problem := next(replay.problems(view), None):
+                raise plugins.diverged(problem)
+            plugins.finish_step()
+        if self._lookups:
+            self._reads = self.memory.read(self.context.store)
+            shown = [self.context.store[key] for key in self._reads]
+            if problem := next(replay.lookup_problems(past.step, shown, self._lookups), None):
+                raise plugins.diverged(problem)
 
 
 class _FrameFiles:

@@ -128,10 +128,12 @@ class Pool(Generic[Task]):
                     self.tick()
                 except BaseException as error:
                     self._fail(error)
+        if heard:  # perhaps twice, before the loop could act on the first
+            self._fail(Halted(f"Stopped by {heard[0]}."))
         for _ in range(threads):
             self._started.put(None)
-        if self._failure or heard:
-            raise self._failure or Halted(f"Stopped by {heard[0]}.")
+        if self._failure:
+            raise self._failure
 
     def _start_thread(self) -> None:
         """A daemon, so that a call that was dropped cannot keep the program alive."""
@@ -203,6 +205,8 @@ class _TrialPool(Pool[Slot]):
         elif error:
             raise error
         self._due[task.pair.number] = trials_due(self._study, task.pair)
+        if not self._due[task.pair.number]:
+            del self._due[task.pair.number]
 
     def tick(self) -> None:
         if time.monotonic() >= self._next_refresh or not self.running:
@@ -389,8 +393,9 @@ def _on_ray(address: str) -> Iterator[PlayTrial]:
     # Ray must not repeat a task by itself. Ours is sent again below, and resumes from its trace.
     task = ray.remote(max_retries=0, num_cpus=1)(_task)
 
-    def play(study: Study, slot: Slot, _signals: Signals) -> None:
+    def play(study: Study, slot: Slot, signals: Signals) -> None:
         for _ in range(KILLS):
+            signals.check()
             try:
                 problem = ray.get(task.remote(study.root, slot))
             except ray.exceptions.RayTaskError:
@@ -415,8 +420,9 @@ def _task(root: Path, slot: Slot) -> str | None:
         require_unchanged(study)
         require_playable(study)
         use_plugin_folder(root)
-        check_models(study.plan)
-        check_memories(study.plan)
+        own = study.plan.model_copy(update={"conditions": [slot.condition]})
+        check_models(own)
+        check_memories(own)
         _play_trial(study, slot, Signals(root))
     except (ParcelrunError, OSError) as error:
         return f"On a Ray worker: {error}"
