@@ -1,6 +1,7 @@
 """What bad replies cost, through the whole loop and a loopback server."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from support.forging import complaint, events, find, rehash
@@ -17,7 +18,17 @@ BAD = Answer(text="I would rather not.")
 
 
 def script(*answers, then=GOOD):
-    return lambda number, body: answers[number] if number < len(answers) else then
+    """A sound server, which always answers its first request alike. Other calls get `answers`."""
+    left = list(answers)
+    first = []
+
+    def answer(number, body):
+        if first and body == first[0] and answers and answers[0] is GOOD:
+            return GOOD
+        first.append(body)
+        return left.pop(0) if left else then
+
+    return answer
 
 
 def alone(root, server, **blocks):
@@ -47,7 +58,7 @@ def test_lost_decisions_in_a_row_end_the_trial(tmp_path, agent, lost):
         run(alone(tmp_path, server, agent=agent))
     trial = only_trial(tmp_path)
     assert (trial.stop.reason, len(trial.lost)) == ("INVALID_MODEL_OUTPUT", lost)
-    assert len(server.ledger) == 1 + 2 * lost
+    assert len(server.ledger) == 1 + 3 * lost  # a reply, its repair and a control
     parcelrun.verify_study(tmp_path)
 
 
@@ -62,7 +73,7 @@ def test_a_pause_among_lost_decisions_buys_nothing_twice_and_is_recorded(tmp_pat
         run(tmp_path)
     trial = only_trial(tmp_path)
     assert (trial.stop.reason, len(trial.lost)) == ("INVALID_MODEL_OUTPUT", 3)
-    assert len(server.ledger) == 8
+    assert len(server.ledger) == 8 + 3  # with a control for each lost decision
     parcelrun.verify_study(tmp_path)
 
 
@@ -133,6 +144,55 @@ def test_wrappings_and_eager_lists_change_no_press_and_skip_no_name(tmp_path):
         assert any(decision.actions[-1].reading.cues for decision in trial.decisions)
     assert presses[0] == presses[1]
     parcelrun.verify_study(root)
+
+
+OUTAGE = Answer(text="The upstream service is temporarily unavailable.")
+
+
+@pytest.mark.parametrize("memory", ["window", "summary"])
+@pytest.mark.parametrize("down_from", [1, 2, 3, 5, 6])
+def test_an_outage_that_answers_200_pauses_and_costs_nothing(tmp_path, memory, down_from):
+    blocks = {"pairs": 2, "actions": 4, "agent": {"summary_interval": 2}}
+    with Server(lambda number, _: OUTAGE if number >= down_from else Answer()) as server:
+        write_study(tmp_path, server.model(), [memory], **blocks)
+        with pytest.raises(Halted, match=r"server seems to be at fault(.|\n)*upstream service"):
+            run(tmp_path, jobs=1)
+        parcelrun.verify_study(tmp_path)
+        server.script = lambda *_: Answer()
+        run(tmp_path, jobs=1)
+    for trial in trials(tmp_path).values():
+        assert (len(trial.decisions), trial.lost) == (4, [])
+        assert not any(call.invalid for call in trial.calls)
+    assert sum(len(trial.calls) for trial in trials(tmp_path).values()) == len(server.ledger)
+    parcelrun.verify_study(tmp_path)
+
+
+def test_a_control_that_is_bad_by_chance_does_not_stop_the_study(tmp_path):
+    with Server(lambda number, _: BAD if number in (1, 2, 3) else GOOD) as server:
+        run(alone(tmp_path, server, actions=3))
+    assert (len(only_trial(tmp_path).decisions), only_trial(tmp_path).lost) == (3, [])
+    parcelrun.verify_study(tmp_path)
+
+
+def test_a_control_is_the_very_request_that_was_answered_well(tmp_path):
+    with Server(lambda number, _: BAD if number in (0, 2, 3) else GOOD) as server:
+        run(alone(tmp_path, server, actions=3))
+    assert server.ledger[4].body == server.ledger[1].body != server.ledger[0].body
+    assert len(only_trial(tmp_path).lost) == 1
+    parcelrun.verify_study(tmp_path)
+
+
+@pytest.mark.parametrize("is_chosen", [True, False])
+def test_only_a_limit_that_the_user_chose_counts_against_a_model(tmp_path, is_chosen):
+    with Server(script(GOOD, then=Answer(text="", finish="length"))) as server:
+        model = server.model()
+        if not is_chosen:
+            del model["max_output_tokens"]
+        write_study(tmp_path, model, ["window"])
+        with nullcontext() if is_chosen else pytest.raises(Halted, match="max_output_tokens"):
+            run(tmp_path)
+    assert len(only_trial(tmp_path).lost) == (3 if is_chosen else 0)
+    parcelrun.verify_study(tmp_path)
 
 
 def drop_a_lost_decision(records):

@@ -1,5 +1,6 @@
 """Plug-ins that spend, keep state, or are made of several files."""
 
+import re
 import zipfile
 from contextlib import nullcontext
 from functools import partial
@@ -166,6 +167,73 @@ def test_a_memory_with_its_own_client_resumes_from_its_store(tmp_path, client):
             run(tmp_path)
         run(tmp_path)
     assert len(own.ledger) == len(trials(tmp_path)["p01-own"].decisions) == 6
+
+
+IN_PLAY = "if turn.step == 2 and turn.frame_sha256.strip('0'): "
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("turn.replies", r"AttributeError.*in own.py, line \d+: .*turn.replies"),
+        ("sys.exit(3)", r"SystemExit\(3\) in own.py, line \d+"),
+        ("__import__('json').loads('{')", r"JSONDecodeError.*in own.py, line \d+"),
+        ("store['k'].content['note'] = 1", r"leave the store alone.*in own.py"),
+        ("store.pop('k')", "leave the store alone"),
+        ("note = 'x' * 5_000_000", "write less than"),
+        ("note = chr(0xD800)", ""),
+    ],
+)
+@pytest.mark.parametrize("when", [IN_PLAY, "if turn.step == 2: "], ids=["play", "checks"])
+def test_a_plugins_own_error_is_shown_with_its_name_and_step(tmp_path, when, code, said):
+    with pytest.raises(parcelrun.ParcelrunError, match=said) as failure:
+        run(plugin_study(tmp_path, write=when + code))
+    assert "At step 2" in str(failure.value)
+    assert "own:Policy" in str(failure.value)
+
+
+@pytest.mark.parametrize("where", ["top", "init"])
+@pytest.mark.parametrize("code", ["sys.exit()", "len(5)"])
+def test_an_error_on_import_or_construction_names_its_line(tmp_path, where, code):
+    with pytest.raises(BadInput, match=rf"in own.py, line \d+: {re.escape(code)}"):
+        run(plugin_study(tmp_path, **{where: code}))
+
+
+def test_a_plugin_models_error_names_its_line_and_step(tmp_path):
+    code = "class M:\n sent = {}\n def __init__(s, _): pass\n def ask(s, *_): raise SystemExit(1)"
+    write_study(tmp_path, {"provider": "own:M", "name": "m"}, ["window"])
+    (tmp_path / "own.py").write_text(code)
+    with pytest.raises(Halted, match=r"At step 0, the model own:M raised SystemExit.*line 4"):
+        run(tmp_path)
+
+
+def test_a_plugin_may_change_its_copies_and_what_it_has_returned(tmp_path):
+    write = """
+        import copy
+        mine = copy.deepcopy(store)
+        for entry in mine.values():
+            entry.content["note"].append(0)
+        note = [turn.step]
+        self.entry = Entry(content={"note": note})
+        changes = [MemoryChange(operation="set", key="k", entry=self.entry)]
+        return changes"""
+    read = "if hasattr(self, 'entry'): self.entry.content['note'].append('later')"
+    run(plugin_study(tmp_path, write=write, read=read))
+    parcelrun.verify_study(tmp_path)
+    last = trials(tmp_path)["p01-own"].decisions[-1]
+    assert last.changes[0].entry.content == {"note": [5]}
+
+
+def test_no_two_trials_share_a_file_with_a_relative_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write = "log = open('log.txt', 'a+'); log.write('.'); note = log.tell(); log.close()"
+    root = plugin_study(tmp_path / "study", write=write)
+    (root / "own.py").write_text((root / "own.py").read_text() + "Policy.stateful = True\n")
+    write_study(root, RANDOM, ["own:Policy"], actions=3, pairs=2)
+    run(root, jobs=1)
+    for trial in trials(root).values():
+        assert [each.changes[0].entry.content["note"] for each in trial.decisions] == [1, 2, 3]
+    assert not (tmp_path / "log.txt").exists()
 
 
 OWN = {

@@ -21,6 +21,7 @@ from parcelrun.evidence.study import Study
 SEEDS = int(os.environ.get("PARCELRUN_TEST_SEEDS", "1"))
 PRICE = {"input": 1, "output": 4}
 AT_ONCE = {"Retry-After": "0"}
+OUTAGE = "The upstream service is temporarily unavailable."
 AMPLE_CAP = 10_000
 WRAPPINGS = [
     lambda text: text,
@@ -45,6 +46,9 @@ TROUBLES = [
     [{"finish": "error"}],
     [{"model": "another-model"}],
     [{"usage": {}}],
+    [{"text": OUTAGE}] * 3,  # a reply, its repair, and the control call
+    [{"text": OUTAGE}] * 6,  # and the second try too, which pauses
+    [{"text": ""}] * 3,
     ["kill the trials"],
 ]
 

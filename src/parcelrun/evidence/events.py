@@ -359,7 +359,7 @@ class Paused(Event):
 
     event: Literal["paused"] = "paused"
     cause: str  # as the terminal gave it
-    # The model had given no valid reply in the study, so the bad ones before this do not count.
+    # The server had not shown that it could give a good reply, so the last bad ones do not count.
     excuses: bool = False
 
 

@@ -98,7 +98,9 @@ class Trace(Generic[Item]):
         body = record.__pydantic_serializer__.to_json(record) + b"\n"
         line = OPENING + _link(self._hash, body) + CLOSING + body[1:]
         if len(line) >= limits.TRACE_LINE_BYTES:
-            raise CheckFailed(f"A record is over the limit of {limits.TRACE_LINE_BYTES:,} bytes.")
+            raise CheckFailed(
+                f"{self.name}: a record is over the limit of {limits.TRACE_LINE_BYTES:,} bytes."
+            )
         if self._descriptor is None:
             self._descriptor = self._open()
         try:

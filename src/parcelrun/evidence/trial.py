@@ -200,13 +200,16 @@ class Trial(CallLog):
         self._ended_rounds.setdefault(end.step, []).append(ended)
 
     def _excuse(self, pause: Paused) -> None:
-        """Play has not begun, so neither the bad replies nor their time count against it."""
-        if self.own_decisions or self.lost:
-            raise self._disorder(pause, "bad replies are excused after play began")
+        """Neither the last bad replies nor their time count: a decision's, or a memory's one."""
+        last = next((call for call in reversed(self.all_calls) if not call.is_control), None)
+        if last and last.invalid and (last.started.helper or not last.is_for_decision):
+            last.excused = True
+            return
         for call in self.open_calls(pause.step):
             call.excused = call.invalid
         self._end_round(pause)
-        self.elapsed = 0.0
+        settled: list[Decision | DecisionLost] = [*self.own_decisions[-1:], *self.lost[-1:]]
+        self.elapsed = max((each.elapsed for each in settled), default=0.0)
 
 
 def read_stop(folder: Path) -> Stop | None:

@@ -6,25 +6,29 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
 from parcelrun import limits
 from parcelrun.agent.contract import InvalidReply
+from parcelrun.agent.layouts import layout_of, recorded_reply
 from parcelrun.budget import Budget, Stopped
 from parcelrun.errors import Halted, ParcelrunError
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
     CallFinished,
     CallStarted,
     Charge,
     Purpose,
+    derive_seed,
     sha256,
 )
 from parcelrun.evidence.plan import Plan, PlannedCondition, PlannedHelper
-from parcelrun.evidence.study import SCRATCH
+from parcelrun.evidence.study import SCRATCH, TRIAL_ID
 from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.model import ModelSettings
@@ -41,15 +45,28 @@ from parcelrun.models.errors import (
 )
 from parcelrun.models.protocol import EMBEDDINGS, HelperRequest, Model, Request, Response
 from parcelrun.models.registry import CATALOG, make_helper, read_key
-from parcelrun.plugins.load import UsesWorkspace
+from parcelrun.plugins.load import UsesWorkspace, raised
 
 Validator = Callable[[str], object]  # raises InvalidReply
 SHORT = 500  # characters of a provider's id or message that are kept
 POLL_SECONDS = 0.1
+QUOTED_CHARS = 120  # of a bad reply
 PROBLEMS = {
     "refused": "the model refused",
     "truncated": "the reply was cut off at the output limit",
 }
+
+
+class Excused(Halted):
+    """A pause that puts the last bad replies down to the set-up, so that they cost nothing."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """A request that a model has answered well, and the test that its reply passed."""
+
+    request: Request
+    validate: Validator = str
 
 
 class Signals:
@@ -175,10 +192,36 @@ class Caller:
         """The model's own result, valid or not. Raises Stopped or Halted if there is none."""
         callee = self._helpers[helper] if helper else self._player
         with self._turn:
-            call = None if helper else self._already_bought(step, request)
+            is_reusable = not helper and purpose != "control"
+            call = self._already_bought(step, request) if is_reusable else None
             call = call or self._buy(callee, step, purpose, request, seed, validate)
-            callee.last_answered = request
+            if purpose != "control":
+                callee.last_answered = request
             return call
+
+    def require_sound(self, bad: CallFinished, control: Control | None) -> None:
+        """Raise Excused unless the server of a bad reply still gives a good one to the control."""
+        model = (self._helpers[bad.helper] if bad.helper else self._player).settings
+        if control is None:
+            raise Excused(
+                f"The model {model.name} has not given one valid reply, so nothing is held against "
+                f"it. The problem with its last reply: {bad.problem}. {_advice_on(bad, model)}"
+            )
+        if model.provider == "scripted":  # it has no server
+            return
+        seed = derive_seed("control", bad.step, bad.call)
+        try:
+            call = self.ask(
+                bad.step, "control", control.request, seed, control.validate, bad.helper
+            )
+        except Halted as pause:
+            raise Excused(str(pause)) from None
+        if call.problem:
+            raise Excused(
+                f"The model {model.name} now gives a bad reply even to a request that it has "
+                f"answered well, so its server seems to be at fault: {call.problem}. "
+                f"{_advice_on(call, model)}"
+            )
 
     def charge(self, step: int, label: str, cost: float) -> None:
         """Record what a memory is about to spend. Raises Stopped if that would pass the cap."""
@@ -269,7 +312,7 @@ class Caller:
         """Send a call that has started, and record how it ends."""
         began = time.monotonic()
         try:
-            response = self._send(callee, request, seed)
+            response = self._send(callee, started.step, request, seed)
         except Stopped as stop:  # at a helper call that a plug-in model made
             denied = Response(outcome="denied", error=stop.detail)
             self._record(callee, started, request, denied, latency=None, backoff=0)
@@ -290,14 +333,18 @@ class Caller:
     def _most_tokens(self, callee: _Callee, request: Request) -> int:
         return input_bound(request, callee.settings, self._plan.environment.scale)
 
-    def _send(self, callee: _Callee, request: Request, seed: int) -> Response:
+    def _send(self, callee: _Callee, step: int, request: Request, seed: int) -> Response:
         with self._out_of_turn():
             try:
                 response = callee.model.ask(request, seed)
-            except Exception as error:  # a plug-in's bug; its call stays on record, cost unknown
+            except (
+                Exception,
+                SystemExit,
+            ) as error:  # a plug-in's bug; its call stays on record, cost unknown
                 if callee.is_metered and isinstance(error, Stopped | ParcelrunError):
                     raise
-                raise Halted(redact(f"The model's code raised {error!r}", callee.key)) from None
+                blame = f"At step {step}, the model {callee.settings.provider} {raised(error)}"
+                raise Halted(redact(blame, callee.key)) from None
         # The providers have done this already; a plug-in may not have.
         text, raw, error_text = (
             part and redact(part, callee.key)
@@ -321,7 +368,8 @@ class Caller:
         is_watched = is_chat and callee.settings.provider in CATALOG
         if is_watched and (sign := callee.truncation.evidence(request, response.usage.input)):
             return replace(response, outcome="prompt_cut", error=sign)
-        return replace(response, error=_problem(response, validate))
+        unusable = response.error if callee.helper else None  # as its own client has judged it
+        return replace(response, error=_problem(response, validate) or unusable)
 
     def _change_of_model(self, callee: _Callee, served: str | None) -> str | None:
         """What shows that the wrong model answered, and the fix. Null if nothing does."""
@@ -397,6 +445,64 @@ class Caller:
             self._turn.acquire()
         if self._is_closed:
             raise Halted("The call was dropped.")
+
+
+def find_control(plan: Plan, condition: PlannedCondition, folder: Path) -> Control | None:
+    """A request that a condition's model has answered well: in this trial, or else in another."""
+    same_model = {each.id: each for each in plan.conditions if each.model == condition.model}
+    played = {folder: condition}
+    for other in sorted(folder.parent.glob("p*")):
+        name = TRIAL_ID.fullmatch(other.name)
+        if name and name["condition"] in same_model:
+            played.setdefault(other, same_model[name["condition"]])
+    for each, its_condition in played.items():
+        if control := _first_control(plan, its_condition, Trial(each, lazy=True)):
+            return control
+    return None
+
+
+def _first_control(plan: Plan, condition: PlannedCondition, trial: Trial) -> Control | None:
+    """The request that got a trial's first valid reply."""
+    step = plan.fork.moment.step if plan.fork else 0
+    is_decided = trial.read_until(step)
+    layout = layout_of(plan)
+    steps = Steps(trial, plan.agent)
+    bad = None
+    for call in trial.calls_at(step):
+        if call.invalid or call.excused:
+            bad = call.finished
+        elif call.answer:
+            memory = steps[step].memory if is_decided else ()
+            request = layout.decision(condition, steps.window_before(step), memory)
+            if bad and call.started.purpose == "repair":
+                request = layout.repair(request, bad.text, bad.problem or "")
+            if request.sha256 != call.started.prompt_sha256:
+                return None  # what a fork's memory showed is on record only with its decision
+            loaded = request.with_pictures(lambda name: trial.frame_path(name).read_bytes())
+            return Control(loaded, partial(_require_a_reply, plan, condition))
+    return None
+
+
+def _require_a_reply(plan: Plan, condition: PlannedCondition, text: str) -> None:
+    """Raise InvalidReply unless a text is a lookup or a press under this condition."""
+    is_lookup = layout_of(plan).query(text, condition.reply_schema)
+    if not (is_lookup or recorded_reply(plan, condition, text)):
+        raise InvalidReply("it holds no decision")
+
+
+def _advice_on(bad: CallFinished, model: ModelSettings) -> str:
+    """The likely fix for a model whose replies are all like this bad one."""
+    text = (bad.text or "").strip()
+    if bad.outcome == "truncated":
+        return f"Raise the model's max_output_tokens from {model.max_output_tokens}."
+    if bad.outcome == "refused":
+        return "Turn off the provider's content filter, reword the prompt, or use another model."
+    if not text:
+        return "Its text was empty. Try enforce_schema: false, or raise max_output_tokens."
+    return (
+        f"Its text began {text[:QUOTED_CHARS]!r}\nCheck that its server works, that it takes what "
+        "it is sent and follows a JSON schema, and try the other value of enforce_schema."
+    )
 
 
 def _problem(response: Response, validate: Validator) -> str | None:

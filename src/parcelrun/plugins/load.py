@@ -7,24 +7,28 @@ a library that opens sockets in native code gets past it.
 import importlib
 import pkgutil
 import sys
+import sysconfig
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
 
-from parcelrun.errors import BadInput, CheckFailed
+from parcelrun.errors import BadInput, CheckFailed, ParcelrunError
 
 if TYPE_CHECKING:
     from openai import OpenAI
 
 INSTALLED = {"site-packages", "dist-packages"}
+OUR_CODE = str(Path(__file__).parents[1])
 SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
 
@@ -228,8 +232,7 @@ class _StudyFinder:
         other = PathFinder.find_spec(name)
         if other is None:
             return own
-        is_library = INSTALLED.intersection(Path(other.origin or "").parts)
-        return own if own.origin and not is_library else None
+        return own if own.origin and not _is_installed(other.origin or "") else None
 
     def turn_to(self, folder: Path | None) -> None:
         """Forget the modules of the last folder, and import from this one."""
@@ -255,6 +258,13 @@ class _StudyFinder:
 _finder = _StudyFinder()
 _turning = threading.RLock()
 _study_folder: ContextVar[Path | None] = ContextVar("study_folder", default=None)
+
+
+@contextmanager
+def in_empty_folder(parent: Path | None = None) -> Iterator[None]:
+    """Work in a new folder, so that no two trials share the files that they name relatively."""
+    with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder, chdir(folder):
+        yield
 
 
 def is_reserved(name: str) -> bool:
@@ -289,7 +299,13 @@ def load_class(name: str) -> Callable[..., Any]:
 
     def build(*arguments: object, **options: object) -> Any:
         with _without_a_server(name, "built"):
-            return plugin(*arguments, **options)
+            try:
+                return plugin(*arguments, **options)
+            except (Exception, SystemExit) as error:
+                is_the_call = error.__traceback__ and not error.__traceback__.tb_next
+                if is_the_call or isinstance(error, ParcelrunError):  # options that do not fit
+                    raise
+                raise BadInput(f"As it was built, {name} {raised(error)}") from error
 
     return build
 
@@ -301,6 +317,25 @@ def uses_workspace(name: str) -> bool:
         return isinstance(_import(name), UsesWorkspace)
 
 
+def raised(error: BaseException) -> str:
+    """What a plug-in raised, with the last line of its own code that it came through."""
+    theirs = []
+    for frame in traceback.extract_tb(error.__traceback__):
+        is_pythons = frame.filename.startswith(("<", sysconfig.get_path("stdlib")))
+        if _is_installed(frame.filename) or not is_pythons:
+            theirs.append(frame)
+    theirs = [frame for frame in theirs if not frame.filename.startswith(OUR_CODE)]
+    own = [frame for frame in theirs if not _is_installed(frame.filename)]
+    if not theirs:
+        return f"raised {error!r}."
+    frame = (own or theirs)[-1]
+    return f"raised {error!r} in {Path(frame.filename).name}, line {frame.lineno}: {frame.line}"
+
+
+def _is_installed(path: str) -> bool:
+    return not INSTALLED.isdisjoint(Path(path).parts)
+
+
 def _import(name: str) -> Callable[..., Any]:
     try:
         found: Callable[..., Any] = pkgutil.resolve_name(name)
@@ -308,8 +343,8 @@ def _import(name: str) -> Callable[..., Any]:
         raise BadInput(
             f"Cannot load {name}: {error}. Install the module, or put it in the study's folder."
         ) from error
-    except Exception as error:
-        raise BadInput(f"Cannot load {name}: importing it raised {error!r}.") from error
+    except (Exception, SystemExit) as error:
+        raise BadInput(f"Cannot load {name}: importing it {raised(error)}") from error
     return found
 
 

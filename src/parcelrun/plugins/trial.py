@@ -6,10 +6,15 @@ replies.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any, NoReturn, TypeVar
 
+from pydantic import JsonValue
+from pydantic_core import to_json
+
+from parcelrun import limits
 from parcelrun.budget import Stopped
 from parcelrun.errors import CheckFailed, Halted, ParcelrunError
 from parcelrun.evidence.events import Entry, Json, MemoryChange, Purpose, Usage, derive_seed
@@ -17,23 +22,36 @@ from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.trace import RAW, Call, LogWriter, RawLines
 from parcelrun.evidence.trial import Trial
 from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Store, Turn
-from parcelrun.models.caller import Caller, Signals
-from parcelrun.models.protocol import HelperRequest, Model, Request, Response, with_new_ids
+from parcelrun.models.caller import Caller, Control, Signals
+from parcelrun.models.protocol import (
+    HelperRequest,
+    Model,
+    Request,
+    Response,
+    helper_request,
+    with_new_ids,
+)
 from parcelrun.models.registry import key_variable
-from parcelrun.plugins.load import UsesWorkspace, Workspace, is_metered
-from parcelrun.plugins.proxy import Meter
+from parcelrun.plugins.load import ProgramRefused, UsesWorkspace, Workspace, is_metered, raised
+from parcelrun.plugins.proxy import MOCK, Meter
+
+Item = TypeVar("Item", Entry, MemoryChange)
 
 
 class GuardedMemory:
     """Runs a memory that may not keep the rules, and names the one that it breaks.
 
-    With a meter, it can reach no server but that endpoint. `step` tells where the trial is.
+    It gets a store that it cannot change, and what it returns is copied. With a meter, it can
+    reach no server but that endpoint. `step` tells where the trial is.
     """
 
-    def __init__(self, memory: MemorySystem, meter: Meter | None, step: Callable[[], int]) -> None:
+    def __init__(
+        self, name: str, memory: MemorySystem, meter: Meter | None, step: Callable[[], int]
+    ) -> None:
         self.instructions = memory.instructions
         self.part = memory.part
         self.is_metered = meter is not None
+        self._name = name
         self._memory = memory
         self._meter = meter
         self._step = step
@@ -47,9 +65,9 @@ class GuardedMemory:
     def read(self, store: Store) -> list[str]:
         """The keys that it shows."""
         with self._running():
-            keys = self._memory.read(store)
-        is_sound = _is_list_of(str, keys) and len(store.keys() & keys) == len(keys)
-        self._require(is_sound, "read only keys of the store, each once")
+            keys = self._memory.read(_ReadOnlyDict(store))
+        if not _is_list_of(str, keys) or len(store.keys() & keys) != len(keys):
+            raise self._broke("read only keys of the store, each once")
         return keys
 
     def search(self, store: Store, lookup: Lookup) -> list[Entry]:
@@ -57,9 +75,10 @@ class GuardedMemory:
         if not isinstance(self._memory, Searchable):
             return []
         with self._running():
-            found = self._memory.search(store, lookup)
-        self._require(_is_list_of(Entry, found), "answer a lookup with a list of Entry")
-        return found
+            found = self._memory.search(_ReadOnlyDict(store), lookup)
+        if not _is_list_of(Entry, found):
+            raise self._broke("answer a lookup with a list of Entry")
+        return [entry if _is_read_only(entry) else self._copy(entry) for entry in found]
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
         """The changes that it makes."""
@@ -69,9 +88,21 @@ class GuardedMemory:
                 return turn.ask(question)
 
         with self._running():
-            changes = self._memory.write(store, replace(turn, ask=ask))
-        self._require(_is_list_of(MemoryChange, changes), "return a list of MemoryChange")
+            changes = self._memory.write(_ReadOnlyDict(store), replace(turn, ask=ask))
+        if not _is_list_of(MemoryChange, changes):
+            raise self._broke("return a list of MemoryChange")
+        changes = [self._copy(change) for change in changes]
+        if sum(len(to_json(change)) for change in changes) >= limits.TRACE_LINE_BYTES:
+            raise self._broke(f"write less than {limits.TRACE_LINE_BYTES:,} bytes in one step")
+        make_read_only(changes)
         return changes
+
+    def _copy(self, item: Item) -> Item:
+        """An entry or a change as the trace will give it back."""
+        try:
+            return type(item).model_validate_json(item.model_dump_json(warnings="error"))
+        except ValueError as error:
+            raise self._broke(f"return only what JSON can hold ({error})") from None
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -80,12 +111,56 @@ class GuardedMemory:
                 yield
         except (ParcelrunError, Stopped):
             raise
-        except Exception as error:
-            raise CheckFailed(f"At step {self._step()} the memory raised {error!r}.") from error
+        except (Exception, SystemExit) as error:
+            if isinstance(error.__context__, ProgramRefused):
+                raise error.__context__ from None
+            blame = f"At step {self._step()}, the memory {self._name} {raised(error)}"
+            raise CheckFailed(blame) from error
 
-    def _require(self, holds: bool, rule: str) -> None:
-        if not holds:
-            raise CheckFailed(f"A memory must {rule}. At step {self._step()} it did not.")
+    def _broke(self, rule: str) -> CheckFailed:
+        return CheckFailed(f"A memory must {rule}. At step {self._step()}, {self._name} did not.")
+
+
+def _refuse(*_arguments: object, **_keywords: object) -> NoReturn:
+    raise TypeError("a memory must leave the store alone: copy what you change, and return changes")
+
+
+class _ReadOnlyDict(dict[str, Any]):
+    """A dict that cannot be changed. A copy of it is a plain one."""
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class _ReadOnlyList(list[Any]):
+    """A list that cannot be changed. A copy of it is a plain one."""
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def make_read_only(changes: Iterable[MemoryChange]) -> None:
+    """Make the entries of these changes fit to hand to a plug-in."""
+    for change in changes:
+        if entry := change.entry:
+            vars(entry).update(content=_read_only(entry.content), hidden=_read_only(entry.hidden))
+
+
+def _read_only(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return _ReadOnlyDict({key: _read_only(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return _ReadOnlyList(map(_read_only, value))
+    return value
+
+
+def _is_read_only(entry: Entry) -> bool:
+    return isinstance(entry.content, _ReadOnlyDict) and isinstance(entry.hidden, _ReadOnlyDict)
 
 
 def _is_list_of(kind: type, value: object) -> bool:
@@ -109,13 +184,19 @@ class TrialPlugins:
         self.may_buy = not past.step  # false while the record is replayed
         self._slot = slot
         self._recorded = _RecordedReplies(past)
+        self._folder = past.folder
+        self._controls: dict[str, Control] = {}  # by the kind of request
+        for decision in past.decisions:
+            make_read_only(decision.changes)
+        for fork in past.forks:
+            make_read_only(fork.edit.changes if fork.edit else [])
         self._meter = None
         if is_metered(memory) or isinstance(model, UsesWorkspace):
             helpers = {name: helper.model for name, helper in slot.condition.helpers.items()}
             variables = filter(None, map(key_variable, plan.models()))
             self._meter = Meter(helpers, self._supply, signals.folder / slot.id, variables)
         own_meter = self._meter if is_metered(memory) else None
-        self.memory = GuardedMemory(memory, own_meter, lambda: self.step)
+        self.memory = GuardedMemory(slot.condition.memory, memory, own_meter, lambda: self.step)
         self._model = model
         if self._meter and isinstance(model, UsesWorkspace):
             self._model = _MeteredModel(model, self._meter)
@@ -160,10 +241,28 @@ class TrialPlugins:
             raise self.diverged(f"it made a call to '{helper}' that is not on record")
         seed = derive_seed(self._slot.pair.seed, self._slot.condition.id, helper)
         try:
-            self.caller.ask(self.step, purpose, request, seed, helper=helper)
+            call = self.caller.ask(self.step, purpose, request, seed, helper=helper)
+            body = self.caller.last_body or ""
+            if call.problem and self._slot.condition.helpers[helper].model != MOCK:
+                self.caller.require_sound(call, self._control(helper, request))
         except Halted as pause:
-            raise Halted(f"With the helper model '{helper}': {pause}") from None
-        return self.caller.last_body or ""
+            raise type(pause)(f"With the helper model '{helper}': {pause}") from None
+        return body
+
+    def _control(self, helper: str, like: HelperRequest) -> Control | None:
+        """A request that this helper has answered well in some trial of this condition."""
+        if like.system in self._controls:
+            return self._controls[like.system]
+        for folder in [self._folder, *self._folder.parent.glob(f"p*-{self._slot.condition.id}")]:
+            lines = RawLines(folder)
+            for call in Trial(folder).calls_to(helper):
+                if call.answer is None or call.invalid:
+                    continue
+                line = json.loads(lines.find(call.answer.raw_sha256 or "") or "{}")
+                request = helper_request(helper, like.path, line.get("request", {}))
+                if request.sha256 == call.started.prompt_sha256:  # it went to the same path
+                    return self._controls.setdefault(like.system, Control(request))
+        return None
 
 
 class _MeteredModel:

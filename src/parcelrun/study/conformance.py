@@ -3,9 +3,8 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from random import Random
 from typing import Any
 from uuid import uuid4
@@ -28,6 +27,7 @@ from parcelrun.plugins.load import (
     ReachedOut,
     UsesWorkspace,
     forget_modules,
+    in_empty_folder,
     is_metered,
     is_stateful,
     offline,
@@ -88,23 +88,35 @@ def check_policy(
     if not isinstance(getattr(sample, "instructions", None), str) or not hasattr(sample, "part"):
         raise CheckFailed("A memory needs `instructions` (text) and `part` (a Part, or None).")
     with mock_meter(helpers) as meter, suppress(MockMisread):
-        new_trial = partial(_MadeUpTrial, make, settings, meter if is_metered(sample) else None)
-        played = new_trial().play(seed=0)
-        new_trial().play(seed=1)  # which must leave nothing behind
+        own_meter = meter if is_metered(sample) else None
+
+        def repeats(turns: list[tuple[_Situation, _Outcome]]) -> bool:
+            with in_empty_folder():
+                trial = _MadeUpTrial(make, settings, own_meter)
+                return all(trial.turn(situation) == outcome for situation, outcome in turns)
+
+        with in_empty_folder():
+            played = _MadeUpTrial(make, settings, own_meter).play(seed=0)
+        with in_empty_folder():  # another trial, which must leave nothing behind
+            _MadeUpTrial(make, settings, own_meter).play(seed=1)
         if is_stateful(sample):
-            _require("A stateful memory", {REPEATABLE: new_trial().repeats(played)})
+            _require("A stateful memory", {REPEATABLE: repeats(played)})
             return
         # Backwards, so that no state is built up again: with the module's globals, and without.
-        _require("A memory", {STATELESS: all(new_trial().repeats([each]) for each in played[::-1])})
+        _require("A memory", {STATELESS: all(repeats([turn]) for turn in played[::-1])})
         forget_modules()
-        _require("A memory", {STATELESS: new_trial().repeats(played[::-1])})
+        _require("A memory", {STATELESS: repeats(played[::-1])})
 
 
 def check_parts(memory: MemorySystem, helpers: Iterable[str]) -> None:
     """Raise BadInput if a memory lacks its library or a helper model. It spends nothing."""
     if isinstance(memory, UsesWorkspace):
         with mock_meter(helpers) as meter:
-            GuardedMemory(memory, meter, lambda: 0).start("memory")
+            GuardedMemory(_name_of(memory), memory, meter, lambda: 0).start("memory")
+
+
+def _name_of(memory: MemorySystem) -> str:
+    return f"{type(memory).__module__}:{type(memory).__name__}"
 
 
 class _MadeUpTrial:
@@ -118,7 +130,8 @@ class _MadeUpTrial:
     ) -> None:
         self._settings = settings
         self._step = 0
-        self._memory = GuardedMemory(make(settings), meter, lambda: self._step)
+        memory = make(settings)
+        self._memory = GuardedMemory(_name_of(memory), memory, meter, lambda: self._step)
         self._memory.start(uuid4().hex)
 
     def play(self, seed: int) -> list[tuple[_Situation, _Outcome]]:
@@ -140,7 +153,7 @@ class _MadeUpTrial:
                 reply = reply.model_copy(update={"memory": sound})
             query = random.choice(words[1:])
             situation = _Situation(step, dict(store), query, reply, f"Answer {seed}.{step}")
-            outcome = self._turn(situation)
+            outcome = self.turn(situation)
             written = [change.entry for change in outcome.changes if change.entry]
             screenshots = {entry.screenshot for entry in [*outcome.found, *written]}
             rules = {
@@ -152,13 +165,10 @@ class _MadeUpTrial:
             played.append((situation, outcome))
         return played
 
-    def repeats(self, played: list[tuple[_Situation, _Outcome]]) -> bool:
-        """Whether each of these turns comes out as it did."""
-        return all(self._turn(situation) == outcome for situation, outcome in played)
-
-    def _turn(self, situation: _Situation) -> _Outcome:
+    def turn(self, situation: _Situation) -> _Outcome:
+        """What the memory does in one turn."""
         self._step = situation.step
-        store = deepcopy(situation.store)
+        store = situation.store
         png = _blank_screenshot().png
         outcome = _Outcome()
         charges: dict[str, float] = {}
@@ -170,16 +180,13 @@ class _MadeUpTrial:
         turn = Turn(situation.step, FRAME, situation.reply, ask, charges.__setitem__, png)
         try:
             with offline():
-                outcome.reads = self._memory.read(store)
+                outcome.reads = [*self._memory.read(store)]
                 outcome.found = self._memory.search(store, Lookup(situation.query, png))
                 outcome.changes = self._memory.write(store, turn)
         except ReachedOut as stopped:
             if not charges:
                 raise unrecorded(stopped) from None
-        _require(
-            "A memory", {"leave the store alone, and return its changes": store == situation.store}
-        )
-        return deepcopy(outcome)
+        return outcome
 
 
 @cache

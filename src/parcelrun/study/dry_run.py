@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -34,7 +34,7 @@ from parcelrun.models.protocol import (
     helper_request,
 )
 from parcelrun.models.registry import make_model
-from parcelrun.plugins.load import ReachedOut, offline
+from parcelrun.plugins.load import ReachedOut, in_empty_folder, offline
 from parcelrun.plugins.proxy import MOCK, MockMisread
 from parcelrun.study.conformance import unrecorded
 from parcelrun.study.loop import play_trial
@@ -135,7 +135,10 @@ class DryRun:
             folder = Path(scratch) / "trial"
             cut_off = False
             try:
-                with offline() if condition.policy_version is None else nullcontext():
+                with ExitStack() as guards:
+                    if condition.policy_version is None:
+                        guards.enter_context(offline())
+                        guards.enter_context(in_empty_folder())
                     play_trial(plan, "0" * 64, slot, Trial(folder), console, recording, signals)
             except ReachedOut as stopped:
                 trial = Trial(folder)

@@ -36,17 +36,16 @@ from parcelrun.evidence.study import count_ended
 from parcelrun.evidence.trace import FRAMES, Call, LogWriter, frame_path
 from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.games.console import Console
-from parcelrun.manifest.model import hardware_of
+from parcelrun.manifest.model import THINKING_OUTPUT_TOKENS, hardware_of
 from parcelrun.manifest.study import Button
 from parcelrun.memory.protocol import Lookup, Searchable, Turn
 from parcelrun.memory.registry import caps_for, make_memory
-from parcelrun.models.caller import Caller, Signals
+from parcelrun.models.caller import Caller, Control, Excused, Signals, find_control
 from parcelrun.models.errors import redact
 from parcelrun.models.protocol import Model, Request, Screenshot
 from parcelrun.plugins.load import UsesWorkspace, is_metered, offline
 from parcelrun.plugins.trial import TrialPlugins
 from parcelrun.study.conformance import MemoryReplay
-from parcelrun.study.freezing import NoValidReply, has_replied, no_valid_reply
 from parcelrun.version import VERSION
 
 MEMORY_QUESTION = -1  # in a seed, where a decision's call has its attempt
@@ -122,6 +121,7 @@ class _TrialLoop:
         self._lookups = past.lookups_at(past.step)  # of this step; a lost decision keeps them
         self._bad_reply: CallFinished | None = None  # the last, until a valid one follows
         self._reads: list[str] | None = None  # of this step; a lost decision keeps them
+        self._control: Control | None = None  # to test the server with, after bad replies
         self._plugins = None
         is_built_in = slot.condition.policy_version is not None and not is_metered(self.memory)
         if is_built_in and not isinstance(model, UsesWorkspace):
@@ -207,7 +207,7 @@ class _TrialLoop:
     def _request(self, memory: list[Entry]) -> Request:
         """The request for this step, with the results of its lookups so far."""
         if not self.caps.hold(entries_shown(memory, self._lookups)):
-            raise Halted("The memory read more than the study's caps allow.")
+            raise self._broken_rule("read more than the study's caps allow")
         self._require_seen(memory)
         window = self.context.window
         request = self.layout.decision(self.slot.condition, window, memory, self._lookups)
@@ -215,10 +215,13 @@ class _TrialLoop:
 
     def _require_seen(self, entries: list[Entry]) -> None:
         if not self.context.has_seen(entries):
-            raise Halted(
-                "The memory gave a screenshot that the agent has not been shown. "
-                "An entry's `screenshot` must be the `frame_sha256` of a turn."
+            raise self._broken_rule(
+                "gave a screenshot that the agent has not been shown. "
+                "An entry's `screenshot` must be the `frame_sha256` of a turn"
             )
+
+    def _broken_rule(self, how: str) -> Halted:
+        return Halted(f"At step {self._step}, the memory {self.slot.condition.memory} {how}.")
 
     def _query_in(self, text: str) -> str:
         """What a reply looks up. Once the lookups are used up, its button is pressed instead."""
@@ -271,8 +274,7 @@ class _TrialLoop:
         assert self._bad_reply
         if self.plan.rules.bad_decision == "ends_trial":
             raise Stopped("INVALID_MODEL_OUTPUT", self._problem)
-        if not self._model_has_replied():
-            raise no_valid_reply(self.slot.condition.model, self._bad_reply)
+        self._require_own_fault(self._bad_reply)
         self.writer.append(DecisionLost(step=step, elapsed=self.caller.elapsed))
         self.progress.lose_decision()
 
@@ -281,27 +283,37 @@ class _TrialLoop:
         """What was wrong with the last bad reply."""
         return (self._bad_reply and self._bad_reply.problem) or ""
 
-    def _model_has_replied(self) -> bool:
-        """Whether the model has given a valid reply, here or anywhere else in the study."""
-        if self._step > self._past.first_step or self.progress.lost_in_a_row:
-            return True
-        return has_replied(self.plan, self.slot.condition.model, self._past.folder.parent)
+    def _require_own_fault(self, bad: CallFinished) -> None:
+        """Raise Excused unless a bad reply is the model's fault, and not that of the set-up."""
+        condition = self.slot.condition
+        self._control = self._control or find_control(self.plan, condition, self._past.folder)
+        limit = condition.model.max_output_tokens
+        if self._control and bad.outcome == "truncated" and limit == THINKING_OUTPUT_TOKENS:
+            raise Excused(
+                f"The replies of {condition.model.name} are cut off, by the default limit of "
+                f"{limit:,} tokens or by its server's context. If resuming does not help, copy the "
+                "study with `parcelrun init NEW --from OLD`, and choose another max_output_tokens "
+                "or a lower reasoning_effort. A limit that you chose counts against the model."
+            )
+        self.caller.require_sound(bad, self._control)
 
     def _note_pause(self, pause: Halted) -> None:
         """Record why play pauses. Bad replies from a model that has given no other are excused."""
-        can_excuse = self._bad_reply is not None and self.plan.rules.bad_decision == "lost"
         cause = redact(str(pause), None)[:LONGEST_CAUSE]
         with suppress(OSError):  # a full disk may be the very cause
-            excuses = can_excuse and (
-                isinstance(pause, NoValidReply) or not self._model_has_replied()
-            )
+            excuses = isinstance(pause, Excused)
+            if self._bad_reply and not excuses and self.plan.rules.bad_decision == "lost":
+                excuses = not find_control(self.plan, self.slot.condition, self._past.folder)
             self.writer.append(Paused(step=self._step, cause=cause, excuses=excuses))
 
     def _ask_for_memory(self, step: int, text: str) -> str | None:
         request = self.layout.question(text)
         parse = self.contract.parse_answer
         call = self.caller.ask(step, "memory", request, self._seed(MEMORY_QUESTION), parse)
-        return None if call.problem else parse(call.text or "")
+        if call.problem is None:
+            return parse(call.text or "")
+        self._require_own_fault(call)
+        return None
 
     def _seed(self, attempt: int) -> int:
         # Counted from the last night, or a player could store a secret in its number of steps.

@@ -29,7 +29,6 @@ from parcelrun.evidence.events import Stop, StopReason
 from parcelrun.evidence.integrity import checksum_trial, merge_sums
 from parcelrun.evidence.plan import Pair, Plan, Slot
 from parcelrun.evidence.study import (
-    TRIALS,
     Study,
     count_ended,
     has_begun,
@@ -41,14 +40,13 @@ from parcelrun.evidence.trace import LogWriter
 from parcelrun.forks.records import inherit
 from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import console_at_start, load_start, pair_rom
-from parcelrun.models.caller import Signals
+from parcelrun.models.caller import Signals, find_control
 from parcelrun.models.errors import redact
 from parcelrun.models.registry import MAKERS, key_variable, make_model, require_listener
-from parcelrun.plugins.load import use_plugin_folder
+from parcelrun.plugins.load import in_empty_folder, use_plugin_folder
 from parcelrun.processes import CTRL_C, HANGUPS, on_hangup, unblock_hangups
 from parcelrun.study.checks import check_memories, check_models
 from parcelrun.study.freezing import (
-    has_replied,
     is_waiting,
     other_chances,
     require_playable,
@@ -161,8 +159,9 @@ class Pool(Generic[Task]):
 class _TrialPool(Pool[Slot]):
     """Spreads the jobs over the pairs. A pair starts each trial once the one before it has begun.
 
-    A trial whose model has given no valid reply is set aside while that model plays the pair's
-    other trials. Without this, the order would decide whether a failure is a pause or a result.
+    A trial whose bad replies were excused gets one more try at that step before the study pauses.
+    If its model has given no valid reply, it first waits while that model plays the pair's other
+    trials. Without this, the order would decide whether a failure is a pause or a result.
     """
 
     def __init__(
@@ -179,7 +178,8 @@ class _TrialPool(Pool[Slot]):
         self._next_refresh = 0.0
         self._play = play
         self._due = {pair.number: trials_due(study, pair) for pair in pairs}
-        self._set_aside: dict[str, Halted] = {}  # the pause of each, by its id
+        self._set_aside: dict[str, BaseException] = {}  # the pause of each, by its id
+        self._tried_again: set[tuple[str, int]] = set()  # trials, each with a step
         self._status.refresh()
         self.signals.reset()
         for slot in study.slots():
@@ -199,8 +199,14 @@ class _TrialPool(Pool[Slot]):
         self._play(self._study, task, self.signals)
 
     def ended(self, task: Slot, error: BaseException | None) -> None:
-        is_first_pause = task.id not in self._set_aside
-        if isinstance(error, Halted) and is_first_pause and is_waiting(self._study.trial(task)):
+        paused = self._study.trial(task) if isinstance(error, Halted) else None
+        if (
+            error
+            and paused
+            and is_waiting(paused)
+            and (task.id, paused.step) not in self._tried_again
+        ):
+            self._tried_again.add((task.id, paused.step))
             self._set_aside[task.id] = error
         elif error:
             raise error
@@ -231,7 +237,7 @@ class _TrialPool(Pool[Slot]):
     def _waits_for_a_reply(self, slot: Slot) -> bool:
         if slot.id not in self._set_aside:
             return False
-        return not has_replied(self._study.plan, slot.condition.model, self._study.root / TRIALS)
+        return not find_control(self._study.plan, slot.condition, self._study.folder(slot))
 
 
 def play_pairs(
@@ -309,7 +315,10 @@ def _play_trial(study: Study, slot: Slot, signals: Signals) -> None:
         if study.stop(slot):
             checksum_trial(study.root, study.folder(slot))
             return
-    raise Halted(f"A trial's process was killed {KILLS} times. Is memory short? Try fewer --jobs.")
+    raise Halted(
+        f"A trial's process was killed {KILLS} times, at step {study.trial(slot).step}. Is memory "
+        "short? Try fewer --jobs. Or does a plug-in end its process?"
+    )
 
 
 def _trial_process(
@@ -324,14 +333,14 @@ def _trial_process(
     os.environ.clear()  # the fork server's copy may be older than a key
     os.environ.update(environment)
     try:
-        with trial_lock(root, slot):
+        with trial_lock(root, slot), in_empty_folder(Signals(root).folder):
             _play(Study(root), slot)
         return
     except ParcelrunError as error:
         problem = str(error)
     except OSError as error:
         problem = f"A file could not be written or read: {error.strerror or error}."
-    except Exception:  # most often a plug-in's bug, so show where
+    except (Exception, SystemExit):  # most often a plug-in's bug, so show where
         problem = f"A trial's code raised an error.\n{traceback.format_exc(-3)}"
     helpers = [helper.model for helper in slot.condition.helpers.values()]
     for model in [slot.condition.model, *helpers]:

@@ -48,7 +48,7 @@ def call_problems(
         started = call.started
         if started.helper not in helpers:
             yield Problem(started.step, f"helper call {started.call} is to no model of the study")
-        if started.purpose != "memory" and call.within is None:
+        if started.purpose not in ("memory", "control") and call.within is None:
             yield Problem(started.step, f"helper call {started.call} was made for nothing")
     if log.end and log.helper_call_in_flight:
         yield Problem(log.end.step, "a helper call has no result")
@@ -70,7 +70,9 @@ def _problems_of(
         number = call.started.call
         if not is_plugin and _fixed(call.started.settings) != _fixed(calls[0].started.settings):
             yield Problem(step, f"call {number} has other settings than the first")
-        if call.is_control and call.started.prompt_sha256 not in answered:
+        # A helper's control, or one at the first step, may repeat a request of another trial.
+        is_own = not call.started.helper and step > calls[0].started.step
+        if call.is_control and is_own and call.started.prompt_sha256 not in answered:
             yield Problem(step, f"call {number} repeats no request that was answered")
         if call.answer:
             answered.add(call.started.prompt_sha256)

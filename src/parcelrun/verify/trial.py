@@ -7,6 +7,7 @@ at the version that played. The replay presses every button again, and checks th
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 
 from parcelrun.agent.layouts import layout_of, recorded_reply
 from parcelrun.emulator import Frame
@@ -16,6 +17,7 @@ from parcelrun.evidence.events import (
     DecisionLost,
     Entry,
     LookedUp,
+    Paused,
     Reply,
     TrialStarted,
     dollars,
@@ -220,6 +222,7 @@ class _StepCalls:
         self._calls = trial.calls_at(step)
         self._lookups = trial.lookups_at(step)
         self._is_decided = step < trial.step
+        self._trial = trial
 
     def round_problems(self) -> Iterator[str]:
         """A decision is lost when, and only when, a reply and every repair of it were bad."""
@@ -237,8 +240,26 @@ class _StepCalls:
             for call in each.calls:
                 if self._is_wrongly_invalid(call):
                     yield f"call {call.started.call} is marked as a bad reply, and is not one"
-            if isinstance(each.end, DecisionLost) and bad[max(asked, default=0)] < tries:
+            is_used_up = bad[max(asked, default=0)] >= tries
+            if isinstance(each.end, DecisionLost) and not is_used_up:
                 yield "a decision was lost before its repairs were used up"
+            if isinstance(each.end, Paused) and not self._may_be_excused(each.calls):
+                yield "bad replies are excused, though their server had shown that it was sound"
+
+    def _may_be_excused(self, calls: list[Call]) -> bool:
+        """Once play has begun, only a decision's last try may be, unless a control call passed."""
+        trial = self._trial
+        if not calls or self.step < trial.first_step:  # the parent's record was verified
+            return True
+        later = trial.calls[calls[-1].started.call + 1 :]
+        for control in takewhile(lambda call: call.is_control, later):
+            if control.finished and control.finished.problem is None:
+                return False
+        has_begun = self.step > trial.first_step
+        return (
+            not has_begun
+            or sum(call.excused for call in calls) > self._plan.agent.invalid_output_retries
+        )
 
     def lookup_problems(self) -> Iterator[str]:
         """The lookups on record must be those that the replies asked for."""
