@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 import pytest
 from support.helped import Helped
@@ -226,3 +228,59 @@ def test_a_helpers_key_is_never_exported(tmp_path, monkeypatch):
     assert server.ledger[0].headers["authorization"] == "Bearer a-key-in-a-note"
     with pytest.raises(CheckFailed, match="the key in EMBEDDER_KEY"):
         parcelrun.export_study(tmp_path)
+
+
+EXTRACTS = """
+        asked = [{"role": "user", "content": f"step {turn.step}"}]
+        reply = self.workspace.client.chat.completions.create(
+            model=self.workspace.model("chat"), messages=asked,
+            response_format={"type": "json_object"})
+        note = reply.choices[0].message.content
+        text = None"""
+PROSE = "The upstream service is temporarily unavailable."
+
+
+def extracting(is_bad):
+    return Helped(lambda number, body: Answer(PROSE if is_bad(number, body) else "{}"))
+
+
+def notes(root):
+    decisions = trials(root)["p01-own"].decisions
+    return [decision.changes[0].entry.content["note"] for decision in decisions]
+
+
+@pytest.mark.parametrize("down_from", [0, 1, 3])
+def test_a_helper_that_gives_only_prose_pauses_the_study_and_no_write_is_lost(tmp_path, down_from):
+    with extracting(lambda number, _: number >= down_from) as server:
+        with pytest.raises(Halted, match=r"helper model 'chat'(.|\n)*upstream service"):
+            run(policy_study(tmp_path, server, EXTRACTS))
+        parcelrun.verify_study(tmp_path)
+        server.fault = lambda *_: Answer("{}")
+        run(tmp_path)
+    assert notes(tmp_path) == ["{}"] * 4
+    assert len(trials(tmp_path)["p01-own"].helper_calls) == len(server.ledger)
+    parcelrun.verify_study(tmp_path)
+
+
+def test_a_working_helpers_unusable_reply_is_served_and_counted(tmp_path):
+    with extracting(lambda _, body: body["messages"][0]["content"] == "step 2") as server:
+        run(policy_study(tmp_path, server, EXTRACTS))
+    assert notes(tmp_path) == ["{}", "{}", PROSE, "{}"]
+    calls = trials(tmp_path)["p01-own"].helper_calls
+    assert [call.invalid for call in calls if not call.is_control] == [False, False, True, False]
+    parcelrun.verify_study(tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_helpers_outages_change_no_write(tmp_path, seed):
+    random = Random(seed)
+    down = set()
+    for start in random.sample(range(0, 20, 6), 3):
+        down.update(range(start, start + random.choice([2, 4])))  # a reply, and each control
+    with extracting(lambda number, _: number in down) as server:
+        policy_study(tmp_path, server, EXTRACTS)
+        for _ in range(8):
+            with suppress(Halted):
+                run(tmp_path)
+    assert notes(tmp_path) == ["{}"] * 4
+    parcelrun.verify_study(tmp_path)
