@@ -1,6 +1,8 @@
 import gc
 import shutil
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -16,6 +18,7 @@ from parcelrun.report import figures
 from parcelrun.study import runner
 from parcelrun.study.workers import LATE_IMPORTS
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 RENDER = figures.render
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore Ctrl-C
 settings.register_profile(
@@ -91,6 +94,14 @@ def shared_preflight():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "check_game", check_once)
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_examples():
+    """An example that one test has imported would shadow a later study's own copy."""
+    yield
+    for path in EXAMPLES.glob("*.py"):
+        sys.modules.pop(path.stem, None)
 
 
 @pytest.fixture(scope="session")

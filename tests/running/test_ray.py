@@ -17,11 +17,8 @@ from support.studies import COMMAND, cli, run, trials, write_study
 
 import parcelrun
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not importlib.util.find_spec("ray"), reason="needs Ray on Linux"
-)
+HAS_RAY = sys.platform == "linux" and importlib.util.find_spec("ray")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_RAY, reason="needs Ray on Linux")]
 TIMES = ("_seconds", "_per_hour", "resumes")
 
 

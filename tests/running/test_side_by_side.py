@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import threading
+from collections import Counter
 
 import pytest
 from support.forging import complaint
@@ -33,8 +34,8 @@ def together(_together, tmp_path):
     return shutil.copytree(_together, tmp_path / "study")
 
 
-@pytest.mark.parametrize(("jobs", "first"), [(2, [1, 2]), (3, [1, 2, 3]), (5, [1, 1, 2, 2, 3])])
-def test_pairs_share_the_jobs_evenly(tmp_path, jobs, first):
+@pytest.mark.parametrize(("jobs", "shares"), [(2, [1, 1]), (3, [1, 1, 1]), (5, [1, 2, 2])])
+def test_pairs_share_the_jobs_evenly(tmp_path, jobs, shares):
     together = threading.Barrier(jobs)
 
     def refuse_once_all_have_called(handler):
@@ -46,7 +47,8 @@ def test_pairs_share_the_jobs_evenly(tmp_path, jobs, first):
         patch.setattr(Handler, "do_POST", refuse_once_all_have_called)
         with pytest.raises(parcelrun.Halted, match="not accepted"):
             run(write_study(tmp_path, server.model(), MEMORIES, pairs=3), jobs=jobs)
-    assert sorted(int(path.name[1:3]) for path in tmp_path.glob("trials/*")) == first
+    begun = Counter(path.name[:3] for path in tmp_path.glob("trials/*"))
+    assert sorted(begun.values()) == shares
 
 
 def test_trials_begin_in_order_and_overlap(together):

@@ -1,12 +1,17 @@
 """Small studies for tests."""
 
 import csv
+import io
 import json
 import subprocess
 import sys
+from unittest import mock
+
+import pytest
 
 import parcelrun
 from parcelrun.analysis.results import gather
+from parcelrun.cli.main import main
 from parcelrun.evidence.study import Study
 from parcelrun.labelling.frozen import ratings
 
@@ -58,5 +63,13 @@ def csv_rows(path):
 
 
 def cli(*arguments, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    """A command, in this process unless it needs options of `subprocess.run`."""
+    words = list(map(str, arguments))
+    if options:
+        command = [*COMMAND, *words]
+        return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    out, err = io.StringIO(), io.StringIO()
+    streams = {"argv": ["parcelrun", *words], "stdin": io.StringIO(), "stdout": out, "stderr": err}
+    with mock.patch.multiple(sys, **streams), pytest.raises(SystemExit) as end:
+        main()
+    return subprocess.CompletedProcess(words, end.value.code, out.getvalue(), err.getvalue())
