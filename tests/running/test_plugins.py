@@ -181,7 +181,7 @@ IN_PLAY = "if turn.step == 2 and turn.frame_sha256.strip('0'): "
         ("store['k'].content['note'] = 1", r"leave the store alone.*in own.py"),
         ("store.pop('k')", "leave the store alone"),
         ("note = 'x' * 5_000_000", "write less than"),
-        ("note = chr(0xD800)", ""),
+        ("note = chr(0xD800)", "only what JSON can hold"),
     ],
 )
 @pytest.mark.parametrize("when", [IN_PLAY, "if turn.step == 2: "], ids=["play", "checks"])
