@@ -1,5 +1,7 @@
 """The Gymnasium environments play as a study does."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -114,3 +116,21 @@ def test_a_scenario_that_changes_needs_a_new_id():
 def test_the_ids_are_found_whichever_package_is_imported_first(first):
     program = f"{first}import gymnasium; gymnasium.make('parcelrun:Courier-parcel-v1').reset()"
     subprocess.run([sys.executable, "-W", "error", "-c", program], check=True)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("played", [None, 0, 9])
+def test_a_copy_plays_alike_and_apart(clone, played):
+    def go_on(env):
+        if played is None:
+            env.reset(seed=3)
+        steps = [env.step(action % 5) for action in range(20)]
+        return [(pixels.tobytes(), *rest) for pixels, *rest in steps], env.reset()[1]
+
+    with make("parcel", oracle=True) as env:
+        if played is not None:
+            env.reset(seed=3)
+            for action in range(played):
+                env.step(action % 5)
+        with clone(env) as twin:
+            assert go_on(twin) == go_on(env)

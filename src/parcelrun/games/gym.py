@@ -16,7 +16,7 @@ from parcelrun.games.console import Console
 from parcelrun.games.registry import load_game, resolve_scenario
 from parcelrun.games.starts import idle_frames, pair_seed, read_rom
 from parcelrun.manifest.load import validate
-from parcelrun.manifest.study import BudgetSettings, Environment
+from parcelrun.manifest.study import BudgetSettings, Button, Environment
 
 Pixels = NDArray[np.uint8]
 Info = dict[str, Any]
@@ -53,7 +53,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         self._console: Console | None = None
         self._seed: int | None = None
         self._pair = 0
-        self._actions = 0
+        self._pressed: list[Button] = []  # since the last reset
         budget = validate({"max_actions": max_actions}, BudgetSettings, "gymnasium.make")
         self.max_actions = budget.max_actions or self._scenario.max_actions
         self.task = self._scenario.task
@@ -74,7 +74,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         elif self._seed is None:
             self._seed = int(self.np_random.integers(2**31))
         self._pair = chosen or self._pair + 1
-        self._actions = 0
+        self._pressed = []
         self.close()
         self._console = self._console_at(self._seed, self._pair)
         info = self._info(self._console.oracle.read())
@@ -87,10 +87,10 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
             raise BadInput(f"An action is a whole number from 0 to {last}, not {action!r}.")
         console = self._playing()
         pressed = console.press(self.buttons[action])
-        self._actions += 1
+        self._pressed.append(pressed.button)
         reward = float(sum(self._weights[each.milestone] for each in pressed.reached))
         terminated = console.succeeded or console.ended
-        truncated = not terminated and self._actions >= self.max_actions
+        truncated = not terminated and len(self._pressed) >= self.max_actions
         return self._pixels(), reward, terminated, truncated, self._info(pressed.reading)
 
     def render(self) -> Any:
@@ -101,6 +101,18 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         """Power the game off."""
         self._console = None
         self._machines.close()
+
+    def __getstate__(self) -> Info:
+        """What a copy takes: all but the running machine."""
+        return vars(self) | {"_machines": None, "_console": self._console is not None}
+
+    def __setstate__(self, state: Info) -> None:
+        """Repeat the presses on a machine of its own. A snapshot would not hold the oracle."""
+        vars(self).update(state, _machines=ExitStack(), _console=None)
+        if state["_console"]:
+            self._console = self._console_at(state["_seed"], self._pair)
+            for button in self._pressed:
+                self._console.press(button)
 
     def _console_at(self, seed: int, pair: int) -> Console:
         """A console at the first frame of a study's pair."""

@@ -341,7 +341,8 @@ def _trial_process(
     except OSError as error:
         problem = f"A file could not be written or read: {error.strerror or error}."
     except (Exception, SystemExit):  # most often a plug-in's bug, so show where
-        problem = f"A trial's code raised an error.\n{traceback.format_exc(-3)}"
+        step = Study(root).trial(slot).step
+        problem = f"At step {step}, a trial's code raised an error.\n{traceback.format_exc(-3)}"
     helpers = [helper.model for helper in slot.condition.helpers.values()]
     for model in [slot.condition.model, *helpers]:
         problem = redact(problem, environment.get(key_variable(model) or "", "").strip())
