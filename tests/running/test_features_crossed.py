@@ -20,7 +20,7 @@ from parcelrun.memory.registry import BUILT_IN, memory_traits
 
 SEEDS = int(os.environ.get("PARCELRUN_TEST_SEEDS", "1"))
 README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
-SEASON = {"scenario": "season", "season": {"load": 8, "questions": 2, "skills": ["recall"]}}
+SEASON = {"scenario": "season", "season": {"load": 16, "questions": 2, "skills": ["recall"]}}
 
 pytestmark = pytest.mark.slow
 

@@ -190,7 +190,7 @@ def _holds_key(name: str, value: JsonValue) -> bool:
         return any(_holds_key(name, item) for item in value)
     if not isinstance(value, str):
         return False
-    return bool(SECRET_NAME.search(name) or SECRET_VALUE.search(value))
+    return bool(SECRET_NAME.search(name) or SECRET_VALUE.search(value.strip()))
 
 
 def hardware_of(model: ModelSettings) -> str | None:

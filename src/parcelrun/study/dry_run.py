@@ -24,13 +24,12 @@ from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import AgentSettings, BudgetSettings, Button, Condition
 from parcelrun.models.caller import Signals
 from parcelrun.models.protocol import (
-    CHAT,
-    EMBEDDINGS,
     HelperRequest,
     Model,
     Request,
     Response,
     Screenshot,
+    format_of,
     helper_request,
 )
 from parcelrun.models.registry import make_model
@@ -159,7 +158,7 @@ def _first_helper_requests(trial: Trial) -> dict[str, HelperRequest]:
         for line in map(json.loads, file):
             helper = line.get("helper")
             if helper and helper not in requests:
-                path = CHAT if "messages" in line["request"] else EMBEDDINGS
+                path = format_of(json.loads(line["body"]))
                 requests[helper] = helper_request(helper, path, line["request"])
     return requests
 

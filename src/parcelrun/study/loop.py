@@ -281,7 +281,12 @@ class _TrialLoop:
     @property
     def _problem(self) -> str:
         """What was wrong with the last bad reply."""
-        return (self._bad_reply and self._bad_reply.problem) or ""
+        bad = self._bad_reply
+        if bad and bad.outcome == "truncated":
+            return (
+                f"{bad.problem} (max_output_tokens: {self.slot.condition.model.max_output_tokens})"
+            )
+        return (bad and bad.problem) or ""
 
     def _require_own_fault(self, bad: CallFinished) -> None:
         """Raise Excused unless a bad reply is the model's fault, and not that of the set-up."""

@@ -22,7 +22,7 @@ from parcelrun.evidence.plan import (
     Start,
     balanced_order,
 )
-from parcelrun.evidence.study import MANIFEST, PROMPT, START
+from parcelrun.evidence.study import LOCAL, MANIFEST, PROMPT, SAVE, START
 from parcelrun.forks.records import continuing, fork_files, inherited_rom, read_origin
 from parcelrun.games.registry import GAMES, load_game, resolve_scenario
 from parcelrun.games.starts import (
@@ -196,6 +196,12 @@ def scheduled(root: Path, plan: Plan) -> Plan:
     numbers = range(1, plan.trials.pairs + 1)
     pairs = []
     if game.traits.generated:
+        own_files = [name for name in (LOCAL, SAVE) if (root / name).exists()]
+        if own_files and environment.game not in GAMES:  # `init` cannot ask a plug-in
+            raise BadInput(
+                f"The game {environment.game} builds its own cartridges, and takes no --rom or "
+                f"--save. Delete {root / own_files[0]}, or choose another game."
+            )
         _check_pins(environment, None, None)
         for number in numbers:
             rom = _generated_rom(plan, pair_seed(plan.trials.seed, number))
