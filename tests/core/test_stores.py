@@ -16,13 +16,14 @@ from parcelrun.agent.layouts import LAYOUTS
 from parcelrun.errors import BadInput
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Entry, Reply
+from parcelrun.evidence.plan import PlannedCondition
 from parcelrun.forks.create import WantedEdit, make_edit
 from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
 from parcelrun.memory.facts import FactsPart
 from parcelrun.memory.history import Album, Context, Retrieval
 from parcelrun.memory.notes import Files, Notes
 from parcelrun.memory.protocol import Lookup, Searchable, Turn, fits
-from parcelrun.memory.registry import BUILT_IN, caps_for
+from parcelrun.memory.registry import BUILT_IN, can_rerun, caps_for, make_memory
 from parcelrun.study.conformance import check_policy
 
 WORDS = st.sampled_from(["red", "blue", "kettle", "lamp", "the", '"', "NOT", "*", "日本", "\0"])
@@ -243,3 +244,35 @@ def test_it_plays_on_after_any_edit_as_a_new_memory_would(name):
         assert not any(c.operation == "add" and c.entry and c.key in store for c in changes)
         apply_changes(store, changes)
     assert edits > 20 or name == "window"
+
+
+WRITTEN = {
+    "蓝色灯笼要送给面包师": ["蓝色灯笼", "面包师", "谁要灯笼"],
+    "我看见一只猫": ["猫", "猫在哪里"],
+    "赤いやかんはパンやさんのものです": ["やかん", "パン", "やかんはどこ"],
+    "파란 등불은 제빵사에게": ["등불", "제빵사는 누구"],
+    "โคมไฟสีน้ำเงินเป็นของคนทำขนมปัง": ["โคมไฟ", "ขนมปัง"],
+    "把kettle交给Bexani第12天": ["Bexani", "kettles", "12"],
+    "หมวกแดง": ["หมวก"],
+}
+
+
+def test_a_lookup_finds_words_in_scripts_without_spaces():
+    played = Played(partial(Retrieval, top_k=1))
+    for text in WRITTEN:
+        played.write(text)
+    for text, queries in WRITTEN.items():
+        for query in queries:
+            assert said(played.search(query)) == [text], query
+    assert played.search("狗") == played.search("のり") == []
+
+
+def test_a_study_of_version_1_finds_what_it_found_then():
+    played = Played(Retrieval)
+    played.write("蓝色灯笼要送给面包师")
+    for version, expected in [(1, []), (2, [played.store["d0"]])]:
+        fields = {"memory": "retrieval", "memory_options": {}, "policy_version": version}
+        condition = PlannedCondition.model_construct(stateful=False, **fields)
+        assert can_rerun(condition)
+        memory = make_memory(condition, played.settings)
+        assert memory.search(played.store, Lookup("蓝色灯笼", b"")) == expected

@@ -17,6 +17,8 @@ from support.studies import cli, rows, run, write_study
 import parcelrun
 from parcelrun import limits
 from parcelrun.evidence.bundle import unpack
+from parcelrun.evidence.study import Study
+from parcelrun.verify.study import verify
 
 
 @pytest.fixture(scope="module")
@@ -273,3 +275,12 @@ def test_a_damaged_bundle_is_a_clear_error(tmp_path, at, junk):
     )
     with pytest.raises(parcelrun.ParcelrunError):
         parcelrun.verify_study(tmp_path / "b.zip")
+
+
+@pytest.mark.parametrize("game", ["courier2", "mine:Game"])
+def test_another_name_for_the_game_excuses_no_replay(study_copy, game):
+    study = Study(study_copy)
+    environment = study.plan.environment.model_copy(update={"game": game})
+    study.plan = study.plan.model_copy(update={"environment": environment})
+    with pytest.raises(parcelrun.CheckFailed, match=f"no game {game}"):
+        verify(study, None, None)

@@ -1,12 +1,11 @@
 """What bad replies cost, through the whole loop and a loopback server."""
 
 import json
-from contextlib import nullcontext
 
 import pytest
 from support.forging import complaint, events, find, rehash
 from support.server import REPLY, Answer, Server, read_request
-from support.studies import run, trials, write_study
+from support.studies import cli, run, trials, write_study
 
 import parcelrun
 from parcelrun.errors import Halted
@@ -189,8 +188,9 @@ def test_only_a_limit_that_the_user_chose_counts_against_a_model(tmp_path, is_ch
         if not is_chosen:
             del model["max_output_tokens"]
         write_study(tmp_path, model, ["window"])
-        with nullcontext() if is_chosen else pytest.raises(Halted, match="max_output_tokens"):
-            run(tmp_path)
+        done = cli("run", tmp_path, "--skip-dry-run")
+    assert done.returncode == (0 if is_chosen else 1)
+    assert "max_output_tokens" in done.stdout + done.stderr
     assert len(only_trial(tmp_path).lost) == (3 if is_chosen else 0)
     parcelrun.verify_study(tmp_path)
 

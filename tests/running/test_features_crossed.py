@@ -3,6 +3,7 @@
 PARCELRUN_TEST_SEEDS=10 is the long version.
 """
 
+import json
 import multiprocessing
 import os
 import re
@@ -57,7 +58,8 @@ def test_a_killed_trial_forks_joins_exports_and_verifies(tmp_path, memory, seed)
             key, entry = random.choice(list(store.items()))
             edits["wipe"] = {"wipe": True}
             edits["forget"] = {"forget": [key]}
-            edits["set"] = {"contents": {key: store[random.choice(list(store))].content}}
+            reworded = re.sub(r"\b[A-Z][a-z]+", "Nobody", entry.text)
+            edits["set"] = {"contents": {key: json.loads(reworded)}}
         for kind, edit in edits.items():
             fork = tmp_path / kind
             try:

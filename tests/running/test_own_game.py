@@ -197,3 +197,19 @@ def test_a_cartridge_must_follow_from_its_seed(tmp_path):
 def test_a_mistyped_game_is_named(tmp_path):
     with pytest.raises(BadInput, match="did you mean 'firered'"):
         parcelrun.init_study(tmp_path / "s", game="firerde")
+
+
+def test_a_generated_game_refuses_a_rom(played, tmp_path):
+    root = new_study(tmp_path / "s", rom=next(played.rglob("*.gba")))
+    with pytest.raises(BadInput, match="takes no --rom"):
+        parcelrun.check_study(root)
+
+
+def test_an_incomplete_bundle_is_not_planned(copy, tmp_path, monkeypatch):
+    part = tmp_path / "part.zip"
+    with zipfile.ZipFile(parcelrun.export_study(copy)) as whole, zipfile.ZipFile(part, "w") as kept:
+        for name in ("bundle.json", "manifest.yaml", "safe.py"):
+            kept.writestr(name, whole.read(name))
+    monkeypatch.setattr("parcelrun.plugins.load.load_class", None)
+    with pytest.raises(BadInput, match="incomplete"):
+        parcelrun.report_study(part)

@@ -236,6 +236,20 @@ def test_no_two_trials_share_a_file_with_a_relative_name(tmp_path, monkeypatch):
     assert not (tmp_path / "log.txt").exists()
 
 
+def test_an_edit_during_a_run_reaches_no_later_trial(tmp_path):
+    def edit(number, body):
+        (tmp_path / "own.py").write_text(source.replace("'frozen'", "'edited'"))
+        return Answer()
+
+    with Server(edit) as server:
+        plugin_study(tmp_path, write="note = 'frozen'")
+        write_study(tmp_path, server.model(), ["own:Policy"], actions=1, pairs=2)
+        source = (tmp_path / "own.py").read_text()
+        run(tmp_path, jobs=1)
+    for trial in trials(tmp_path).values():
+        assert trial.decisions[0].changes[0].entry.content == {"note": "frozen"}
+
+
 OWN = {
     "helper.py": "import numpy\nfrom kit.deep import words\nfrom loose import used\n",
     "kit/__init__.py": "PROMPT = 'prompt.txt'\nKEYS = 'api_keys.json'\n",

@@ -131,6 +131,8 @@ class Display(Observer):
             if trial.stop and id not in self._ends_told:
                 self._ends_told.add(id)
                 self._say(f"{trial.name} ended" if blind else LINE.format(*_cells(trial)))
+                if trial.end and trial.stop == "INVALID_MODEL_OUTPUT" and not blind:
+                    self._say(f"    Its last reply: {trial.end.detail}")
         if console.is_terminal:
             self._live.start()
             self._live.update(_running_table(status, blind), refresh=True)

@@ -37,7 +37,7 @@ from parcelrun.evidence.study import (
     setup_files,
 )
 from parcelrun.evidence.trace import FRAMES, RAW, TRACE
-from parcelrun.manifest.model import SECRET_VALUE, ModelSettings, _holds_key
+from parcelrun.manifest.model import SECRET_VALUE, ModelSettings, holds_key
 from parcelrun.manifest.study import Condition
 from parcelrun.version import VERSION
 
@@ -97,10 +97,10 @@ class KeyTest:
     ) -> str | None:
         """The same for free-form settings, where a name such as api_key is enough."""
         for condition in conditions:
-            if _holds_key("", condition.memory_options):
+            if holds_key("", condition.memory_options):
                 return f"The memory_options of {condition.id} seem to hold a key"
         for model in models:
-            if _holds_key("", model.options):
+            if holds_key("", model.options):
                 return f"The options of the model {model.name} seem to hold a key"
         return None
 

@@ -34,7 +34,7 @@ from parcelrun.evidence.trial import Trial
 from parcelrun.games.console import Console
 from parcelrun.manifest.load import STORED
 from parcelrun.manifest.model import ModelSettings, hardware_of
-from parcelrun.memory.registry import policy_version
+from parcelrun.memory.registry import can_play
 from parcelrun.version import VERSION
 
 _FOLDER = "fork"
@@ -64,7 +64,7 @@ class Origin(Record):
                 f"{self.fork.trial} ran on {self.core}, and this is {core_version()}. "
                 "A fork needs the same emulator."
             )
-        if condition.policy_version != policy_version(condition.memory):
+        if not can_play(condition):
             raise BadInput(
                 f"{self.fork.trial} played with {condition.memory}@{condition.policy_version}, "
                 "which this release does not have, so it cannot play on unchanged. Play the "
@@ -99,7 +99,7 @@ def continuing(origin: Origin, written: Plan, template: str) -> Plan:
             f"{', '.join(SERVING)}."
         )
     parent = origin.parent
-    wording = parent.conditions[0].model_dump(include={"prompt", "reply_schema"})
+    wording = parent.conditions[0].model_dump(include={"prompt", "reply_schema", "policy_version"})
     pairs = []  # they share one start, and differ in the seed of their sampling
     for number in range(1, written.trials.pairs + 1):
         seed = derive_seed(written.trials.seed, "fork", number)

@@ -115,7 +115,7 @@ class ModelSettings(Settings):
     @field_validator("options")
     @classmethod
     def _no_key(cls, options: dict[str, JsonValue], info: ValidationInfo) -> dict[str, JsonValue]:
-        if not is_stored(info) and _holds_key("", options):
+        if not is_stored(info) and holds_key("", options):
             raise ValueError(
                 "this seems to hold a key, and options are published with the study; "
                 "put the key in an environment variable, and name that in api_key_env"
@@ -182,12 +182,12 @@ class ModelSettings(Settings):
         return self
 
 
-def _holds_key(name: str, value: JsonValue) -> bool:
+def holds_key(name: str, value: JsonValue) -> bool:
     """Whether a value, or any inside it, is named as a key or looks like one."""
     if isinstance(value, dict):
-        return any(_holds_key(key, item) for key, item in value.items())
+        return any(holds_key(key, item) for key, item in value.items())
     if isinstance(value, list):
-        return any(_holds_key(name, item) for item in value)
+        return any(holds_key(name, item) for item in value)
     if not isinstance(value, str):
         return False
     return bool(SECRET_NAME.search(name) or SECRET_VALUE.search(value.strip()))

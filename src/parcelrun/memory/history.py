@@ -152,6 +152,8 @@ class Summary(BuiltInMemory):
 class Retrieval(BuiltInMemory):
     """Stores every decision as text, without limit, and shows those that a lookup finds."""
 
+    version = 2
+    older_versions = (1,)  # it takes a run of Chinese, or the like, for one word
     keeps_screenshots = False
 
     def __init__(self, settings: AgentSettings, top_k: int = 8) -> None:

@@ -124,7 +124,7 @@ def probe(
     if jobs is not None and not 1 <= jobs <= MOST_JOBS:
         raise BadInput(f"--jobs must be a whole number from 1 to {MOST_JOBS}.")
     with _sole_prober(root) as study:
-        use_plugin_folder(root)
+        use_plugin_folder(study.code_folder)
         slots = [study.find(options.target.trial)] if options.target else eligible(study)
         by_model: dict[str, list[Slot]] = defaultdict(list)
         for slot in slots:

@@ -346,9 +346,10 @@ class _TrialEstimate:
             if not found.is_live_check or (found.condition.model, found.condition.price) != ours:
                 continue
             for call in found.log.calls:
-                asked = by_prompt.get(call.started.prompt_sha256)
-                if asked and call.answer and call.cost is not None:
-                    measured.append((asked, call.answer))
+                prompt = call.started.prompt_sha256
+                # Only the first answer counts, since a cache may hold the whole of a repeat.
+                if prompt in by_prompt and call.answer and call.cost is not None:
+                    measured.append((by_prompt.pop(prompt), call.answer))
         # Thinking is added, not multiplied, since it does not grow with the prompt.
         for asked, answer in measured:
             if answer.usage.output is not None:

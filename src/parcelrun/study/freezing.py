@@ -14,9 +14,9 @@ from parcelrun.agent.contract import default_template
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.metrics import COLUMNS, formula_versions
 from parcelrun.emulator import core_version
-from parcelrun.errors import BadInput, Halted
+from parcelrun.errors import BadInput
 from parcelrun.evidence.bundle import KEY_ADVICE, KeyTest
-from parcelrun.evidence.events import CallFinished, Paused, now, sha256
+from parcelrun.evidence.events import Paused, now, sha256
 from parcelrun.evidence.files import file_sha256, sync, write_whole
 from parcelrun.evidence.integrity import SUMS, files_under, format_sums, merge_sums, read_sums
 from parcelrun.evidence.plan import FrozenHashes, Plan, Slot
@@ -30,7 +30,6 @@ from parcelrun.evidence.study import (
     PROMPT,
     RUBRIC,
     SETUP,
-    TRIAL_ID,
     TRIALS,
     Study,
     has_valid_reply,
@@ -45,16 +44,14 @@ from parcelrun.evidence.trial import Trial
 from parcelrun.evidence.upgrade import FORMAT
 from parcelrun.forks.records import INHERITED_TRACE, ORIGIN, fork_files
 from parcelrun.manifest.load import load
-from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
-from parcelrun.memory.registry import policy_version
+from parcelrun.memory.registry import can_play
 from parcelrun.models.registry import key_variable
 from parcelrun.plugins.files import plugin_files
 from parcelrun.study.planning import draft_plan, planned_rom
 from parcelrun.version import VERSION
 
 ORIGINAL_MANIFEST = "frozen/manifest.yaml"
-QUOTED_CHARS = 120
 
 
 def source_hashes(root: Path) -> list[str | None]:
@@ -134,7 +131,7 @@ def require_playable(study: Study) -> None:
         )
     layout_of(study.plan)
     for condition in study.plan.conditions:
-        if condition.policy_version != policy_version(condition.memory):
+        if not can_play(condition):
             raise BadInput(
                 f"The study plays {condition.memory}@{condition.policy_version}, which this "
                 f"release does not have. Go on with Parcelrun {study.hashes.version}, "
@@ -146,25 +143,8 @@ def _or_anew(study: Study) -> str:
     return f"or start a new study with: parcelrun init NEW --from {study.root}"
 
 
-class NoValidReply(Halted):
-    """The pause for a model whose replies have all been bad."""
-
-
-def has_replied(plan: Plan, model: ModelSettings, trials: Path) -> bool:
-    """Whether any trial in this folder has had a valid reply from a model with these settings."""
-    conditions = {condition.id for condition in plan.conditions if condition.model == model}
-    first_step = plan.fork.moment.step if plan.fork else 0
-    for trace in trials.glob(f"*/{TRACE}"):
-        name = TRIAL_ID.fullmatch(trace.parent.name)
-        if name and name["condition"] in conditions:
-            trial = Trial(trace.parent, lazy=True)
-            if trial.read_until(first_step) or has_valid_reply(trial):
-                return True
-    return False
-
-
 def is_waiting(trial: Trial) -> bool:
-    """Whether a trial has paused because its model had given no valid reply."""
+    """Whether a trial has paused with its last bad replies excused."""
     return isinstance(trial.last, Paused) and trial.last.excuses
 
 
@@ -176,26 +156,6 @@ def other_chances(study: Study, slot: Slot) -> list[Slot]:
         if is_same_model and other.id != slot.id and not study.stop(other):
             others.append(other)
     return others
-
-
-def no_valid_reply(model: ModelSettings, last: CallFinished) -> NoValidReply:
-    """The pause for such a model, with the problem of its last reply and the likely fix."""
-    text = (last.text or "").strip()
-    if last.outcome == "truncated":
-        fix = f"Raise the model's max_output_tokens from {model.max_output_tokens}."
-    elif last.outcome == "refused":
-        fix = "Turn off the provider's content filter, reword the prompt, or use another model."
-    elif not text:
-        fix = "Its text was empty. Try enforce_schema: false, or raise max_output_tokens."
-    else:
-        fix = (
-            f"Its text began {text[:QUOTED_CHARS]!r}\nCheck that the model takes pictures "
-            "and follows a JSON schema, and try the other value of enforce_schema."
-        )
-    return NoValidReply(
-        f"The model {model.name} has not given one valid reply, so nothing is held against it. "
-        f"The problem with its last reply: {last.problem}. {fix}"
-    )
 
 
 def unfreeze_if_edited(root: Path) -> Path | None:

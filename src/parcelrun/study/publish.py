@@ -18,7 +18,7 @@ from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.bundle import opened, write_bundle
 from parcelrun.evidence.files import file_sha256, write_whole
 from parcelrun.evidence.integrity import require_integrity
-from parcelrun.evidence.study import EARLY_TABLE, TABLE, Study, is_frozen
+from parcelrun.evidence.study import BUNDLE, EARLY_TABLE, TABLE, Study, is_frozen
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
 from parcelrun.models.registry import key_variable
@@ -41,6 +41,8 @@ def report(root: Path, folder: Path) -> "Report":
     if is_frozen(root):
         study = _intact_study(root)
         results = gather(study, ratings(study))
+    elif (root / BUNDLE).exists():  # to plan it would run a stranger's plug-ins
+        raise BadInput("The bundle is incomplete: it has no frozen study. Get it again.")
     else:
         require_no_key(root)
         plan = draft_plan(root)

@@ -356,7 +356,7 @@ def _play(study: Study, slot: Slot) -> None:
     past = study.trial(slot)
     if past.stop:
         return
-    use_plugin_folder(study.root)
+    use_plugin_folder(study.code_folder)
     model = make_model(slot.condition.model)
     rom = pair_rom(study, slot.pair)
     signals = Signals(study.root)
@@ -429,7 +429,7 @@ def _task(root: Path, slot: Slot) -> str | None:
         study = Study(root)
         require_unchanged(study)
         require_playable(study)
-        use_plugin_folder(root)
+        use_plugin_folder(study.code_folder)
         own = study.plan.model_copy(update={"conditions": [slot.condition]})
         check_models(own)
         check_memories(own)

@@ -106,6 +106,10 @@ def verify(study: Study, only: str | None, rom: Path | None) -> Verified:
     problems = [problem for trial in checked for problem in trial.problems]
     problems += schedule_problems(study)
     problems += memory_problems(study.plan)
+    game = study.plan.environment.game
+    is_plugin = ":" in game and study.plan.traits is not None
+    if not is_plugin and (game not in GAMES or study.plan.traits):  # no name may excuse a replay
+        problems.append(f"frozen/manifest.json: this release has no game {game} as described there")
     if not problems and not only:
         measured = [trial.result for trial in checked if trial.result]
         results = Results(study.plan, study.shown_names, measured, study)
