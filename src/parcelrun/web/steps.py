@@ -2,6 +2,8 @@
 
 import json
 from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, product, zip_longest
@@ -13,6 +15,7 @@ from pydantic import NonNegativeInt
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.results import evaluate
 from parcelrun.analysis.timeline import Finding
+from parcelrun.analysis.tracing import Break, Traced
 from parcelrun.errors import BadInput
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import (
@@ -28,9 +31,11 @@ from parcelrun.evidence.events import (
 from parcelrun.evidence.trace import RAW, Call, RawLines
 from parcelrun.evidence.trial import Trial
 from parcelrun.forks.create import WantedEdit, make_edit, refusal
+from parcelrun.games.courier import phrases
 from parcelrun.labelling.frozen import ratings
 from parcelrun.labelling.packet import Scene, ShownStep, ShownTrial
 from parcelrun.manifest.load import Settings
+from parcelrun.manifest.study import Button
 from parcelrun.models.cost import system_sent
 from parcelrun.models.protocol import Request
 from parcelrun.report.tables import money
@@ -40,6 +45,14 @@ from parcelrun.verify.trial import rerun_memory
 SEQUELS = {
     "decision_lost": "No reply could be used, so this decision was lost. It cost one action.",
     "paused": "The study paused here. The bad replies before this do not count.",
+}
+# A trace holds a question's subjects, and not its words.
+WORDING = {
+    **dict.fromkeys(("recall", "update", "link"), phrases.WHO_GETS),
+    "order": phrases.WHO_FIRST,
+    "count": phrases.HOW_OFTEN,
+    "look": phrases.WHICH_IS,
+    "place": phrases.WHICH_WAY,
 }
 TRIAL_CHARS = 32  # of a trial's id in the name of a fork, which must be short enough for an id
 Place = tuple[str, int | None, int | None]  # map, x, y
@@ -69,12 +82,13 @@ class ShownCall:
 
 
 class FullStep(ShownStep):
-    """A decision with its calls, and the oracle's reading afterwards."""
+    """A decision with its calls, and what the oracle could tell."""
 
     calls: list[ShownCall]
     charges: list[tuple[str, str]]  # what a memory system paid for by itself, and the amount
     entries: list[tuple[str, str]]  # the key and JSON of each stored entry that it was shown
-    reading: Json  # only what the oracle could tell
+    reading: Json  # of the screen that was sent
+    outcome: Json  # after the last press, but for what the next screen tells or asks
 
 
 class WantedFork(Settings):
@@ -109,13 +123,16 @@ class ViewedTrial(ShownTrial):
             store = self.steps.store_before(step)
             found = {entry.text for entry in view.shown}
             entries |= {key: entry for key, entry in store.items() if entry.text in found}
-        reading = view.decision.actions[-1].reading
+        after = view.decision.actions[-1].reading
         return FullStep(
             **dict(seen_by_raters),
             calls=self._calls_at(step),
             charges=[(c.label, money(c.cost)) for c in self.trial.charges if c.step == step],
             entries=[(key, entry.text) for key, entry in entries.items()],
-            reading=reading.model_dump(mode="json", exclude_defaults=True),
+            reading=view.seen.model_dump(mode="json", exclude_defaults=True, exclude={"picks"}),
+            outcome=after.model_dump(
+                mode="json", exclude_defaults=True, exclude={"cues", "choice"}
+            ),
         )
 
     def undecided_calls(self) -> list[ShownCall]:
@@ -235,6 +252,22 @@ class Told:
 
 
 @dataclass(frozen=True)
+class ShownQuestion:
+    """A choice that a trial met. Its pages are the tellings that have its id."""
+
+    id: str
+    step: int  # the first that had it on the screen
+    last_step: int
+    text: str
+    options: dict[Button, str]  # empty if a pick takes a walk
+    answer: str
+    pick: str | None
+    right: bool
+    broken: Break | None  # the first link between its pages and the pick that did not hold
+    queries: list[tuple[int, str, int]]  # the step and words of each lookup, and how much it found
+
+
+@dataclass(frozen=True)
 class ShownFork:
     """A step at which a trial was forked."""
 
@@ -258,6 +291,7 @@ class FullTimeline(BlindTimeline):
     loops: list[Span]  # the repeated routes
     route: list[Place | None]  # after each step
     told: list[Told]
+    questions: list[ShownQuestion]
     memory_changes: list[Span]
     findings: list[tuple[Finding, int | None]]  # each with the step that last told its target fact
     actions: int
@@ -268,7 +302,8 @@ class FullTimeline(BlindTimeline):
 def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
     """The timeline of a trial, as far as it has been read."""
     trial = shown.trial
-    measured = evaluate(shown.study, shown.slot, trial, ratings(shown.study)).measured
+    result = evaluate(shown.study, shown.slot, trial, ratings(shown.study))
+    measured = result.measured
     reached = {mark.milestone: mark.step for mark in measured.marks}
     if blind:
         return BlindTimeline(trial.step, reached)
@@ -284,12 +319,62 @@ def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
         loops=[(step_of_action[loop.start], step_of_action[loop.end]) for loop in measured.repeats],
         route=[_place(decision.actions[-1].reading) for decision in trial.decisions],
         told=told,
+        questions=_questions(shown, result.traced),
         memory_changes=_memory_changes(trial),
         findings=findings,
         actions=measured.metrics.counts.actions,
         calls=len(trial.all_calls),
         forks=_forks(trial),
     )
+
+
+def _questions(shown: ShownTrial, traced: Sequence[Traced]) -> list[ShownQuestion]:
+    trial = shown.trial
+    if not (traced and trial.started):
+        return []
+    steps = defaultdict(list)
+    choices = {}
+    for step, seen, _ in trial.actions():
+        if seen.choice:
+            steps[seen.choice.secret].append(step)
+            choices[seen.choice.secret] = seen.choice
+    facts = {fact.id: ([fact.subject], fact.answer) for fact in trial.started.secrets}
+    picks = trial.picks()
+    questions = []
+    for each in traced:
+        if each.step is None:
+            continue
+        id = each.secret
+        choice = choices.get(id)
+        asked = choice.question if choice else None
+        subjects, answer = (asked.subjects, asked.answer) if asked else facts[id]
+        last_step = max(steps[id], default=each.step)
+        queries = []
+        for step in range(each.step, last_step + 1):
+            queries += [(step, made.query, len(made.found)) for made in trial.lookups_at(step)]
+        question = ShownQuestion(
+            id=id,
+            step=each.step,
+            last_step=last_step,
+            text=_wording(shown.study.plan.environment.game, each.skill, subjects),
+            options=choice.options if choice else {},
+            answer=answer,
+            pick=picks.get(id),
+            right=each.right,
+            broken=each.broken,
+            queries=queries,
+        )
+        questions.append(question)
+    return questions
+
+
+def _wording(game: str, skill: str, subjects: list[str]) -> str:
+    """A question as Courier words it. Of another game's, only the subjects are known."""
+    if game != "courier" or skill not in WORDING:
+        return ", ".join(subjects)
+    first = subjects[0]
+    text = WORDING[skill].format(item=first, name=first, origin=first, town=subjects[-1])
+    return text.replace("\n", " ")
 
 
 def _forks(trial: Trial) -> list[ShownFork]:

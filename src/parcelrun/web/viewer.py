@@ -67,6 +67,7 @@ class ListedTrial:
     steps: int | None = None
     spent: str | None = None
     version: str = ""  # changes whenever its trace does
+    milestones: int | None = None  # that the oracle has verified
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Overview:
     trials: list[ListedTrial]
     edition: str | None = None  # changes when the study is frozen anew, or unblinded
     study: str | None = None  # its name
+    milestones: int = 0  # that the oracle could verify in one trial
     first_step: int = 0  # that its trials play themselves
     blind: bool = False
     pictures: bool = True  # false for a bundle that may not hold its game's frames
@@ -152,6 +154,8 @@ class FrozenStudy:
         self.study = Study(root)
         self.blind = self.study.blind
         self._status = RunStatus(self.study)
+        scored = self.study.plan.scored().scenario.milestones
+        self._milestones = sum(each.when is not None for each in scored)
         self._opened = lru_cache(OPEN_TRIALS)(self._open)
         self._known_traces: set[str] = set()  # so that one that has gone is called missing
         with suppress(CheckFailed):  # the trials can be watched without their checksums
@@ -177,6 +181,7 @@ class FrozenStudy:
             trials=trials,
             edition=edition,
             study=study.plan.experiment_id,
+            milestones=self._milestones,
             first_step=study.plan.fork.moment.step if study.plan.fork else 0,
             pictures=pictures,
             spent=None if behind else self._spend(trials),
@@ -234,6 +239,7 @@ def _listed(trial: TrialStatus, run: Run | None) -> ListedTrial:
     name = trial.name
     version = f"{trial.stamp.size}-{trial.stamp.modified}"
     spent = None
+    reached = None
     if not trial.behind:
         if trial.recorded_id not in (None, name):
             foreign = "Its folder holds the trace of another trial."
@@ -241,12 +247,13 @@ def _listed(trial: TrialStatus, run: Run | None) -> ListedTrial:
         if trial.damage:
             return ListedTrial(name, "damaged", trial.damage, version=version)
         spent = _spend_in_words(trial.cost or 0, trial.most_cost)
+        reached = trial.milestones
     if end := trial.end:
-        return ListedTrial(name, "ended", end.detail, end.reason, end.step, spent, version)
+        return ListedTrial(name, "ended", end.detail, end.reason, end.step, spent, version, reached)
     if trial.behind:
         return ListedTrial(name, "unfinished", version=version)
     state, detail = _unfinished_state(trial, run)
-    return ListedTrial(name, state, detail, None, trial.steps, spent, version)
+    return ListedTrial(name, state, detail, None, trial.steps, spent, version, reached)
 
 
 def _unfinished_state(trial: TrialStatus, run: Run | None) -> tuple[str, str | None]:

@@ -63,9 +63,9 @@ export function replies(calls, view) {
 }
 
 /** A lookup, and what the agent was shown for it. */
-function lookedUp({ query, found, left_out }, view) {
+export function lookedUp({ query, found, left_out }, view) {
   const result = ({ content, screenshot }) =>
-    el("li", {}, JSON.stringify(content), screenshot && el("div", { className: "strip" }, view.thumbnail(view.url(screenshot), "")));
+    el("li", {}, screenshot && el("div", { className: "strip" }, view.thumbnail(view.url(screenshot), "")), JSON.stringify(content));
   const cut = left_out ? ` The caps left out ${counted(left_out, "more result")}.` : "";
   return el("div", { className: "lookup" },
     el("h3", {}, `Looked up “${query}”: ${counted(found.length, "result")}.${cut}`),

@@ -1,14 +1,16 @@
-// A trial's events: its milestones, target facts, repeated routes and findings.
+// A trial's events: its milestones, questions, target facts, repeated routes and findings.
 
 import { $, el, words } from "./page.js";
+import { questionEvents } from "./questions.js";
 import { milestoneMarks } from "./step.js";
 
 /** The events of a timeline, in order. Each is also a mark for `StepView`. */
-export function eventsOf({ steps, reached, loops = [], told = [], findings = [], forks = [] }) {
+export function eventsOf({ steps, reached, loops = [], told = [], findings = [], forks = [], questions = [] }) {
   return [
-    ...milestoneMarks(reached),
+    ...milestoneMarks(reached).filter(({ title }) => !questions.some(({ id }) => id === title)),
+    ...questionEvents(questions, told),
     ...told.map(({ step, secret, text, sent }) => ({
-      kind: "secret",
+      kind: "cue",
       title: `Target fact told: ${text}`,
       note: sent ? secret : `${secret}, between two presses, so the agent never saw it`,
       from: step,

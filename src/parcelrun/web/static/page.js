@@ -2,6 +2,7 @@
 
 const PATIENCE_MILLISECONDS = 15_000;
 const TOKEN_BYTES = 16;
+const STEPPING = ["ArrowLeft", "ArrowRight"];
 const TYPED_IN = "textarea, input[type=text], input[type=number]";
 
 export const $ = (id) => document.getElementById(id);
@@ -71,10 +72,10 @@ addEventListener("unhandledrejection", (event) => say(event.reason.message, "bad
 // A clicked button would keep the focus, and take Space and Enter for itself.
 addEventListener("click", (event) => event.detail && event.target.closest("button, summary, [type=checkbox], [type=radio]")?.blur());
 
-/** Whether the control in focus has its own use for a key. A list gets no letters: they would change its value. */
+/** Whether the control in focus has its own use for a key. A list gets no letters and no stepping keys: they would change its value. */
 function belongsToControl({ key, target }) {
   if (target.matches(TYPED_IN)) return true;
-  if (target.matches("select")) return key === " " || key.length > 1;
+  if (target.matches("select")) return key === " " || (key.length > 1 && !STEPPING.includes(key));
   if (target.matches("[type=radio], [type=checkbox]")) return key === " ";
   return target.matches("button, summary") && (key === " " || key === "Enter");
 }

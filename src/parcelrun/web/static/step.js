@@ -19,7 +19,7 @@ export class StepView {
   constructor() {
     const button = (label, title, by) => el("button", { title, ariaLabel: title, onclick: () => this.go(this.step + by) }, label);
     const choose = (event) => this.go(Number(event.target.value) || 0);
-    const figure = (id) => el("figure", {}, el("img", { id, alt: "" }), el("figcaption", { id: `${id}-caption` }));
+    const figure = (id) => el("figure", {}, el("img", { id, alt: "", onclick: () => enlarge($(id).src) }), el("figcaption", { id: `${id}-caption` }));
     $("stage").prepend(
       el("div", { className: "frames" }, figure("before"), figure("after")),
       el("div", { id: "marks" }),
@@ -52,7 +52,8 @@ export class StepView {
 
   /** A small picture with its caption. */
   thumbnail(src, ...caption) {
-    const picture = this.pictures && el("img", { src, alt: "A screenshot" });
+    const picture = this.pictures && el("button", { className: "picture", title: "Enlarge", onclick: () => enlarge(src) },
+      el("img", { src, alt: "A screenshot" }));
     return el("figure", {}, picture, el("figcaption", {}, ...caption));
   }
 
@@ -145,6 +146,14 @@ export class StepView {
     $("stage").dataset.shown = `${this.run}/${step}`;
     this.onshow(scene, step);
   }
+}
+
+/** Shows a picture as large as the window allows, until a click or Escape. */
+function enlarge(src) {
+  const dialog = el("dialog", { className: "enlarged", onclick: () => dialog.close(), onclose: () => dialog.remove() },
+    el("img", { src, alt: "The screenshot, enlarged" }));
+  document.body.append(dialog);
+  dialog.showModal();
 }
 
 const spoken = ({ reason, goal, observation, claims }) => ({

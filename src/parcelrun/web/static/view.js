@@ -6,6 +6,7 @@ import { inBrief, replies, requests } from "./calls.js";
 import { eventsOf, listEvents, listForks, locateEvent } from "./events.js";
 import { offerFork } from "./fork.js";
 import { $, NoAnswer, api, counted, el, fields, keys, say, write } from "./page.js";
+import { isMiss, showQuestion } from "./questions.js";
 import { chart, drawRoute } from "./route.js";
 import { StepView } from "./step.js";
 
@@ -14,6 +15,7 @@ const CATCHING_UP_MILLISECONDS = 30; // between turns, while the server is still
 const STALE_MILLISECONDS = 5000;
 
 const view = new StepView();
+document.querySelector(".strips").before($("answers"));
 let overview = null;
 let visit = null; // the trial on screen, and all that has been loaded of it
 let heardAt = Date.now(); // when the page was last known to be up to date
@@ -28,12 +30,13 @@ view.onshow = (scene, step) => {
   history.replaceState(null, "", `#${view.run}/${step}`);
   $("stage").hidden = false;
   $("unblinded").hidden = !scene.calls;
+  visit.shown = { step, calls: scene.calls ?? [] };
   if (scene.calls) showCalls(scene, step);
   locate(step);
   drawFollowing();
 };
 
-function showCalls({ calls, charges, entries, reading }, step) {
+function showCalls({ calls, charges, entries, reading, outcome }, step) {
   const answered = calls.findLast(({ purpose, helper }) => !helper && purpose !== "memory" && purpose !== "control");
   const others = answered?.request?.pictures.slice(0, -1) ?? [];
   $("also-sent").replaceChildren(...others.map(([frame, label]) =>
@@ -47,13 +50,16 @@ function showCalls({ calls, charges, entries, reading }, step) {
     ...replies(calls, view),
     ...charges.map(([label, cost]) => el("h3", {}, `The memory system paid ${cost} for ${label}`)));
   $("prompt").replaceChildren(...requests(calls, view));
-  fields($("reading"), reading);
+  const { choice, ...rest } = reading;
+  fields($("reading"), { question: choice?.secret, options: choice?.options, ...choice?.question, ...rest });
+  fields($("outcome"), outcome);
   offerFork(view.run, step, entries);
 }
 
 function locate(step) {
   locateEvent(visit.events, step);
-  const here = visit.timeline?.route?.[step];
+  if (visit.shown) showQuestion(visit.events, visit.shown.step, visit.shown.calls, view);
+  const here = visit.hasRoute && visit.timeline.route[step];
   $("mapped").hidden = !here;
   if (here) {
     drawRoute($("route"), visit.maps, here, step);
@@ -83,6 +89,13 @@ function fromAddress() {
 function open(name) {
   turnTo(name);
   return loadTrial();
+}
+
+/** Opens a trial from a list, which then gives up the keys and the screen. */
+async function pick(name) {
+  $("trials").blur();
+  await open(name);
+  if ($("trial-list").open) document.querySelector("main").scrollIntoView();
 }
 
 /** Loads what the page lacks of the trial on screen. */
@@ -118,8 +131,10 @@ async function loadTimeline(mine, version) {
   const follows = isAtEnd();
   const events = eventsOf(timeline);
   if (JSON.stringify(events) !== JSON.stringify(mine.events)) listEvents(events, view);
+  const maps = chart(timeline.route ?? []);
+  const hasRoute = maps.size > 0 && !timeline.questions.some(({ options }) => Object.keys(options).length); // a pick by one press needs no map
   if (!mine.timeline) listForks(timeline.forks ?? []);
-  Object.assign(mine, { version, timeline, events, maps: chart(timeline.route ?? []), problem: null });
+  Object.assign(mine, { version, timeline, events, maps, hasRoute, problem: null });
   const changes = (timeline.memory_changes ?? []).map(([from, to]) => ({ kind: "memory", title: "Memory changed", from, to }));
   const last = Math.max(0, timeline.steps - 1);
   Object.assign(view, { run: mine.name, step: follows ? last : Math.min(view.step, last) });
@@ -179,7 +194,7 @@ async function takeOverview() {
   document.body.classList.toggle("no-pictures", !overview.pictures);
   $("no-pictures").hidden = overview.pictures;
   $("blind").hidden = !overview.blind;
-  drawOverview(overview, open);
+  drawOverview(overview, pick);
   const isAnother = earlier && earlier.edition !== overview.edition;
   if (isAnother && earlier.edition && !listed()) history.replaceState(null, "", location.pathname);
   if (isAnother || !visit?.name) fromAddress();
@@ -218,6 +233,9 @@ const covers = new ResizeObserver(() => {
 });
 for (const cover of document.querySelectorAll("header, .frames")) covers.observe(cover);
 
+// A panel opens below the frames, which may be out of sight.
+addEventListener("toggle", ({ target }) => target.open && target.scrollIntoView(), true);
+
 const toggle = (id) => () => ($(id).open = !$(id).open);
 const toStep = (step) => step != null && view.go(step);
 const memoryChanges = () => visit?.timeline?.memory_changes ?? [];
@@ -225,7 +243,14 @@ const toTrial = (by) => () => {
   const option = $("trials").options[$("trials").selectedIndex + by];
   return option && open(option.value);
 };
+async function toNextMiss() {
+  const misses = visit?.events.filter(isMiss) ?? [];
+  await toStep((misses.find(({ from }) => from > view.step) ?? misses[0])?.from);
+  $("card").scrollIntoView({ block: "nearest" });
+}
+$("next-miss").onclick = toNextMiss;
 keys({
+  w: toNextMiss,
   "]": () => toStep(visit?.events.find(({ from }) => from > view.step)?.from),
   "[": () => toStep(visit?.events.findLast(({ from }) => from < view.step)?.from),
   ".": () => toStep(memoryChanges().filter(([, to]) => to > view.step).map(([from]) => Math.max(from, view.step + 1))[0]),
@@ -239,7 +264,7 @@ keys({
   f: toggle("fork"),
   u: toggle("undecided"),
 });
-$("trials").onchange = () => open($("trials").value);
+$("trials").onchange = () => pick($("trials").value);
 addEventListener("hashchange", () => {
   if (!overview) return; // the first turn reads the address
   fromAddress();
