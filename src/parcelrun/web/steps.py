@@ -30,7 +30,6 @@ from parcelrun.evidence.events import (
 )
 from parcelrun.evidence.trace import RAW, Call, RawLines
 from parcelrun.evidence.trial import Trial
-from parcelrun.forks.create import WantedEdit, make_edit, refusal
 from parcelrun.games.courier import phrases
 from parcelrun.labelling.frozen import ratings
 from parcelrun.labelling.packet import Scene, ShownStep, ShownTrial
@@ -141,6 +140,8 @@ class ViewedTrial(ShownTrial):
 
     def fork_command(self, path: Path, wanted: WantedFork) -> list[str]:
         """The words of a command that `fork` accepts. Raises BadInput with what it would say."""
+        from parcelrun.forks.create import WantedEdit, make_edit, refusal  # slow to import
+
         step = wanted.step
         self.scene(step)
         is_wipe = wanted.edit == "wipe"

@@ -57,7 +57,6 @@ function showCalls({ calls, charges, entries, reading, outcome }, step) {
 }
 
 function locate(step) {
-  locateEvent(visit.events, step);
   if (visit.shown) showQuestion(visit.events, visit.shown.step, visit.shown.calls, view);
   const here = visit.hasRoute && visit.timeline.route[step];
   $("mapped").hidden = !here;
@@ -65,6 +64,7 @@ function locate(step) {
     drawRoute($("route"), visit.maps, here, step);
     write($("map"), `map ${here[0]}, at ${here[1]}, ${here[2]}`);
   }
+  locateEvent(visit.events, step); // last, since it makes the browser lay the page out
 }
 
 /** Turns to a trial, with nothing left of the last. With no step, a live one opens at its end. */
