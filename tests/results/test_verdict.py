@@ -176,7 +176,8 @@ def test_a_decision_lost_in_play_is_an_action_and_its_calls_are_retry_cost(tmp_p
         run(write_study(tmp_path, server.model(), ["window"], actions=4))
     report = parcelrun.report_study(tmp_path)
     [row] = report.trials
-    wasted = sum(seen.tokens[0] + 4 * seen.tokens[1] for seen in server.ledger[1:3]) / 1e6
+    retries = server.ledger[1:4]  # the bad reply, its repair and the control call
+    wasted = sum(seen.tokens[0] + 4 * seen.tokens[1] for seen in retries) / 1e6
     assert (row["actions"], row["decisions"], row["lost_decisions"]) == (4, 3, 1)
     assert row["retry_cost"] == pytest.approx(wasted)
     assert "“window” lost 1 decision to bad replies" in report.result.split(". ")[0]
