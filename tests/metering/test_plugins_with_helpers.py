@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from random import Random
 
@@ -17,6 +17,7 @@ from parcelrun.errors import CheckFailed, Halted
 from parcelrun.evidence.plan import grid_cells
 from parcelrun.evidence.study import Study
 from parcelrun.manifest.model import Price
+from parcelrun.models.registry import completion
 from parcelrun.study.planning import draft_plan
 from parcelrun.study.runner import Observer
 from parcelrun.verify.calls import call_problems
@@ -282,5 +283,44 @@ def test_a_helpers_outages_change_no_write(tmp_path, seed):
         for _ in range(8):
             with suppress(Halted):
                 run(tmp_path)
+    assert notes(tmp_path) == ["{}"] * 4
+    parcelrun.verify_study(tmp_path)
+
+
+TOOL = {"type": "function", "function": {"name": "keep", "parameters": {"type": "object"}}}
+MAY_CALL = EXTRACTS.replace('response_format={"type": "json_object"}', f"tools=[{TOOL}]")
+
+
+@pytest.mark.parametrize("is_down", [True, False])
+def test_prose_in_place_of_an_optional_tool_call_is_tested_once_it_repeats(tmp_path, is_down):
+    def answer(number, body):
+        if body.get("tool_choice") and not is_down:
+            call = {"id": "1", "type": "function", "function": {"name": "keep", "arguments": "{}"}}
+            return Answer(body=completion("extractor", {"tool_calls": [call]}))
+        return Answer("Nothing new.")
+
+    with Helped(answer) as server:
+        policy_study(tmp_path, server, MAY_CALL)
+        with pytest.raises(Halted, match="helper model 'chat'") if is_down else nullcontext():
+            run(tmp_path)
+    assert len(notes(tmp_path)) == (2 if is_down else 4)
+    parcelrun.verify_study(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "down", [Answer('Upstream error: {"code": 503, "message": "no"}'), Answer('{"error": "no"}')]
+)
+def test_a_gateways_error_in_json_is_no_answer(tmp_path, down):
+    with Helped(lambda number, _: down if number > 1 else Answer("{}")) as server:
+        policy_study(tmp_path, server, EXTRACTS)
+        with pytest.raises(Halted, match="server seems to be at fault"):
+            run(tmp_path)
+    assert notes(tmp_path) == ["{}"] * 2
+
+
+def test_a_reply_that_makes_the_plugin_fail_is_bought_again(tmp_path):
+    parses = EXTRACTS + "\n        __import__('json').loads(note)"
+    with extracting(lambda number, _: number == 2) as server:
+        run(policy_study(tmp_path, server, parses))
     assert notes(tmp_path) == ["{}"] * 4
     parcelrun.verify_study(tmp_path)

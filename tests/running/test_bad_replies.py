@@ -195,6 +195,26 @@ def test_only_a_limit_that_the_user_chose_counts_against_a_model(tmp_path, is_ch
     parcelrun.verify_study(tmp_path)
 
 
+def test_a_weak_model_is_scored_though_a_control_fails_now_and_then(tmp_path):
+    def weak(number, body):
+        return Answer(f"Hmm {number}") if number in (1, 2, 3, 4) else GOOD
+
+    with Server(weak) as server:
+        run(alone(tmp_path, server, actions=3))
+    assert (len(only_trial(tmp_path).lost), only_trial(tmp_path).pauses) == (1, [])
+    parcelrun.verify_study(tmp_path)
+
+
+def test_a_trial_borrows_a_control_only_until_it_has_its_own(tmp_path):
+    with Server(lambda number, _: BAD if number in (4, 5, 8, 9) else GOOD) as server:
+        run(write_study(tmp_path, server.model(), ("window", "history"), actions=4), jobs=1)
+    assert sorted([lost.step for lost in each.lost] for each in trials(tmp_path).values()) == [
+        [],
+        [0, 1],
+    ]
+    parcelrun.verify_study(tmp_path)
+
+
 def drop_a_lost_decision(records):
     records.remove(find(records, "decision_lost", 1))
 

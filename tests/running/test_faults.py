@@ -74,7 +74,7 @@ def test_a_repair_is_asked_for_and_billed_as_a_retry(tmp_path):
     assert [row[n] for n in ("stop_reason", "actions", "calls", "invalid_outputs")] == [
         "INVALID_MODEL_OUTPUT",
         2,  # one press, and one lost decision
-        4,
+        5,  # with the control
         3,
     ]
     parts = row["input_cost"] + row["output_cost"] + row["retry_cost"] + row["memory_cost"]

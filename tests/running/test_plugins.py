@@ -210,6 +210,7 @@ def test_a_plugin_models_error_names_its_line_and_step(tmp_path):
 def test_a_plugin_may_change_its_copies_and_what_it_has_returned(tmp_path):
     write = """
         import copy
+        self.kept.append('ghost')
         mine = copy.deepcopy(store)
         for entry in mine.values():
             entry.content["note"].append(0)
@@ -217,16 +218,19 @@ def test_a_plugin_may_change_its_copies_and_what_it_has_returned(tmp_path):
         self.entry = Entry(content={"note": note})
         changes = [MemoryChange(operation="set", key="k", entry=self.entry)]
         return changes"""
-    read = "if hasattr(self, 'entry'): self.entry.content['note'].append('later')"
+    read = """if hasattr(self, 'entry'): self.entry.content['note'].append('later')
+        self.kept[:] = store
+        return self.kept"""
     run(plugin_study(tmp_path, write=write, read=read))
     parcelrun.verify_study(tmp_path)
     last = trials(tmp_path)["p01-own"].decisions[-1]
     assert last.changes[0].entry.content == {"note": [5]}
 
 
-def test_no_two_trials_share_a_file_with_a_relative_name(tmp_path, monkeypatch):
+@pytest.mark.parametrize("folder", ["'.'", "__import__('tempfile').gettempdir()"])
+def test_no_two_trials_share_a_relative_or_temporary_file(tmp_path, monkeypatch, folder):
     monkeypatch.chdir(tmp_path)
-    write = "log = open('log.txt', 'a+'); log.write('.'); note = log.tell(); log.close()"
+    write = f"with open({folder} + '/log.txt', 'a') as log: log.write('.'); note = log.tell()"
     root = plugin_study(tmp_path / "study", write=write)
     (root / "own.py").write_text((root / "own.py").read_text() + "Policy.stateful = True\n")
     write_study(root, RANDOM, ["own:Policy"], actions=3, pairs=2)

@@ -79,6 +79,8 @@ def langmem_reply(body):
             calls.append(("PatchDoc", edit))
         else:
             calls.append(("Memory", {"content": fact}))
+    if not calls and body.get("tool_choice") == "required" and not existing:
+        calls.append(("Memory", {"content": "Nothing new."}))
     tool_calls = []
     for number, (name, arguments) in enumerate(calls):
         function = {"name": name, "arguments": json.dumps(arguments)}

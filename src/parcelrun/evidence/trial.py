@@ -201,8 +201,12 @@ class Trial(CallLog):
 
     def _excuse(self, pause: Paused) -> None:
         """Neither the last bad replies nor their time count: a decision's, or a memory's one."""
-        last = next((call for call in reversed(self.all_calls) if not call.is_control), None)
-        if last and last.invalid and (last.started.helper or not last.is_for_decision):
+        last = None
+        for call in reversed(self.all_calls):
+            if not call.is_control and not (call.within and call.within.finished):
+                last = call  # to end: a plug-in model's call ends after those that it makes
+                break
+        if last and last.answer and (last.started.helper or not last.is_for_decision):
             last.excused = True
             return
         for call in self.open_calls(pause.step):

@@ -31,7 +31,7 @@ from parcelrun.evidence.plan import Plan, PlannedCondition, PlannedHelper
 from parcelrun.evidence.study import SCRATCH, TRIAL_ID
 from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.evidence.trial import Trial
-from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.model import THINKING_OUTPUT_TOKENS, ModelSettings
 from parcelrun.models.cost import FREE, cost_bound, cost_of, input_bound
 from parcelrun.models.errors import (
     Retries,
@@ -50,6 +50,7 @@ from parcelrun.plugins.load import UsesWorkspace, raised
 Validator = Callable[[str], object]  # raises InvalidReply
 SHORT = 500  # characters of a provider's id or message that are kept
 POLL_SECONDS = 0.1
+MOST_CONTROLS = 3  # after one bad reply
 QUOTED_CHARS = 120  # of a bad reply
 PROBLEMS = {
     "refused": "the model refused",
@@ -207,21 +208,31 @@ class Caller:
                 f"The model {model.name} has not given one valid reply, so nothing is held against "
                 f"it. The problem with its last reply: {bad.problem}. {_advice_on(bad, model)}"
             )
+        if bad.outcome == "truncated" and model.max_output_tokens == THINKING_OUTPUT_TOKENS:
+            raise Excused(
+                f"The replies of {model.name} are cut off, by the default limit of "
+                f"{THINKING_OUTPUT_TOKENS:,} tokens or by its server's context. If resuming does "
+                "not help, copy the study with `parcelrun init NEW --from OLD`, and lower "
+                "reasoning_effort or give max_output_tokens another value, which then binds it."
+            )
         if model.provider == "scripted":  # it has no server
             return
-        seed = derive_seed("control", bad.step, bad.call)
-        try:
-            call = self.ask(
-                bad.step, "control", control.request, seed, control.validate, bad.helper
-            )
-        except Halted as pause:
-            raise Excused(str(pause)) from None
-        if call.problem:
-            raise Excused(
-                f"The model {model.name} now gives a bad reply even to a request that it has "
-                f"answered well, so its server seems to be at fault: {call.problem}. "
-                f"{_advice_on(call, model)}"
-            )
+        for attempt in range(MOST_CONTROLS):
+            seed = derive_seed("control", bad.step, bad.call, attempt)
+            try:
+                call = self.ask(
+                    bad.step, "control", control.request, seed, control.validate, bad.helper
+                )
+            except Halted as pause:
+                raise Excused(str(pause)) from None
+            if call.problem is None:
+                return
+            if call.text == bad.text:  # an outage repeats itself, where a weak model varies
+                break
+        raise Excused(
+            f"The model {model.name} gives a bad reply even to a control request, so its server "
+            f"seems to be at fault: {call.problem}. {_advice_on(call, model)}"
+        )
 
     def charge(self, step: int, label: str, cost: float) -> None:
         """Record what a memory is about to spend. Raises Stopped if that would pass the cap."""
@@ -449,16 +460,22 @@ class Caller:
 
 def find_control(plan: Plan, condition: PlannedCondition, folder: Path) -> Control | None:
     """A request that a condition's model has answered well: in this trial, or else in another."""
-    same_model = {each.id: each for each in plan.conditions if each.model == condition.model}
-    played = {folder: condition}
-    for other in sorted(folder.parent.glob("p*")):
-        name = TRIAL_ID.fullmatch(other.name)
-        if name and name["condition"] in same_model:
-            played.setdefault(other, same_model[name["condition"]])
-    for each, its_condition in played.items():
+    same_model = [each for each in plan.conditions if each.model == condition.model]
+    for each, its_condition in [(folder, condition), *trials_of(same_model, folder.parent)]:
         if control := _first_control(plan, its_condition, Trial(each, lazy=True)):
             return control
     return None
+
+
+def trials_of(
+    conditions: list[PlannedCondition], trials: Path
+) -> Iterator[tuple[Path, PlannedCondition]]:
+    """The folder of each trial that these conditions have begun."""
+    by_id = {condition.id: condition for condition in conditions}
+    for folder in sorted(trials.iterdir()):
+        name = TRIAL_ID.fullmatch(folder.name)
+        if name and name["condition"] in by_id:
+            yield folder, by_id[name["condition"]]
 
 
 def _first_control(plan: Plan, condition: PlannedCondition, trial: Trial) -> Control | None:

@@ -49,6 +49,7 @@ from parcelrun.models.protocol import (
     parse_json,
     read_body,
     string,
+    tool_calls,
 )
 from parcelrun.models.registry import read_key, reply_in
 
@@ -68,6 +69,7 @@ OVERRULED = frozenset(
     | OUTPUT_LIMITS
 )
 THINKING = re.compile(r"\A.*</think>", re.S)
+ERROR_FIELDS = {"error", "code", "message", "status", "type", "detail"}
 FENCED = re.compile(r"```\w*(.*?)```", re.S)
 ORDINARY_TIERS = frozenset(
     {"default", "standard", "standard_only", "auto", "on_demand", "unspecified"}
@@ -344,7 +346,7 @@ class Helper(HttpModel):
             usage = response.usage.model_copy(update={"output": 0})
             return replace(response, outcome="answered", text=None, usage=usage)
         lines = [response.text] if response.text else []
-        return replace(response, text="\n".join(lines + _tool_calls(body)))
+        return replace(response, text="\n".join(lines + tool_calls(body)))
 
     def _relax_request(self, outcome: Outcome, code: int, error: str, request: Request) -> Outcome:
         """The plug-in's schema and format are its own, so only the output limit gives way."""
@@ -361,26 +363,13 @@ class Helper(HttpModel):
         return super()._with_hidden_fault(response)
 
 
-def _tool_calls(body: Any) -> list[str]:
-    """Each tool call in a reply of any format, as a line of text."""
-    calls = [dig(call, "function") for call in items(body, "choices", 0, "message", "tool_calls")]
-    for part in items(body, "output") + items(body, "content"):
-        if dig(part, "call_id") or dig(part, "type") == "tool_use":
-            calls.append(part)
-    lines = []
-    for call in calls:
-        arguments = string(call, "arguments") or json.dumps(dig(call, "input"))
-        lines.append(f"{string(call, 'name')}({arguments})")
-    return lines
-
-
 def _flaw(request: HelperRequest, response: Response) -> str | None:
     """Why a helper's answer cannot be what was asked for. Null if it can."""
     body = read_body(response.raw or "")
     if request.path == EMBEDDINGS:
         vectors = [dig(item, "embedding") for item in items(body, "data")]
-        return None if vectors and all(vectors) else "the reply lacks its vectors"
-    if _tool_calls(body):
+        return None if vectors and all(map(_is_vector, vectors)) else "the reply lacks its vectors"
+    if tool_calls(body):
         return None
     text = THINKING.sub("", response.text or "").strip()
     if not text:
@@ -389,10 +378,25 @@ def _flaw(request: HelperRequest, response: Response) -> str | None:
         return "the reply holds no tool call, though one was required"
     # Libraries look for JSON in a fence, and between the outermost braces.
     places = [text, *FENCED.findall(text), text[text.find("{") : text.rfind("}") + 1]]
-    has_json = any(isinstance(parse_json(place), dict | list) for place in places)
+    has_json = any(_is_answer(parse_json(place)) for place in places)
     if request.json_format and not has_json:
-        return "the reply holds no JSON, though that was asked for"
+        return "the reply holds no JSON answer, though that was asked for"
     return None
+
+
+def _is_vector(value: Any) -> bool:
+    """Whether this is a list of numbers, or their bytes in base64, and not all zeros."""
+    if isinstance(value, str):
+        return bool(value.strip("A="))
+    return isinstance(value, list) and any(value)
+
+
+def _is_answer(value: Any) -> bool:
+    """Whether this is a JSON list or object, and not the error of a gateway."""
+    if not isinstance(value, dict):
+        return isinstance(value, list)
+    is_error = value.get("error") or {"code", "message"} <= value.keys()
+    return not (is_error and value.keys() <= ERROR_FIELDS)
 
 
 def overlaid(body: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

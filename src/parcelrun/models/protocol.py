@@ -179,6 +179,16 @@ class HelperRequest(Request):
     headers: dict[str, str] = field(default_factory=dict)  # those that choose an API's version
 
     @property
+    def offers_tools(self) -> bool:
+        """Whether the reply may call a tool."""
+        return bool(self.body.get("tools")) and self.body.get("tool_choice") != "none"
+
+    @property
+    def demands_a_form(self) -> bool:
+        """Whether prose cannot pass for its reply."""
+        return self.path == EMBEDDINGS or bool(self.required_tools or self.json_format)
+
+    @property
     def required_tools(self) -> list[dict[str, Any]]:
         """The tools of which the reply must call one. There are none if it need not."""
         tools = [dig(tool, "function") or tool for tool in items(self.body, "tools")]
@@ -214,6 +224,25 @@ def helper_request(helper: str, path: str, body: dict[str, Any]) -> HelperReques
     tools = [str(dig(tool, *name)) for tool in items(body, "tools")]
     images = tuple(Screenshot(sha256(url), url) for url in pictures)
     return HelperRequest(" ".join([helper, path, *tools]), text, images, "", path, body)
+
+
+def with_tool_required(helper: str, request: HelperRequest) -> HelperRequest:
+    """The same request, whose reply must call one of its tools."""
+    choice = {"type": "any"} if request.path == MESSAGES else "required"
+    return helper_request(helper, request.path, request.body | {"tool_choice": choice})
+
+
+def tool_calls(body: Any) -> list[str]:
+    """Each tool call in a reply of any format, as a line of text."""
+    calls = [dig(call, "function") for call in items(body, "choices", 0, "message", "tool_calls")]
+    for part in items(body, "output") + items(body, "content"):
+        if dig(part, "call_id") or dig(part, "type") == "tool_use":
+            calls.append(part)
+    lines = []
+    for call in calls:
+        arguments = string(call, "arguments") or json.dumps(dig(call, "input"))
+        lines.append(f"{string(call, 'name')}({arguments})")
+    return lines
 
 
 def with_new_ids(reply: str, asked: dict[str, Any], asked_again: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ import importlib
 import pkgutil
 import sys
 import sysconfig
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,6 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
@@ -261,10 +261,15 @@ _study_folder: ContextVar[Path | None] = ContextVar("study_folder", default=None
 
 
 @contextmanager
-def in_empty_folder(parent: Path | None = None) -> Iterator[None]:
-    """Work in a new folder, so that no two trials share the files that they name relatively."""
-    with TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder, chdir(folder):
-        yield
+def in_empty_folder() -> Iterator[None]:
+    """Work in a new folder, so that no two trials share a relative or a temporary file."""
+    before = tempfile.tempdir
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, chdir(folder):
+        tempfile.tempdir = folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = before
 
 
 def is_reserved(name: str) -> bool:

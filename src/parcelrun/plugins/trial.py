@@ -5,7 +5,7 @@ replies.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -17,24 +17,36 @@ from pydantic_core import to_json
 from parcelrun import limits
 from parcelrun.budget import Stopped
 from parcelrun.errors import CheckFailed, Halted, ParcelrunError
-from parcelrun.evidence.events import Entry, Json, MemoryChange, Purpose, Usage, derive_seed
+from parcelrun.evidence.events import (
+    CallFinished,
+    Entry,
+    Json,
+    MemoryChange,
+    Purpose,
+    Usage,
+    derive_seed,
+)
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.trace import RAW, Call, LogWriter, RawLines
 from parcelrun.evidence.trial import Trial
 from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Store, Turn
-from parcelrun.models.caller import Caller, Control, Signals
+from parcelrun.models.caller import Caller, Control, Signals, trials_of
 from parcelrun.models.protocol import (
     HelperRequest,
     Model,
     Request,
     Response,
     helper_request,
+    read_body,
+    tool_calls,
     with_new_ids,
+    with_tool_required,
 )
 from parcelrun.models.registry import key_variable
 from parcelrun.plugins.load import ProgramRefused, UsesWorkspace, Workspace, is_metered, raised
 from parcelrun.plugins.proxy import MOCK, Meter
 
+SUSPECT_REPEATS = 3  # of one text from a helper that was offered tools
 Item = TypeVar("Item", Entry, MemoryChange)
 
 
@@ -68,7 +80,7 @@ class GuardedMemory:
             keys = self._memory.read(_ReadOnlyDict(store))
         if not _is_list_of(str, keys) or len(store.keys() & keys) != len(keys):
             raise self._broke("read only keys of the store, each once")
-        return keys
+        return list(keys)
 
     def search(self, store: Store, lookup: Lookup) -> list[Entry]:
         """The entries that it finds."""
@@ -181,11 +193,14 @@ class TrialPlugins:
         signals: Signals,
     ) -> None:
         self.step = 0
+        self.last_reply_was_bad = False  # of a helper model, in this step
         self.may_buy = not past.step  # false while the record is replayed
         self._slot = slot
         self._recorded = _RecordedReplies(past)
         self._folder = past.folder
         self._controls: dict[str, Control] = {}  # by the kind of request
+        self._said = Counter(call.answer.text for call in past.helper_calls if call.answer)
+        self._tested: set[str | None] = set()  # repeated texts after which the server was sound
         for decision in past.decisions:
             make_read_only(decision.changes)
         for fork in past.forks:
@@ -215,6 +230,7 @@ class TrialPlugins:
         if self._recorded.has_unserved(self.step):
             raise self.diverged("it left out a helper call that is on record")
         self.step += 1
+        self.last_reply_was_bad = False
 
     def diverged(self, how: str) -> Halted:
         """The pause for a memory that does not repeat what it did."""
@@ -243,24 +259,41 @@ class TrialPlugins:
         try:
             call = self.caller.ask(self.step, purpose, request, seed, helper=helper)
             body = self.caller.last_body or ""
-            if call.problem and self._slot.condition.helpers[helper].model != MOCK:
-                self.caller.require_sound(call, self._control(helper, request))
+            if self._slot.condition.helpers[helper].model != MOCK:
+                self._test_server(helper, request, call)
         except Halted as pause:
             raise type(pause)(f"With the helper model '{helper}': {pause}") from None
         return body
 
+    def _test_server(self, helper: str, request: HelperRequest, call: CallFinished) -> None:
+        """Raise Excused if a helper's reply may come from a fault, and a control confirms that."""
+        self.last_reply_was_bad = call.problem is not None
+        if call.problem:
+            self.caller.require_sound(call, self._control(helper, request))
+        elif request.offers_tools and not tool_calls(read_body(self.caller.last_body or "")):
+            # Prose may only mean that there is nothing to do, but an outage repeats its words.
+            self._said[call.text] += 1
+            if self._said[call.text] >= SUSPECT_REPEATS and call.text not in self._tested:
+                self.caller.require_sound(call, Control(with_tool_required(helper, request)))
+                self._tested.add(call.text)
+
     def _control(self, helper: str, like: HelperRequest) -> Control | None:
-        """A request that this helper has answered well in some trial of this condition."""
+        """A request that this helper has answered well, and whose reply could have been flawed."""
         if like.system in self._controls:
             return self._controls[like.system]
-        for folder in [self._folder, *self._folder.parent.glob(f"p*-{self._slot.condition.id}")]:
+        others = trials_of([self._slot.condition], self._folder.parent)
+        for folder in [self._folder, *dict(others)]:
             lines = RawLines(folder)
             for call in Trial(folder).calls_to(helper):
                 if call.answer is None or call.invalid:
                     continue
                 line = json.loads(lines.find(call.answer.raw_sha256 or "") or "{}")
                 request = helper_request(helper, like.path, line.get("request", {}))
-                if request.sha256 == call.started.prompt_sha256:  # it went to the same path
+                if request.sha256 != call.started.prompt_sha256:  # it went to another path
+                    continue
+                if tool_calls(read_body(line["body"])):
+                    request = with_tool_required(helper, request)
+                if request.demands_a_form or not like.demands_a_form:
                     return self._controls.setdefault(like.system, Control(request))
         return None
 

@@ -180,7 +180,7 @@ class _MadeUpTrial:
         turn = Turn(situation.step, FRAME, situation.reply, ask, charges.__setitem__, png)
         try:
             with offline():
-                outcome.reads = [*self._memory.read(store)]
+                outcome.reads = self._memory.read(store)
                 outcome.found = self._memory.search(store, Lookup(situation.query, png))
                 outcome.changes = self._memory.write(store, turn)
         except ReachedOut as stopped:

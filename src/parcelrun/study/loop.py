@@ -12,7 +12,7 @@ from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.routes import RouteWatcher
 from parcelrun.budget import Stopped
 from parcelrun.emulator import Frame
-from parcelrun.errors import Halted
+from parcelrun.errors import CheckFailed, Halted
 from parcelrun.evidence.context import AgentContext, Steps, apply_changes, entries_shown
 from parcelrun.evidence.events import (
     Action,
@@ -36,11 +36,11 @@ from parcelrun.evidence.study import count_ended
 from parcelrun.evidence.trace import FRAMES, Call, LogWriter, frame_path
 from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.games.console import Console
-from parcelrun.manifest.model import THINKING_OUTPUT_TOKENS, hardware_of
+from parcelrun.manifest.model import hardware_of
 from parcelrun.manifest.study import Button
 from parcelrun.memory.protocol import Lookup, Searchable, Turn
 from parcelrun.memory.registry import caps_for, make_memory
-from parcelrun.models.caller import Caller, Control, Excused, Signals, find_control
+from parcelrun.models.caller import Caller, Excused, Signals, find_control
 from parcelrun.models.errors import redact
 from parcelrun.models.protocol import Model, Request, Screenshot
 from parcelrun.plugins.load import UsesWorkspace, is_metered, offline
@@ -121,7 +121,6 @@ class _TrialLoop:
         self._lookups = past.lookups_at(past.step)  # of this step; a lost decision keeps them
         self._bad_reply: CallFinished | None = None  # the last, until a valid one follows
         self._reads: list[str] | None = None  # of this step; a lost decision keeps them
-        self._control: Control | None = None  # to test the server with, after bad replies
         self._plugins = None
         is_built_in = slot.condition.policy_version is not None and not is_metered(self.memory)
         if is_built_in and not isinstance(model, UsesWorkspace):
@@ -153,6 +152,13 @@ class _TrialLoop:
         except Halted as pause:
             self._note_pause(pause)
             raise
+        except CheckFailed as error:
+            if not (self._plugins and self._plugins.last_reply_was_bad):
+                raise
+            # Served from the record, that reply would make the plug-in fail at every resume.
+            excused = Excused(f"{error}\nIts helper model had just given an unusable reply.")
+            self._note_pause(excused)
+            raise excused from None
         finally:
             if self._plugins:
                 self._plugins.close()
@@ -290,17 +296,8 @@ class _TrialLoop:
 
     def _require_own_fault(self, bad: CallFinished) -> None:
         """Raise Excused unless a bad reply is the model's fault, and not that of the set-up."""
-        condition = self.slot.condition
-        self._control = self._control or find_control(self.plan, condition, self._past.folder)
-        limit = condition.model.max_output_tokens
-        if self._control and bad.outcome == "truncated" and limit == THINKING_OUTPUT_TOKENS:
-            raise Excused(
-                f"The replies of {condition.model.name} are cut off, by the default limit of "
-                f"{limit:,} tokens or by its server's context. If resuming does not help, copy the "
-                "study with `parcelrun init NEW --from OLD`, and choose another max_output_tokens "
-                "or a lower reasoning_effort. A limit that you chose counts against the model."
-            )
-        self.caller.require_sound(bad, self._control)
+        control = find_control(self.plan, self.slot.condition, self._past.folder)
+        self.caller.require_sound(bad, control)
 
     def _note_pause(self, pause: Halted) -> None:
         """Record why play pauses. Bad replies from a model that has given no other are excused."""

@@ -333,14 +333,14 @@ def _trial_process(
     os.environ.clear()  # the fork server's copy may be older than a key
     os.environ.update(environment)
     try:
-        with trial_lock(root, slot), in_empty_folder(Signals(root).folder):
+        with trial_lock(root, slot), in_empty_folder():
             _play(Study(root), slot)
         return
     except ParcelrunError as error:
         problem = str(error)
     except OSError as error:
         problem = f"A file could not be written or read: {error.strerror or error}."
-    except (Exception, SystemExit):  # most often a plug-in's bug, so show where
+    except BaseException:  # most often a plug-in's bug, so show where
         step = Study(root).trial(slot).step
         problem = f"At step {step}, a trial's code raised an error.\n{traceback.format_exc(-3)}"
     helpers = [helper.model for helper in slot.condition.helpers.values()]

@@ -252,9 +252,9 @@ class _StepCalls:
         if not calls or self.step < trial.first_step:  # the parent's record was verified
             return True
         later = trial.calls[calls[-1].started.call + 1 :]
-        for control in takewhile(lambda call: call.is_control, later):
-            if control.finished and control.finished.problem is None:
-                return False
+        controls = list(takewhile(lambda call: call.is_control, later))
+        if controls and controls[-1].finished and controls[-1].finished.problem is None:
+            return False
         has_begun = self.step > trial.first_step
         return (
             not has_begun
