@@ -408,7 +408,9 @@ def test_an_answer_that_cannot_be_what_was_asked_for_says_why():
         (CHAT, WANTS_TOOL, completion("m", CALL), None),
         (RESPONSES, WANTS_TOOL, reply_in(RESPONSES, "m", CALL), None),
         (RESPONSES, WANTS_TOOL, reply_in(RESPONSES, "m", {"content": "No."}), "no tool call"),
-        (EMBEDDINGS, {}, {"data": [{"embedding": [0.0]}]}, None),
+        (EMBEDDINGS, {}, {"data": [{"embedding": [0.0, 0.5]}]}, None),
+        (EMBEDDINGS, {}, {"data": [{"embedding": [0.0, 0.0]}]}, "vectors"),
+        (EMBEDDINGS, {}, {"data": [{"embedding": "AAAAAAAAAAA="}]}, "vectors"),
         (EMBEDDINGS, {}, {"data": []}, "vectors"),
         (EMBEDDINGS, {}, {"data": [{"embedding": [1]}, {"embedding": None}]}, "vectors"),
     ]

@@ -81,7 +81,9 @@ def test_the_record_is_the_servers_ledger(calm, tmp_path):
     assert ("revise" in operations) == (library == "langmem")  # by an id that a replay must map
     assert row["helper_calls"] == len(server.ledger)
     assert row["helper_cost"] == pytest.approx(server.helper_bill, abs=1e-9)
-    assert row["memory_cost"] == pytest.approx(server.helper_bill + row["lookup_cost"], abs=1e-9)
+    controls = sum(call.cost for call in trial.helper_calls if call.is_control)  # count as retries
+    for_memory = server.helper_bill - controls + row["lookup_cost"]
+    assert row["memory_cost"] == pytest.approx(for_memory, abs=1e-9)
     assert f"{PACKAGES[library]} {version(PACKAGES[library])}" in (
         (root / "frozen/checks.json").read_text()
     )

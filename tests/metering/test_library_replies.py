@@ -49,7 +49,8 @@ def play(root, library, script, options=None, chat=None, **agent):
         if body["model"] == "embedder":
             return None
         answer = script[0]
-        if step < len(script):
+        is_control = step > 0 and body.get("messages", 0) == asked[0][0].get("messages")
+        if step < len(script) and not is_control:
             answer = script[step]
             asked[step].append(body)
         return answer(body) if callable(answer) else answer

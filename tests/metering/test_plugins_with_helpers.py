@@ -296,7 +296,7 @@ def test_prose_in_place_of_an_optional_tool_call_is_tested_once_it_repeats(tmp_p
     def answer(number, body):
         if body.get("tool_choice") and not is_down:
             call = {"id": "1", "type": "function", "function": {"name": "keep", "arguments": "{}"}}
-            return Answer(body=completion("extractor", {"tool_calls": [call]}))
+            return Answer(body=completion("served-1", {"tool_calls": [call]}))
         return Answer("Nothing new.")
 
     with Helped(answer) as server:

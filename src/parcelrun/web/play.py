@@ -71,8 +71,9 @@ class PlaySession(ExitStack):
         if root is None:
             self._load_draft(Environment(), secrets.randbits(32))
         elif is_frozen(root):
-            use_plugin_folder(root)
-            self._load_frozen(Study(root))
+            study = Study(root)
+            use_plugin_folder(study.code_folder)
+            self._load_frozen(study)
         else:
             use_plugin_folder(root)
             manifest = load(root / MANIFEST, Manifest)
