@@ -5,14 +5,18 @@ import zipfile
 
 import pytest
 from support.forging import complaint
+from support.server import Answer, Server
 from support.studies import run, trials, write_study
 
 import parcelrun
 from parcelrun import BadInput
 from parcelrun.evidence.study import Study
 from parcelrun.forks.create import refusal
+from parcelrun.forks.records import served_to_parent
 from parcelrun.plugins.files import files_of_plugin
+from parcelrun.study.create import edited_plugins
 from parcelrun.study.planning import draft_plan
+from parcelrun.study.runner import Observer
 
 TRIAL = "p01-mine"
 MINE = """
@@ -72,10 +76,60 @@ def test_a_fork_has_the_frozen_code_and_a_copy_the_newest(edited, tmp_path):
     assert "WORD = 'edited'" in (copy / "mine.py").read_text()
 
 
-def test_an_edit_that_would_break_the_memory_is_refused(played, tmp_path):
-    with pytest.raises(BadInput, match=r"cannot read the edited store: KeyError\('d0'\)"):
-        fork(played.root, tmp_path / "fork", forget=["d0"])
-    assert not (tmp_path / "fork").exists()
+def test_an_edit_that_breaks_the_memory_is_named_by_the_run(tmp_path):
+    root = write_study(tmp_path / "old", memories=["mine:Mine"], actions=4)
+    (root / "mine.py").write_text(MINE.replace("store): return []", "store): return FIRST(store)"))
+    with (root / "mine.py").open("a") as file:
+        file.write("FIRST = lambda store: ['d0'] if 'd2' in store and store['d0'] else []")
+    (root / "words.py").write_text("WORD = 'frozen'")
+    with pytest.raises(parcelrun.ParcelrunError, match="KeyError"):
+        run(fork(run(root).root, tmp_path / "fork", forget=["d0"]))
+
+
+def test_init_says_which_plugin_it_took_as_edited(played, edited, tmp_path):
+    for source, names in [(played.root, []), (edited, ["mine.py"])]:
+        copy = parcelrun.init_study(tmp_path / f"copy{len(names)}", source=source)
+        assert edited_plugins(source, copy) == names
+
+
+def test_the_data_that_a_plugin_names_is_part_of_it(tmp_path):
+    root = write_study(tmp_path / "old", memories=["mine:Mine"], actions=4)
+    (root / "mine.py").write_text(MINE)
+    names = "'keep.txt', 'prompts/own.md', 'manifest.yaml', 'agent.md', 'report/trials.csv'"
+    (root / "words.py").write_text(f"WORD = 'w'\nNAMES = {names}")
+    (root / "prompts").mkdir(exist_ok=True)
+    for name in ("keep.txt", "prompts/own.md", "notes.txt"):
+        (root / name).write_text("8")
+    parcelrun.report_study(root)
+    run(root)
+    files = {"mine.py", "words.py", "keep.txt", "prompts/own.md"}
+    assert files_of_plugin(root, "mine:Mine") == {root / name for name in files}
+    (root / "keep.txt").write_text("1")
+    assert (fork(root, tmp_path / "fork", wipe=True) / "keep.txt").read_text() == "8"
+
+
+def test_a_file_that_changes_during_the_checks_is_not_frozen(tmp_path):
+    class Editor(Observer):
+        def quoted(self, bill):
+            (tmp_path / "keep.txt").write_text("1")
+
+    write_study(tmp_path, memories=["mine:Mine"], actions=1)
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "words.py").write_text("WORD = 'keep.txt'")
+    with pytest.raises(BadInput, match=r"keep\.txt was edited during the checks"):
+        parcelrun.run_study(tmp_path, dry_run=False, observer=Editor())
+
+
+def test_a_fork_knows_which_model_served_its_parent(tmp_path):
+    with Server(lambda *_: Answer()) as server:
+        parent = run(write_study(tmp_path / "old", server.model(), ["history"], actions=2))
+        root = parcelrun.fork_study(
+            parent.root, "p01-history", step=1, pairs=1, wipe=True, output=tmp_path / "fork"
+        )
+        study = run(root)
+    served = trials(parent.root)["p01-history"].calls[0].answer.served_model
+    assert list(served_to_parent(study)) == [(study.plan.conditions[0].model, served)]
+    assert list(served_to_parent(parent)) == []
 
 
 @pytest.mark.parametrize(

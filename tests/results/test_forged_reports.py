@@ -3,6 +3,7 @@
 import csv
 import json
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -60,10 +61,10 @@ FORGERIES = {
     "dropped": (lambda t: without(t, "lost_decisions"), "lost_decisions is missing"),
     "ragged": (lambda t: [t[0], [*t[1], "1.0"], *t[2:]], "is not a table"),
     "row twice": (lambda t: [*t, t[1]], "a column or a trial twice"),
-    "blank stop": (lambda t: with_cells(t, 1, stop_reason="", progress="1.0"), "progress is not"),
-    "last row": (lambda t: t[:-1], "included is not"),
-    "last pair": (lambda t: t[:-2], "row of p02-window is missing"),
-    "every row": (lambda t: t[:1], "row of p01-window is missing"),
+    "blank stop": (lambda t: with_cells(t, 1, stop_reason=""), "stop_reason is not"),
+    "last row": (lambda t: t[:-1], "row of p02-facts is missing"),
+    "last pair": (lambda t: t[:-2], "row of p02-facts is missing"),
+    "every row": (lambda t: t[:1], "row of p01-facts is missing"),
     "empty": (lambda t: [], "is not a table"),
 }
 
@@ -98,22 +99,43 @@ def test_a_claim_of_an_older_formula_excuses_nothing(reported):
     summary.write_text(honest)
 
 
-def test_an_early_report_verifies_as_it_was_written_and_in_no_other_form(tmp_path):
-    with Server(lambda n, _: Answer(status=401) if n == 3 else Answer()) as server:
+def test_a_run_or_an_abort_removes_the_table_that_it_makes_stale(tmp_path):
+    table = tmp_path / "report/trials.csv"
+    with Server(lambda n, _: Answer(status=401) if n in (3, 4) else Answer()) as server:
         write_study(tmp_path, server.model(), actions=2)
         parcelrun.report_study(tmp_path)
         with pytest.raises(parcelrun.Halted):
             run(tmp_path, jobs=1)
-        assert "older than 2 of the trials" in notes(tmp_path)[0]
+        assert not table.exists()
         parcelrun.report_study(tmp_path)
         assert notes(tmp_path) == []
-        table = tmp_path / "report/trials.csv"
         early = table.read_bytes()
-        write(tmp_path, with_cells(read(tmp_path), 2, total_cost="0"))
-        assert "the row of p01-facts" in complaint(tmp_path)
-        table.write_bytes(early)
-        run(tmp_path, jobs=1)
-    assert "older than 1 of the trials" in notes(tmp_path)[0]
+        parcelrun.abort_trial(tmp_path, "p01-facts", "stuck")
+        assert not table.exists()
+    table.write_bytes(early)
+    assert "p01-facts: stop_reason is not" in complaint(tmp_path)
+
+
+def test_a_bundle_must_have_its_table(reported, tmp_path):
+    with zipfile.ZipFile(parcelrun.export_study(reported[0], output=tmp_path / "b.zip")) as bundle:
+        bundle.extractall(tmp_path / "bundle")
+    (tmp_path / "bundle/report/trials.csv").unlink()
+    assert "report/trials.csv: missing" in complaint(tmp_path / "bundle")
+
+
+def test_an_unfinished_row_of_a_released_study_is_a_moment_of_its_trace(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "stored/format-2.tar.xz") as archive:
+        wanted = [each for each in archive if each.name.removeprefix("./").startswith("paused/")]
+        archive.extractall(tmp_path, wanted, filter="data")
+    root = tmp_path / "paused"
+    early = read(root)
+    parcelrun.run_study(root, jobs=1, max_cost=5)
+    write(root, early)
+    assert "were not checked" in notes(root)[0]
+    row = [line[early[0].index("stop_reason")] for line in early].index("")
+    for column in ("total_cost", "calls", "decisions", "progress"):
+        write(root, with_cells(early, row, **{column: "0.0001"}))
+        assert "is not what the trace gives" in complaint(root)
 
 
 def test_a_released_study_may_lack_only_its_latest_rows(tmp_path):

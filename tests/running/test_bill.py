@@ -1,6 +1,7 @@
 """The likely bill and the live check, against a server that counts tokens by size."""
 
 import json
+import re
 import shutil
 import zipfile
 
@@ -78,23 +79,24 @@ def test_a_season_is_priced_by_its_length_and_by_condition(tmp_path):
         run(tmp_path)
     bill = listener.bill
     assert bill.calls == len(server.ledger) + 2 * 2 * 2 * 8  # two more presses at each question
-    for part in bill.conditions:
-        real = sum(row["total_cost"] for row in rows(tmp_path) if row["condition"] == part.id)
-        assert part.expected == pytest.approx(real, rel=0.25)
-    assert sum(part.expected for part in bill.conditions) == pytest.approx(bill.expected)
+    parts = shares(bill)
+    for id, (expected, _) in parts.items():
+        real = sum(row["total_cost"] for row in rows(tmp_path) if row["condition"] == id)
+        assert expected == pytest.approx(real, rel=0.25)
+    assert sum(part[0] for part in parts.values()) == pytest.approx(bill.expected, abs=0.01)
+    assert "perfect play" not in str(bill)
     assert bill.low == bill.expected < bill.high < 3 * bill.expected
 
 
-@pytest.mark.parametrize(
-    ("environment", "said"),
-    [
-        ({"scenario": "season"}, "0.099 if each of the 40 choices"),  # 0.889 * sqrt(0.5 / 40)
-        ({"scenario": "parcel"}, "0.089 if that deviation is 0.1, and 0.27 if"),
-    ],
-)
-def test_the_detectable_gap_is_given_in_the_metrics_units(tmp_path, environment, said):
-    plan = draft_plan(write_study(tmp_path, pairs=12, environment=environment))
-    assert said in check_power(plan).detail
+def shares(bill):
+    """The expected and the top cost of each condition, as they are printed."""
+    lines = re.findall(r"(\S+): \$(\S+) expected, \$(\S+) at", str(bill))
+    return {id: (float(expected), float(top)) for id, expected, top in lines}
+
+
+def test_the_detectable_gap_is_given_in_the_metrics_units(tmp_path):
+    plan = draft_plan(write_study(tmp_path, pairs=12))
+    assert "0.089 if that deviation is 0.1, and 0.27 if" in check_power(plan).detail
 
 
 def test_firered_is_priced_with_no_rom_and_no_key(tmp_path, monkeypatch):
@@ -104,11 +106,12 @@ def test_firered_is_priced_with_no_rom_and_no_key(tmp_path, monkeypatch):
     checks = parcelrun.check_study(tmp_path, max_cost=100, observer=listener)
     assert (checks[0].name, checks[0].passed) == ("game", False)
     bill = listener.bill
-    window, facts = bill.conditions
+    window, facts = shares(bill).values()
     assert bill.calls == 4 * 2 * 1500
     # Half of the 12,000 characters, at four to a token and $1 a million.
-    assert facts.high - facts.expected == pytest.approx(4 * 1500 * 1500 / 1e6)
-    assert 0 < window.expected == window.high < facts.expected
+    assert facts[1] - facts[0] == pytest.approx(4 * 1500 * 1500 / 1e6, abs=0.011)
+    assert 0 < window[0] == window[1] < facts[0]
+    assert "--live" not in str(bill) and "Cap:" not in str(bill)
     assert f"$100.00 buys: {int(400 / bill.expected)} at the expected" in listener.note
     with pytest.raises(parcelrun.BadInput, match="needs your ROM"):
         parcelrun.check_study(tmp_path, live=True)

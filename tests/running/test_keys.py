@@ -12,6 +12,7 @@ import parcelrun
 from parcelrun import BadInput, CheckFailed
 from parcelrun.evidence.bundle import KeyTest
 from parcelrun.manifest.load import load
+from parcelrun.manifest.model import holds_key
 from parcelrun.manifest.study import Manifest
 
 SHAPED = "sk-proj-" + "Fake3" * 8
@@ -97,6 +98,60 @@ def test_a_placeholder_or_a_plain_word_is_no_key(monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
     text = "ollama on postgres, for the task-of-the-bearer-of-the-parcel"
     assert KeyTest(["OPENAI_API_KEY"]).in_text(text) is None
+
+
+HEX = "0f3a9c1d7e5b4a6f8c2d0e9b1a7c3f55"
+NAMED_KEYS = [
+    ("url", "postgresql://me:DummyPass1234@127.0.0.1/db"),
+    ("openai_key", HEX),
+    ("secret", "quiethorsebatterystaple"),
+    ("API_KEY", "dummy-key-0000"),
+    ("storeToken2", "dummy-key-0000"),
+    ("OPENAI_KEY_PROD", HEX),
+]
+NO_KEYS = [
+    ("api_key", "EMPTY"),
+    ("api_key", "sk-no-key-required"),
+    ("LOCAL_API_KEY", "llama.cpp"),
+    ("API_KEY", "OPENAI_API_KEY"),
+    ("SUMMARY_KEY", "the_running_summary"),
+    ("prompt_cache_key", "my-study-of-2027"),
+    ("eos_token", "<|end_of_text|>"),
+    ("monkey", HEX),
+    ("url", "postgresql://me:{password}@127.0.0.1/db"),
+]
+
+
+@pytest.mark.parametrize(("name", "value"), NAMED_KEYS + NO_KEYS)
+def test_one_rule_holds_in_options_files_and_variables(tmp_path, monkeypatch, name, value):
+    is_key = (name, value) in NAMED_KEYS
+    assert holds_key("", {name: value}) == is_key
+    texts = {"a.py": f'{name} = "{value}"', "a.json": json.dumps({name: value})}
+    texts["a.yaml"] = f"{name}: {value}"
+    for file, text in texts.items():
+        (tmp_path / file).write_text(f"\n{text}\n")
+        expected = f"{file}, line 2 seems to hold an API key" if is_key else None
+        assert KeyTest().in_file(file, tmp_path / file) == expected
+    monkeypatch.setenv(name, value)
+    assert bool(KeyTest(["LOCAL_API_KEY"]).in_text(f"X = '{value}'", by_shape=False)) == is_key
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("helpers: {chat: {<<: *m, provider: anthropic}}", "would move helpers.chat too"),
+        (f"    memory_options: {{url: '{OLD}'}}", "would leave 127.0.0.1:9 in other settings"),
+    ],
+)
+def test_a_new_address_moves_all_that_it_should_and_no_more(tmp_path, more, said):
+    address = f", base_url: '{OLD}'" if OLD in more else ""
+    (tmp_path / "old.yaml").write_text(
+        "design: single\nconditions:\n  - id: m\n    memory: mine:Mine\n"
+        f"    model: &m {{provider: openai, name: gpt-4o{address}}}\n{more}\n"
+    )
+    with pytest.raises(BadInput, match=said):
+        parcelrun.init_study(tmp_path / "new", source=tmp_path / "old.yaml", base_url=NEW)
+    assert not (tmp_path / "new").exists()
 
 
 def served(url, name="m", **more):

@@ -138,8 +138,11 @@ def init(
     """Write a commented manifest and prompt, and make the start."""
     from parcelrun.manifest.load import load
     from parcelrun.manifest.study import Manifest
+    from parcelrun.study.create import edited_plugins
 
     path = api.init_study(**_api_arguments(ctx)) / "manifest.yaml"
+    if source and (edited := edited_plugins(source, folder)):
+        print(f"Copied {', '.join(edited)} as edited since {source} was frozen.")
     print(f"Wrote {path}. Read it, then: parcelrun check {folder}")
     if any(each.model.provider != "scripted" for each in load(path, Manifest).conditions):
         print(f"To try the model with a few real calls first: parcelrun check {folder} --live")

@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
@@ -30,6 +29,7 @@ from parcelrun.evidence.study import (
     HASHES,
     LOCAL,
     MANIFEST,
+    OWN_FOLDERS,
     PROMPT,
     TRIALS,
     Study,
@@ -37,20 +37,30 @@ from parcelrun.evidence.study import (
     setup_files,
 )
 from parcelrun.evidence.trace import FRAMES, RAW, TRACE
-from parcelrun.manifest.model import SECRET_VALUE, ModelSettings, holds_key
+from parcelrun.manifest.model import (
+    PLACEHOLDER,
+    SECRET_VALUE,
+    SHORTEST_SECRET,
+    ModelSettings,
+    holds_key,
+    spellings,
+)
 from parcelrun.manifest.study import Condition
 from parcelrun.version import VERSION
 
 BINARY = (".png", ".gba", ".pdf")
-KEY_VARIABLE = re.compile(r"API_?KEY|(KEY|TOKEN|SECRET|PASSWORD)[_\d]*$", re.I)
-SHORTEST_KEY = 8  # a local server's placeholder, such as "x", is in every file
+# NAME = "value" or name: value, in any usual syntax, and the default in getenv("NAME", "value").
+ASSIGNED = re.compile(
+    r"""(?<![\w-])([\w-]{1,64})(?:["']?\]?(?:: *str)? *[:=]|(?<=[A-Z])["'],) *"""
+    r"""(?=(["']?)([^\s"']{8,}))"""
+)
 SHORTEST_OTHER_KEY = 12  # of a variable that the study does not name, which may hold a plain word
 SCANNED_BYTES = 1 << 20  # at a time, in whole lines
 KEY_ADVICE = "Keep keys in environment variables alone, and name a model's as its api_key_env."
 
 
 class KeyTest:
-    """The one test for API keys: by their shape, and by the values in the environment.
+    """The one test for API keys: by their shape, their name, and the values in the environment.
 
     `variables` are those that a study reads its keys from. No message quotes a key.
     """
@@ -60,10 +70,10 @@ class KeyTest:
         self.known: dict[str, str] = {}  # what each private text is called
         for variable, value in os.environ.items():
             key = value.strip()
-            is_named = variable in named and len(key) >= SHORTEST_KEY
-            if is_named or (KEY_VARIABLE.search(variable) and len(key) >= SHORTEST_OTHER_KEY):
-                for spelling in (key, json.dumps(key)[1:-1], quote(os.fsencode(key), safe="")):
-                    self.known[spelling] = f"holds the key in {variable}"
+            shortest = SHORTEST_SECRET if variable in named else SHORTEST_OTHER_KEY
+            is_key = variable in named or holds_key(variable, key)
+            if is_key and len(key) >= shortest and not PLACEHOLDER.fullmatch(key):
+                self.known |= dict.fromkeys(spellings(key), f"holds the key in {variable}")
 
     def in_text(self, text: str, by_shape: bool = True) -> tuple[int, str] | None:
         """The line that holds a key, and a phrase that says so. Null if none does."""
@@ -85,9 +95,14 @@ class KeyTest:
         if path.suffix in BINARY:
             return None
         passed = 0
+        is_typed = name.partition("/")[0] not in OWN_FOLDERS  # a record's keys are a memory's
         with path.open(encoding="utf-8", errors="replace") as file:
             while lines := file.readlines(SCANNED_BYTES):
-                if found := self.in_text("".join(lines), by_shape):
+                text = "".join(lines)
+                found = self.in_text(text, by_shape)
+                if is_typed and not found:
+                    found = _assigned_key(text, needs_quotes=path.suffix in (".py", ".md"))
+                if found:
                     return f"{name}, line {passed + found[0]} {found[1]}"
                 passed += len(lines)
         return None
@@ -111,11 +126,19 @@ class KeyTest:
                 raise BadInput(f"{found}, and it is published with the study. {KEY_ADVICE}")
 
 
+def _assigned_key(text: str, needs_quotes: bool) -> tuple[int, str] | None:
+    for match in ASSIGNED.finditer(text):
+        name, quote, value = match.groups()
+        if (quote or not needs_quotes) and holds_key(name, value.rstrip(",]")):
+            return text.count("\n", 0, match.start()) + 1, "seems to hold an API key"
+    return None
+
+
 def write_bundle(study: Study, report: Path, target: Path, variables: Iterable[str | None]) -> None:
     """Zip a study with the report in this folder. `variables` are those that hold its keys."""
     keys = KeyTest(variables)
     for folder in (study.root.resolve(), Path.home()):
-        if len(f"{folder}{os.sep}") >= SHORTEST_KEY:
+        if len(f"{folder}{os.sep}") >= SHORTEST_SECRET:
             keys.known[f"{folder}{os.sep}"] = "holds a local path"
     if found := keys.in_options(study.plan.conditions, study.plan.models()):
         raise CheckFailed(f"{found}, so nothing was exported. {KEY_ADVICE}")

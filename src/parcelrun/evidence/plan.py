@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from parcelrun.evidence.events import Digest, Edit, Json, Record, sha256
 from parcelrun.manifest.load import Identifier, Settings
@@ -133,7 +133,7 @@ class FrozenHashes(Record):
     blind_order: list[str]  # the condition ids, shuffled: X, Y and so on while the study is blind
     files: dict[str, Digest]
     # What the release that froze it puts in trials.csv. No report of the study can be older.
-    formulas: dict[str, int] | None = None  # null up to release 0.2.0: see `upgrade.oldest_report`
+    formulas: dict[str, int] | None = None  # null up to release 0.2.0
     columns: list[str] = []
 
 
@@ -254,13 +254,8 @@ class Plan(Record):
     schedule: list[Pair]
     checks: list[Check]
     fork: Fork | None = None
-    traits: Traits | None = Field(None, exclude_if=lambda traits: traits is None)  # a plug-in's
-
-    @model_validator(mode="before")
-    @classmethod
-    def _absent_traits_are_null(cls, data: Any) -> Any:
-        """A built-in game's traits are not stored, since they can be looked up safely."""
-        return {"traits": None} | data if isinstance(data, dict) else data
+    # Only a plug-in's are stored, since a built-in game's can be looked up safely.
+    traits: Traits | None = Field(None, exclude_if=lambda traits: traits is None)
 
     @property
     def built_in(self) -> bool:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
@@ -44,8 +44,9 @@ BUNDLE = "bundle.json"
 ANNOTATIONS = "annotations"
 UNBLINDED = "annotations/unblinded.json"
 SCRATCH = ".run"  # locks and signals between processes; never evidence
-EARLY_TABLE = f"{SCRATCH}/early-report"  # the hash of a TABLE that was written before the end
 SETUP = "setup"
+# The folders that Parcelrun fills. A plug-in has no file in them.
+OWN_FOLDERS = ("frozen", "start", "fork", "probes", "check", "report", TRIALS, ANNOTATIONS, SETUP)
 LIVE = "live-"  # how the name of a live check's folder begins
 ATTEMPT = "attempt-"
 CONDITION = "condition.json"
@@ -336,8 +337,7 @@ def plan_files(plan: Plan) -> dict[str, bytes]:
 
 def _read_plan(hashes: FrozenHashes, read: Callable[[str], bytes]) -> Plan:
     """The plan that was frozen, in today's form. `read` gives a frozen file by its name."""
-    parts: dict[str, Any] = json.loads(read("frozen/manifest.json"))
-    parts["fork"] = None
+    parts = {"traits": None} | json.loads(read("frozen/manifest.json")) | {"fork": None}
     for name in PLAN_PARTS:
         if f"frozen/{name}.json" in hashes.files:
             parts[name] = json.loads(read(f"frozen/{name}.json"))

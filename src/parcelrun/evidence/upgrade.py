@@ -4,32 +4,20 @@ A new setting gets, here, the value that older studies were played with. A new f
 record needs nothing here if its default says what older records meant.
 """
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from parcelrun.evidence.events import Closed, Stop
-from parcelrun.evidence.plan import FrozenHashes
 from parcelrun.manifest.study import SKILLS
 
 FORMAT = 2  # in which new studies are stored
-# The columns of trials.csv in the release that brought each format.
-FORMAT_1_COLUMNS = """
-    trial pair condition stop_reason milestones progress weighted_progress actions decisions calls
-    invalid_outputs input_tokens output_tokens total_cost cost_per_milestone included rerun
-    progress_area points truncated_outputs rejected_memory_changes failed_calls input_tokens_lower
-    output_tokens_lower cached_input_tokens reasoning_tokens cached_share cost_lower cost_upper
-    cost_source input_cost image_cost output_cost retry_cost memory_cost uncached_cost
-    cost_per_point cost_per_action actions_per_milestone repeats repeat_overhead recovery_actions
-    repeated_actions battle_actions no_effect_actions productive_actions memory_judge memory_errors
-    memory_recovery_cost memory_error_rate memory_error_rate_in_prompt material_memory_error_rate
-    material_memory_error_rate_in_prompt rater_confirmed_errors oracle_proven_errors
-    candidate_errors uncertain_errors wrong_starter resumes milestones_per_hour wall_seconds
-    median_latency_seconds backoff_seconds stopped_seconds
-"""
-FORMAT_2_ADDED = """
-    lost_decisions helper_calls helper_cost memory_tokens memory_token_cost lookups lookup_cost
-    memory_total_cost model memory world
-"""
+# The columns of trials.csv that format 1 lacks.
+FORMAT_2_COLUMNS = {
+    *("lost_decisions", "helper_calls", "helper_cost", "memory_tokens", "memory_token_cost"),
+    *("lookups", "lookup_cost", "memory_total_cost", "model", "memory", "world"),
+}
+# For a study that lists no columns or formulas: those that came later, and those past version 1.
+LATER_COLUMNS = {"invalid_helper_outputs"}
+FORMAT_2_FORMULAS = {"findings": 2}
 
 
 def upgrade_plan(parts: dict[str, Any], format: int) -> None:
@@ -78,22 +66,6 @@ def _choices(environment: dict[str, Any]) -> dict[str, Any] | None:
         "cue": errands["cue"],
         "names_recur": errands["distractors"] > 0,
     }
-
-
-class ReportForm(NamedTuple):
-    """What a release put in trials.csv."""
-
-    columns: set[str]
-    formulas: dict[str, int]  # the version of each; 1 if it is not listed
-
-
-def oldest_report(hashes: FrozenHashes, header: Iterable[str]) -> ReportForm:
-    """The form of the oldest release that can have written a study's trials.csv."""
-    columns = set(FORMAT_1_COLUMNS.split())
-    if hashes.format == 1 and columns.issuperset(header):
-        return ReportForm(columns, {})
-    columns.update(FORMAT_2_ADDED.split(), hashes.columns)
-    return ReportForm(columns, hashes.formulas or {"findings": 2})
 
 
 def upgrade_closing(stop: Stop) -> Closed:

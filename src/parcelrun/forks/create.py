@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from parcelrun import limits
-from parcelrun.agent.contract import make_contract
 from parcelrun.errors import BadInput
 from parcelrun.evidence.bundle import KeyTest, opened
 from parcelrun.evidence.context import Steps, apply_changes
@@ -42,12 +40,11 @@ from parcelrun.manifest.load import validate
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Manifest
 from parcelrun.memory.facts import Fact
-from parcelrun.memory.protocol import Lookup, Searchable, Store, Turn
-from parcelrun.memory.registry import caps_for, make_memory
+from parcelrun.memory.protocol import Store
 from parcelrun.models.errors import redact
 from parcelrun.models.registry import key_variable
-from parcelrun.plugins.files import plugin_files
-from parcelrun.plugins.load import ReachedOut, offline, use_plugin_folder
+from parcelrun.plugins.files import ImportScan, plugin_names
+from parcelrun.plugins.load import use_plugin_folder
 from parcelrun.study.create import new_folder, server_of
 from parcelrun.study.freezing import require_no_key
 from parcelrun.study.planning import draft_plan, read_template
@@ -139,20 +136,16 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     files |= _game_files(study, slot, options)
     store = Steps(trial, study.plan.agent).store_before(options.step)
     edit = make_edit(options.edit, slot.condition, store)
-    if edit and not slot.condition.stateful:
-        _require_usable(study.plan, slot.condition, trial, options.step, edit)
-    code = {}
     kept = frozen_code(study.root)
-    for path in sorted(plugin_files(kept, [slot.condition], study.plan.environment.game)):
-        code[path.relative_to(kept).as_posix()] = path.read_bytes()
+    scan = ImportScan(kept, plugin_names([slot.condition], study.plan.environment.game))
+    code = {path.relative_to(kept).as_posix(): path.read_bytes() for path in sorted(scan.files)}
     known = {"edit": edit, "trace_sha256": sha256(files[INHERITED_TRACE])}
     hashes = {name: sha256(data) for name, data in code.items()}
     fork = origin.fork.model_copy(update=known)
     origin = origin.model_copy(update={"fork": fork, "code": hashes})
     files[ORIGIN] = (origin.model_dump_json(indent=1) + "\n").encode()
     files[PROMPT] = origin.template.encode()
-    files |= code
-    return files
+    return files | code
 
 
 def _require_forkable(study: Study, slot: Slot, trial: Trial, options: ForkOptions) -> Origin:
@@ -162,7 +155,15 @@ def _require_forkable(study: Study, slot: Slot, trial: Trial, options: ForkOptio
             "The study is blind, and a fork names its trial's model and memory. "
             "Finish labelling and run `parcelrun unblind` first."
         )
-    _require_step(trial, options)
+    if not trial.own_decisions:
+        raise BadInput(f"{options.trial} has made no decision, so it has no step to fork from.")
+    if not trial.first_step <= options.step < trial.step:
+        is_inherited = 0 <= options.step < trial.first_step
+        advice = " To fork from an earlier one, fork its parent." if is_inherited else ""
+        raise BadInput(
+            f"{options.trial} played steps {trial.first_step} to {trial.step - 1}, so --step "
+            f"{options.step} is not one of them.{advice}"
+        )
     origin = _origin(study, slot, trial, options.step)
     origin.require_playable()
     if _wanted_replies(trial, options.step) and not (trial.folder / RAW).exists():
@@ -173,19 +174,6 @@ def _require_forkable(study: Study, slot: Slot, trial: Trial, options: ForkOptio
         if start.save_sha256 and not (options.save or study.root / SAVE).exists():
             raise BadInput("The study starts from a save, which is not here: give --save FILE.")
     return origin
-
-
-def _require_step(trial: Trial, options: ForkOptions) -> None:
-    first = trial.first_step
-    if not trial.own_decisions:
-        raise BadInput(f"{options.trial} has made no decision, so it has no step to fork from.")
-    if not first <= options.step < trial.step:
-        is_inherited = 0 <= options.step < first
-        advice = " To fork from an earlier one, fork its parent." if is_inherited else ""
-        raise BadInput(
-            f"{options.trial} played steps {first} to {trial.step - 1}, so --step {options.step} "
-            f"is not one of them.{advice}"
-        )
 
 
 def _lines_before(trial: Trial, step: int) -> bytes:
@@ -337,8 +325,14 @@ def make_edit(wanted: WantedEdit, condition: PlannedCondition, store: Store) -> 
         changes.append(MemoryChange(operation="set", key=key, entry=entry))
     edited = dict(store)
     apply_changes(edited, changes)
-    ended = _ended_conflicts(edited, set(wanted.forget))
-    return Edit(wipe=False, changes=changes + ended)
+    for key, entry in edited.items():  # no fact may name a forgotten one as its rival
+        fact = Fact.parse(entry.content)
+        if fact and set(wanted.forget).intersection(fact.conflicts_with):
+            rivals = tuple(id for id in fact.conflicts_with if id not in wanted.forget)
+            content = replace(fact, conflicts_with=rivals).content()
+            unmarked = Entry(content=content, hidden=entry.hidden, screenshot=entry.screenshot)
+            changes.append(MemoryChange(operation="conflict", key=key, entry=unmarked))
+    return Edit(wipe=False, changes=changes)
 
 
 def _require_editable(wanted: WantedEdit, condition: PlannedCondition, store: Store) -> None:
@@ -353,19 +347,14 @@ def _require_editable(wanted: WantedEdit, condition: PlannedCondition, store: St
             "Use --wipe or --model."
         )
     for key in keys:
-        _require_key(store, key)
+        if key not in store:
+            shown = list(store)[:MOST_KEYS_LISTED]
+            if len(store) > len(shown):
+                shown.append(f"and {len(store) - len(shown)} more, which `parcelrun view` shows")
+            held = f"Its keys are: {', '.join(shown)}" if shown else "It is empty"
+            raise BadInput(f"The store has no entry '{key}' at this step. {held}.")
         if key in wanted.forget and key in wanted.contents:
             raise BadInput(f"The entry '{key}' is given to both --forget and --set.")
-
-
-def _require_key(store: Store, key: str) -> None:
-    if key in store:
-        return
-    keys = list(store)[:MOST_KEYS_LISTED]
-    if len(store) > len(keys):
-        keys.append(f"and {len(store) - len(keys)} more, which `parcelrun view` shows")
-    held = f"Its keys are: {', '.join(keys)}" if keys else "It is empty"
-    raise BadInput(f"The store has no entry '{key}' at this step. {held}.")
 
 
 def _with_content(key: str, old: Entry, content: object) -> Entry:
@@ -390,54 +379,3 @@ def _with_content(key: str, old: Entry, content: object) -> Entry:
     if redact(new.text, None) != new.text:
         raise BadInput(f"--set {key} names your home folder, and the edit is published.")
     return new
-
-
-def _ended_conflicts(edited: dict[str, Entry], forgotten: set[str]) -> list[MemoryChange]:
-    """Changes that keep each fact from naming a forgotten one as its rival."""
-    ended = []
-    for key, entry in edited.items():
-        fact = Fact.parse(entry.content)
-        if fact and forgotten.intersection(fact.conflicts_with):
-            rivals = tuple(id for id in fact.conflicts_with if id not in forgotten)
-            content = replace(fact, conflicts_with=rivals).content()
-            unmarked = Entry(content=content, hidden=entry.hidden, screenshot=entry.screenshot)
-            ended.append(MemoryChange(operation="conflict", key=key, entry=unmarked))
-    return ended
-
-
-def _require_usable(
-    plan: Plan, condition: PlannedCondition, trial: Trial, step: int, edit: Edit
-) -> None:
-    """A memory may count on the keys and shapes that it wrote. Try it on the edited store."""
-    store = Steps(trial, plan.agent).store_before(step)
-    edited = dict(store)
-    apply_changes(edited, edit.changes)
-    decision = trial.decisions[step]
-    frame = trial.frame_path(decision.frame_before)
-    png = frame.read_bytes() if frame.exists() else b""
-    turn = Turn(step, decision.frame_before, decision.reply, lambda _: None, lambda *_: None, png)
-    touched = [store[change.key].text for change in edit.changes[:MOST_KEYS_LISTED]]
-    lookups = [Lookup(query, png) for query in touched]
-    problem = _problem(plan, condition, edited, turn, lookups)
-    # One that fails on the parent's own store too needs a trial's workspace or its own server.
-    if problem and not _problem(plan, condition, store, turn, lookups):
-        raise BadInput(problem)
-
-
-def _problem(
-    plan: Plan, condition: PlannedCondition, store: Store, turn: Turn, lookups: list[Lookup]
-) -> str | None:
-    """What goes wrong when a new memory plays one turn on this store. It can spend nothing."""
-    memory = make_memory(condition, plan.agent)
-    try:
-        with suppress(ReachedOut), offline():
-            shown = [store[key] for key in memory.read(store)]
-            if not caps_for(condition.memory, plan.agent).hold(shown):
-                return "The edited memory is larger than the study's caps allow. Shorten it."
-            if isinstance(memory, Searchable):
-                for lookup in lookups:
-                    memory.search(store, lookup)
-            make_contract(plan, memory).write(memory, store, turn, len(turn.reply.buttons))
-    except Exception as error:
-        return f"{condition.memory} cannot read the edited store: {error!r}."
-    return None

@@ -33,7 +33,7 @@ from parcelrun.evidence.trace import EVENTS, RAW, TRACE, Trace, unchained
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.console import Console
 from parcelrun.manifest.load import STORED
-from parcelrun.manifest.model import ModelSettings, hardware_of
+from parcelrun.manifest.model import BOOKKEEPING, ModelSettings, hardware_of
 from parcelrun.memory.registry import can_play
 from parcelrun.version import VERSION
 
@@ -43,7 +43,7 @@ INHERITED_TRACE = f"{_FOLDER}/{TRACE}"
 INHERITED_REPLIES = f"{_FOLDER}/{RAW}"  # of helper models, for a memory that must be replayed
 INHERITED_ROM = f"{_FOLDER}/world.gba"  # only ever of a generated game
 # The settings that say how a model is reached and billed. A fork keeps all the others.
-SERVING = ("base_url", "api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
+SERVING = ("base_url", *BOOKKEEPING)
 
 
 class Origin(Record):
@@ -183,6 +183,15 @@ def check_inherited_presses(root: Path, console: Console) -> Check:
         if console.press(action.button) != action:
             raise CheckFailed(f"fork: the game departs from the parent's trace at step {step}.")
     return Check(name="fork", passed=True, detail="the inherited presses replay as recorded")
+
+
+def served_to_parent(study: Study) -> Iterator[tuple[ModelSettings, str]]:
+    """Each model that a fork keeps, with the id under which it answered in the inherited steps."""
+    for call in Trial(study.root / _FOLDER).all_calls if study.plan.fork else []:
+        if call.answer and call.answer.served_model:
+            intact = study.plan.condition(INTACT)
+            asked = intact.helpers.get(call.started.helper or "", intact)
+            yield asked.model, call.answer.served_model
 
 
 def moment_of(trial: Trial, step: int) -> Moment:

@@ -3,12 +3,13 @@
 `--model` and `--model-config` give the same settings outside a manifest.
 """
 
+import json
 import os
 import platform
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
@@ -35,14 +36,28 @@ CACHE_RATES = {
     "anthropic": ("cached_input", "cache_write"),
     "gemini": ("cached_input",),
 }
-SECRET_NAME = re.compile(
+# These settings change no request, so two conditions have the same model whatever they say.
+BOOKKEEPING = ("api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
+SHORTEST_SECRET = 8  # a shorter text may be in any file by chance
+SECRET_NAME = re.compile(  # it means a credential, whatever the value looks like
     r"(api.?key|authorization|password|cookie|(client|api).?secret|^token"
     r"|(access|auth|api|bearer|hf).?token|(access|secret|subscription|^x-.*).?key)$",
+    re.I,
+)
+KEY_WORD = re.compile(r"(?<![a-z])(key|token|secret|password)(?![a-z])")  # it may mean one
+OTHER_USE = re.compile(r"cache.?key|[_-](env|file|path|dir|url|id|name)$")
+# Twelve characters with a digit, or sixteen. It is no path, URL, template or name_in_code.
+KEY_LIKE = re.compile(r"(?![/~.]|.*(://|\{)|[a-z]+(_[a-z]+)+$)((?=.*\d)\S{12,}|\S{16,})")
+PLACEHOLDER = re.compile(
+    r"(bearer )?(|empty|none|dummy|unused|placeholder|anything|x+|ollama|llama.?cpp|lm.?studio|vllm"
+    r"|(sk-)?(no.key|not).(required|needed)|your[a-z_-]*(key|here)|<.*>|\$?\{\w+\}"
+    r"|(?-i:\$?[A-Z]+(_[A-Z]+)+))",  # the name of a variable
     re.I,
 )
 SECRET_VALUE = re.compile(
     # A key of full length, anywhere in a text.
     r"\b(sk-[\w-]{20}|AIza[\w-]{30}|hf_[A-Za-z0-9]{30}|(gsk_|xai-)[A-Za-z0-9]{20})"
+    r"|://[^\s/:@]*:(?![{<*]|\$[{A-Z]|%s@|password@)[^\s/@]+@"  # a password in a URL
     # Less is enough in a setting's one line. In a file it would match names and prose.
     r"|\A(?=.*\Z).*((?<![\w-])(sk-|gsk_|xai-|AIza)[\w-]{12}|\b[Bb]earer \S{8,}\Z)"
 )
@@ -188,9 +203,20 @@ def holds_key(name: str, value: JsonValue) -> bool:
         return any(holds_key(key, item) for key, item in value.items())
     if isinstance(value, list):
         return any(holds_key(name, item) for item in value)
-    if not isinstance(value, str):
+    if not isinstance(value, str) or PLACEHOLDER.fullmatch(value := value.strip()):
         return False
-    return bool(SECRET_NAME.search(name) or SECRET_VALUE.search(value.strip()))
+    if SECRET_NAME.search(name) or SECRET_VALUE.search(value):
+        return True
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return bool(
+        KEY_WORD.search(words) and not OTHER_USE.search(words) and KEY_LIKE.fullmatch(value)
+    )
+
+
+def spellings(key: str) -> set[str]:
+    """The ways in which a key may be written in text, in JSON and in a URL."""
+    escaped = json.dumps(key)[1:-1]
+    return {key, escaped, escaped.replace("/", "\\/"), quote(os.fsencode(key), safe="")}
 
 
 def hardware_of(model: ModelSettings) -> str | None:

@@ -259,6 +259,11 @@ class Manifest(Settings):
     helpers: dict[Identifier, ModelSettings] = {}  # models that plug-ins may call, by name
     conditions: list[Condition]
 
+    def models(self) -> dict[str, ModelSettings]:
+        """The model of each condition and then each helper, by a name for its place."""
+        models = {f"the model of {each.id}": each.model for each in self.conditions}
+        return models | {f"helpers.{name}": model for name, model in self.helpers.items()}
+
     @model_validator(mode="after")
     def _fits_the_design(self) -> Self:
         count = len(self.conditions)

@@ -10,11 +10,12 @@ from importlib import metadata
 from pathlib import Path
 
 from parcelrun import limits
+from parcelrun.budget import CAP
 from parcelrun.errors import BadInput
 from parcelrun.evidence.bundle import KeyTest
 from parcelrun.evidence.integrity import files_under
 from parcelrun.evidence.plan import PlannedCondition
-from parcelrun.evidence.study import frozen_code
+from parcelrun.evidence.study import BUNDLE, MANIFEST, OWN_FOLDERS, PROMPT, frozen_code
 from parcelrun.manifest.study import Condition
 from parcelrun.memory.registry import memory_traits
 from parcelrun.plugins.load import is_reserved
@@ -36,7 +37,7 @@ def plugin_files(root: Path, conditions: Conditions, game: str) -> set[Path]:
     """The plug-ins' files in the study's folder, which are frozen and exported with it.
 
     They are the modules that the plug-ins import, all modules of such a package, and the data
-    files in it that its code names. Raises BadInput if a file cannot be published.
+    files among them that the code names. Raises BadInput if a file cannot be published.
     """
     files = ImportScan(root, plugin_names(conditions, game)).files
     KeyTest().require_none(root, files)
@@ -46,13 +47,14 @@ def plugin_files(root: Path, conditions: Conditions, game: str) -> set[Path]:
 def files_of_plugin(root: Path, name: str) -> set[Path]:
     """The files of one `module:Class` as a study froze them, at the places where it had them."""
     folder = frozen_code(root)
-    return {root / path.relative_to(folder) for path in ImportScan(folder, [name]).files}
+    scan = ImportScan(folder, [name], top_data=folder != root)  # a study with no copy froze none
+    return {root / path.relative_to(folder) for path in scan.files}
 
 
 class ImportScan:
     """Follows the imports of some plug-ins through a study's folder."""
 
-    def __init__(self, root: Path, names: list[str]) -> None:
+    def __init__(self, root: Path, names: list[str], top_data: bool = True) -> None:
         self.root = root
         self.files: set[Path] = set()
         self._foreign: set[str] = set()  # top-level modules that the folder does not hold
@@ -61,7 +63,7 @@ class ImportScan:
             self._foreign.update(memory_traits(name).libraries)
             if ":" in name:
                 self._follow(name.partition(":")[0])
-        self._add_named_data()
+        self._add_named_data(top_data)
 
     def libraries(self) -> list[str]:
         """The name and version of each installed library that is a plug-in or that one imports."""
@@ -87,13 +89,18 @@ class ImportScan:
                 return
             self._read_source(path.with_suffix(".py"))
 
-    def _add_named_data(self) -> None:
-        """Take in the data files that lie among the code in a subfolder, and that it names."""
+    def _add_named_data(self, top_data: bool) -> None:
+        """Take in the data files that the code names, beside it or in a folder that it names."""
         names = {text.rpartition("/")[2] for text in self._texts}
-        for folder in {path.parent for path in self.files} - {self.root}:
-            for path in files_under(folder):
+        places = {path.parent for path in self.files} - {self.root}
+        if top_data and self.files:
+            tops = {text.lstrip("./").partition("/")[0] for text in self._texts}
+            tops -= {MANIFEST, BUNDLE, CAP, *OWN_FOLDERS}
+            places.update(path for path in self.root.iterdir() if path.name in tops)
+        for place in places:
+            for path in [place] if place.is_file() else files_under(place):
                 is_data = path.suffix in DATA and not PRIVATE_NAME.search(path.name)
-                if is_data and path.name in names:
+                if is_data and path.name in names and path != self.root / PROMPT:
                     self._read(path)
 
     def _read_source(self, path: Path) -> None:

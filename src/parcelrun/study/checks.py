@@ -1,6 +1,5 @@
 """The free checks that a study must pass before its first call."""
 
-import math
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -76,7 +75,13 @@ def _checks(
     if names := plugin_names(plan.conditions, plan.environment.game):
         yield _list_plugins(ImportScan(root, names))
     yield _check_restore(root, dry_run)
-    yield _check_start(dry_run)
+    with dry_run.console() as console:
+        if free := [id for id in console.holding() if id]:
+            raise CheckFailed(
+                f"start: {', '.join(free)} would score without a press. Choose an earlier start, "
+                "or list your own environment.milestones."
+            )
+    yield Check(name="start", passed=True, detail="no milestone holds at the start")
     yield check_isolation(dry_run)
     yield check_leak(dry_run)
     if plan.fork:  # the parent proved the mission, and no chance bound holds in one world
@@ -133,17 +138,6 @@ def _check_restore(root: Path, dry_run: DryRun) -> Check:
     return Check(name="restore", passed=True, detail=detail)
 
 
-def _check_start(dry_run: DryRun) -> Check:
-    """No milestone may hold before the first press."""
-    with dry_run.console() as console:
-        if free := [id for id in console.holding() if id]:
-            raise CheckFailed(
-                f"start: {', '.join(free)} would score without a press. Choose an earlier start, "
-                "or list your own environment.milestones."
-            )
-    return Check(name="start", passed=True, detail="no milestone holds at the start")
-
-
 def check_isolation(dry_run: DryRun) -> Check:
     """A second trial must get the same requests as the first."""
     passed = Check(name="isolation", passed=True, detail="a trial leaves nothing for the next")
@@ -190,7 +184,10 @@ def _play_twice(
     distinct = {(c.memory, compact(c.memory_options)): c for c in dry_run.plan.conditions}
     skipped = []
     for condition in distinct.values():
-        player = _storing_player(dry_run.plan, condition)
+        player = "random"
+        is_written_by_model = memory_traits(condition.memory).part is not None
+        if is_written_by_model and dry_run.plan.agent.max_actions_per_decision == 1:
+            player = traits_of(dry_run.plan).player or player  # only the game's own script writes
         first = dry_run.play(player, condition, SHORT_PLAY)
         second = dry_run.play(player, condition, SHORT_PLAY, second_oracle)
         stored = entries_seen(first.trial)
@@ -210,14 +207,6 @@ def _play_twice(
     return passed
 
 
-def _storing_player(plan: Plan, condition: PlannedCondition) -> str:
-    """`random`, unless only the game's own script would write in this memory, press by press."""
-    is_written_by_model = memory_traits(condition.memory).part is not None
-    if is_written_by_model and plan.agent.max_actions_per_decision == 1:
-        return traits_of(plan).player or "random"
-    return "random"
-
-
 def check_memories(plan: Plan) -> None:
     """Raise at the first memory that breaks the protocol or lacks a part. It needs no server."""
     for condition in plan.conditions:
@@ -231,7 +220,14 @@ def check_pictures(plan: Plan) -> None:
     """Raise BadInput if a request could hold more pictures than its model is known to take."""
     for condition in plan.conditions:
         limit = most_pictures(condition.model)
-        pictures = _pictures_by_setting(plan, condition)
+        traits = memory_traits(condition.memory)
+        caps = caps_for(condition.memory, plan.agent)
+        decisions = min(plan.last_decision, plan.last_action)
+        pictures = {"window_frames": min(plan.agent.window_frames, decisions)}  # by setting
+        if traits.own_cap:
+            pictures[traits.own_cap] = min(caps.images, decisions - 1)
+        elif condition.memory not in BUILT_IN or getattr(traits, "keeps_screenshots", False):
+            pictures["memory_max_images"] = min(caps.images, caps.records)
         if limit is not None and sum(pictures.values()) > limit:
             parts = " and ".join(f"{count} by agent.{name}" for name, count in pictures.items())
             raise BadInput(
@@ -239,19 +235,6 @@ def check_pictures(plan: Plan) -> None:
                 f"({parts}), but {condition.model.name} takes {limit}. Lower these settings, so "
                 f"that they add up to {limit} at most."
             )
-
-
-def _pictures_by_setting(plan: Plan, condition: PlannedCondition) -> dict[str, int]:
-    """The most pictures that each `agent` setting can put in one request."""
-    traits = memory_traits(condition.memory)
-    caps = caps_for(condition.memory, plan.agent)
-    decisions = min(plan.last_decision, plan.last_action)
-    pictures = {"window_frames": min(plan.agent.window_frames, decisions)}
-    if traits.own_cap:
-        pictures[traits.own_cap] = min(caps.images, decisions - 1)
-    elif condition.memory not in BUILT_IN or getattr(traits, "keeps_screenshots", False):
-        pictures["memory_max_images"] = min(caps.images, caps.records)
-    return pictures
 
 
 def check_models(plan: Plan, reach: bool = True) -> None:
@@ -315,22 +298,14 @@ def check_power(plan: Plan) -> Check:
 
 def _in_own_units(plan: Plan, effect: float) -> str:
     """A gap in standard deviations as one in the primary metric, for spreads that it states."""
-    metric = f"in {plan.primary_metric}, which runs from 0 to 1,"
-    choices = plan.scored().scenario.choices
-    is_accuracy = plan.primary_metric == "progress" and plan.environment.milestones is None
-    if not (choices and choices.after_night and is_accuracy):
-        gaps = [f"{_gap(effect * spread)} if that deviation is {spread}" for spread in SPREADS]
-        return f"{metric} that is {', and '.join(gaps)}; only a pilot can tell which it is"
-    spread = math.sqrt(2 * 0.5 * 0.5 / choices.count)  # of a difference of two binomial shares
+    gaps = []
+    for spread in SPREADS:
+        gap = f"{effect * spread:.2g}" if effect * spread <= 1 else "more than 1"
+        gaps.append(f"{gap} if that deviation is {spread}")
     return (
-        f"{metric} that is {_gap(effect * spread)} if each of the {choices.count} choices is an "
-        f"even bet of its own (a deviation of {spread:.2f}), and {_gap(2 * effect * spread)} if "
-        "worlds differ so much as to double that"
+        f"in {plan.primary_metric}, which runs from 0 to 1, that is {', and '.join(gaps)}; "
+        "only a pilot can tell which it is"
     )
-
-
-def _gap(size: float) -> str:
-    return f"{size:.2g}" if size <= 1 else "more than 1"
 
 
 def _check_interim_power(plan: Plan, comparisons: int) -> Check:

@@ -37,7 +37,7 @@ from parcelrun.games.registry import GAMES, load_game, resolve_scenario
 from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_rom, read_save
 from parcelrun.manifest.load import load, read_yaml, suggestion, validate
 from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model, read_model_block
-from parcelrun.manifest.study import PLUG_IN, Condition, Environment, Manifest
+from parcelrun.manifest.study import MEMORY_FIELDS, PLUG_IN, Condition, Environment, Manifest
 from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import caches_a_window
 from parcelrun.models.registry import key_variable, maker_of
@@ -63,6 +63,8 @@ LONGEST_MEMORY = 16
 DEFAULT_PAIRS = 12
 WINDOW_DROP = 6  # half of the default window
 EPISODE = "episode"  # the id of an episode's one condition
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
+BY_HAND = "Leave it out, and edit base_url in the new manifest."
 NO_SERVER = "--base-url is the server of a real model, and a scripted player has none."
 
 
@@ -97,6 +99,8 @@ def manifest_text(
         raise BadInput(f"--game {game} has no --scenario. Write its task in the new manifest.")
     models = models or [parse_model(f"scripted:{traits.player or 'random'}")]
     design, conditions = _design_and_conditions(design, models, memories)
+    # A cache can read the window of these, if it drops several decisions at once.
+    steady = [each.model for each in conditions if not memory_traits(each.memory).always_changing]
     source = files(__package__).joinpath("manifest.yaml.j2").read_text("utf-8")
     template: Template = Template(source, trim_blocks=True)
     return template.render(
@@ -112,7 +116,7 @@ def manifest_text(
         memories=BUILT_IN,
         conditions=conditions,
         models=models,
-        window_drop=WINDOW_DROP if any(map(_gains_from_a_drop, conditions)) else None,
+        window_drop=WINDOW_DROP if any(map(caches_a_window, steady)) else None,
         flex_providers=FLEX_PROVIDERS,
     )
 
@@ -122,18 +126,16 @@ def _built_in_game(environment: Environment) -> Game | None:
     return None if ":" in environment.game else load_game(environment.game)
 
 
-def _gains_from_a_drop(condition: Condition) -> bool:
-    """Whether a cache would read a condition's window, if that dropped several at once."""
-    return caches_a_window(condition.model) and not memory_traits(condition.memory).always_changing
-
-
 def _design_and_conditions(
     design: str | None, models: Sequence[ModelSettings], names: Sequence[str]
 ) -> tuple[str, list[Condition]]:
     """The design, chosen if null, and a condition for each model under each named memory."""
     if design is not None and design not in TAKES:
         raise BadInput(f"Unknown design '{design}'; use {', '.join(TAKES)}.")
-    memories = [_known_memory(name) for name in names] or ["facts"]
+    memories = [name if ":" in name else name.lower() for name in names] or ["facts"]
+    for name in memories:
+        if name not in BUILT_IN and not PLUG_IN.fullmatch(name):
+            raise BadInput(f"--memory '{name}' is unknown; {suggestion(name, list(BUILT_IN))}")
     if not names and (design in ("memory", "grid") or (design is None and len(models) == 1)):
         memories = ["window", "facts"]
     fitting = FITTING_DESIGN[len(models) > 1, len(memories) > 1]
@@ -160,14 +162,6 @@ def _design_and_conditions(
             ids = {"grid": f"{model_id}-{memory_id}", "models": model_id}
             conditions.append(Condition(id=ids.get(fitting, memory_id), memory=memory, model=model))
     return fitting, conditions
-
-
-def _known_memory(name: str) -> str:
-    if PLUG_IN.fullmatch(name):
-        return name
-    if name.lower() not in BUILT_IN:
-        raise BadInput(f"--memory '{name}' is unknown; {suggestion(name, list(BUILT_IN))}")
-    return name.lower()
 
 
 def _model_ids(models: Sequence[ModelSettings]) -> list[str]:
@@ -197,7 +191,9 @@ def episode_text(manifest: Path, model_config: Path, memory: str | None) -> str:
     """A manifest for one episode: the given settings, with one condition and one trial."""
     data = read_yaml(manifest)
     condition: dict[str, Any] = {"id": EPISODE}
-    condition |= {"memory": memory} if memory else _first_memory(data)
+    match [{"memory": memory}] if memory else data.get("conditions"):
+        case [dict() as first, *_]:  # the manifest may have no conditions
+            condition |= {key: first[key] for key in MEMORY_FIELDS if key in first}
     condition["model"] = read_model_block(model_config)
     data |= {"design": "single", "conditions": [condition]}
     if isinstance(data.get("analysis"), dict):
@@ -216,14 +212,6 @@ class _SpellsOutNull(RoundTripRepresenter):
 
 
 _SpellsOutNull.add_representer(type(None), SafeRepresenter.represent_none)
-
-
-def _first_memory(manifest: dict[str, Any]) -> dict[str, Any]:
-    """The memory settings of a manifest's first condition, as typed. It may have no conditions."""
-    match manifest.get("conditions"):
-        case [dict() as first, *_]:
-            return {key: first[key] for key in ("memory", "memory_options") if key in first}
-    return {}
 
 
 def create(
@@ -324,7 +312,7 @@ def create_from(
     base_url: str | None = None,
 ) -> None:
     """Make a study with the settings of a manifest, a study or a bundle, but for those given."""
-    named = source.suffix.lower() in (".yaml", ".yml", ".json")
+    named = source.suffix.lower() in MANIFEST_SUFFIXES
     with opened(source.parent if named else source) as folder:
         if fork_files(folder):
             raise BadInput(
@@ -343,6 +331,18 @@ def create_from(
         create(root, text, rom, save, folder)
 
 
+def edited_plugins(source: Path, copy: Path) -> list[str]:
+    """The plug-in files that `create_from` took although they were edited after freezing."""
+    folder = source.parent if source.suffix.lower() in MANIFEST_SUFFIXES else source
+    try:
+        changed = Study(folder).changed_files()
+    except (BadInput, CheckFailed):  # settings can be copied from what is no frozen study
+        return []
+    manifest = load(copy / MANIFEST, Manifest)
+    code = ImportScan(copy, plugin_names(manifest.conditions, manifest.environment.game)).files
+    return [name for name in changed if copy / name in code and (folder / name).exists()]
+
+
 def _overridden(text: bytes, manifest: Manifest, pairs: int | None, base_url: str | None) -> bytes:
     """A valid manifest's text with other pairs or another server. Its comments stay."""
     yaml = YAML()
@@ -352,18 +352,33 @@ def _overridden(text: bytes, manifest: Manifest, pairs: int | None, base_url: st
     if pairs is not None:
         data["trials"] = data.get("trials") or {}
         data["trials"]["pairs"] = pairs
-    if base_url is not None:
-        moved = _moved_models(manifest)
-        for condition, typed in zip(manifest.conditions, data["conditions"], strict=True):
-            if condition.model in moved:
-                typed["model"]["base_url"] = base_url
-        typed_helpers = (data.get("helpers") or {}).values()
-        for helper, typed in zip(manifest.helpers.values(), typed_helpers, strict=True):
-            if helper in moved:
-                typed["base_url"] = base_url
+    moved = [] if base_url is None else _moved_models(manifest)
+    blocks = [each["model"] for each in data["conditions"]] if moved else []
+    blocks += (data.get("helpers") or {}).values()
+    for model, block in zip(manifest.models().values(), blocks, strict=False):
+        if model in moved:
+            block["base_url"] = base_url
     written = io.BytesIO()
     yaml.dump(data, written)
+    if base_url is not None:
+        new = validate(YAML(typ="safe").load(written.getvalue()), Manifest, "init")
+        _require_only_moved(manifest, new, moved, base_url)
     return written.getvalue()
+
+
+def _require_only_moved(
+    old: Manifest, new: Manifest, moved: list[ModelSettings], base_url: str
+) -> None:
+    """YAML can share a block between models, and other settings can name their server."""
+    for place, model in old.models().items():
+        if model not in moved and new.models()[place] != model:
+            raise BadInput(
+                f"--base-url would move {place} too, which shares a YAML anchor. {BY_HAND}"
+            )
+    rest = new.model_dump_json().replace(f'"{base_url.strip()}"', "")
+    host = urlsplit(moved[0].base_url or "").netloc
+    if host and re.search(rf"(?<![\w.-]){re.escape(host)}(?![\w:-])", rest):
+        raise BadInput(f"--base-url would leave {host} in other settings. {BY_HAND}")
 
 
 def _moved_models(manifest: Manifest) -> list[ModelSettings]:
@@ -374,26 +389,22 @@ def _moved_models(manifest: Manifest) -> list[ModelSettings]:
     moved = [each.model for each in manifest.conditions if each.model.provider != "scripted"]
     if not moved:
         raise BadInput(NO_SERVER)
-    advice = "Leave it out, and edit base_url in the new manifest."
     if len({(model.provider, model.base_url) for model in moved}) > 1:
-        raise BadInput(f"--base-url names one server, but the conditions use several. {advice}")
+        raise BadInput(f"--base-url names one server, but the conditions use several. {BY_HAND}")
     player = moved[0]
     variables = set(filter(None, map(key_variable, moved)))
     for name, helper in manifest.helpers.items():
+        shares_host = ":" in player.provider  # a plug-in may play through its helpers
+        if player.base_url:
+            shares_host = urlsplit(helper.base_url or "").netloc == urlsplit(player.base_url).netloc
         if server_of(helper) == server_of(player):
             moved.append(helper)
-        elif key_variable(helper) in variables or _may_share_a_host(helper, player):
+        elif key_variable(helper) in variables or shares_host:
             raise BadInput(
                 f"--base-url would move the model, and leave helpers.{name} behind with the same "
-                f"key or host. {advice}"
+                f"key or host. {BY_HAND}"
             )
     return moved
-
-
-def _may_share_a_host(helper: ModelSettings, player: ModelSettings) -> bool:
-    if player.base_url is None:
-        return ":" in player.provider  # a plug-in may play through its helpers
-    return urlsplit(helper.base_url or "").netloc == urlsplit(player.base_url).netloc
 
 
 def server_of(model: ModelSettings) -> str:

@@ -42,20 +42,6 @@ EVERY_TRY = f"every choice takes all {PRESSES_AT_A_CHOICE} of its presses"
 
 
 @dataclass(frozen=True)
-class ConditionBill:
-    """The likely cost of all the trials of one condition, in US dollars."""
-
-    id: str
-    expected: float | None  # null if it has no price
-    high: float | None
-
-    def __str__(self) -> str:
-        if self.expected is None or self.high is None:
-            return f"{self.id}: unknown"
-        return f"{self.id}: {_money(self.expected)} expected, {_money(self.high)} at the top"
-
-
-@dataclass(frozen=True)
 class Bill:
     """A study's likely cost, in US dollars. It leaves out calls to a model with no price."""
 
@@ -67,7 +53,7 @@ class Bill:
     expected: float | None = None  # null if nothing has a price
     high: float | None = None  # the top, likewise
     top_play: str = WHOLE_BUDGET  # what the top assumes
-    conditions: Sequence[ConditionBill] = ()
+    conditions: Sequence[str] = ()  # the share of each, as a line
 
     def __str__(self) -> str:
         parts = [f"    {part}" for part in self.conditions if self.paid]
@@ -80,7 +66,7 @@ class Bill:
         if self.high is None or self.expected is None:
             return f"unknown, even {top_play}"
         expected = f"{_money(self.expected)} expected"
-        if self.low is None or self.low >= self.high:
+        if self.low is None or _money(self.low) == _money(self.expected):
             return f"{expected}; the top is {_money(self.high)}, {top_play}"
         low = _money(self.low)
         return f"{expected}; from {low} with perfect play to {_money(self.high)} {top_play}"
@@ -233,7 +219,8 @@ def pairs_for(dollars: float, plan: Plan, bill: Bill) -> str:
     return (
         f"Pairs that {_money(dollars)} buys: {math.floor(dollars * pairs / bill.expected):,} at "
         f"the expected {_money(bill.expected / pairs)} a pair, or "
-        f"{math.floor(dollars * pairs / bill.high):,} at the top. The manifest plans {pairs:,}."
+        f"{math.floor(dollars * pairs / bill.high):,} at the top. The manifest plans {pairs:,}. "
+        "To make that sum the cap, give it to `parcelrun run --max-cost`."
     )
 
 
@@ -266,8 +253,8 @@ def _length_notes(plan: Plan) -> list[str]:
         ]
     if length := _set_length(plan):
         return [
-            f"A trial is expected to take {length:,} actions, with right answers or wrong. It "
-            "takes more than at the top only if the model fails to turn pages."
+            f"A trial is expected to take {length:,} actions, with right answers or wrong. A model "
+            "that gets stuck on a page can cost more than the top."
         ]
     return [f"A trial is expected to use its {_budget(plan):,} decisions. It may finish sooner."]
 
@@ -304,11 +291,12 @@ class _TrialEstimate:
         rate = condition.price.output if condition.price else 0
         self.thinking = min(own_cap - self.high, self.calls * THINKING_TOKENS * rate / MILLION)
 
-    def bill(self, pairs: int) -> ConditionBill:
+    def bill(self, pairs: int) -> str:
         """The cost of so many such trials."""
         if self.condition.price is None:
-            return ConditionBill(self.condition.id, None, None)
-        return ConditionBill(self.condition.id, pairs * self.expected, pairs * self.high)
+            return f"{self.condition.id}: unknown"
+        expected = _money(pairs * self.expected)
+        return f"{self.condition.id}: {expected} expected, {_money(pairs * self.high)} at the top"
 
     def cost_of_actions(self, actions: int) -> float:
         """The cost of a trial that plays as the script does, and ends after so many actions."""
@@ -396,9 +384,10 @@ def _assumptions(plan: Plan, trials: list[_TrialEstimate]) -> list[str]:
         notes.append(
             f"{subject} assumes replies of about {fmean(replies):.0f} tokens, as a script writes "
             f"them, and no thinking, retries or cache discount. Every {THINKING_TOKENS:,} tokens "
-            f"of thinking a call would add {_money(thinking)} to the top. "
-            "`parcelrun check --live` measures a real decision."
+            f"of thinking a call would add {_money(thinking)} to the top."
         )
+        if plan.schedule:  # it has none without its ROM
+            notes[-1] += " `parcelrun check --live` measures a real decision."
     if flex := [each.id for each in plan.conditions if each.model.service_tier and each.price]:
         notes.append(f"For {', '.join(flex)}, it uses the price of the flex tier.")
     if looking := [each.id for each in plan.conditions if offers_lookups(each.reply_schema)]:

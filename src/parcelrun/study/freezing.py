@@ -30,6 +30,7 @@ from parcelrun.evidence.study import (
     PROMPT,
     RUBRIC,
     SETUP,
+    TABLE,
     TRIALS,
     Study,
     has_valid_reply,
@@ -47,29 +48,28 @@ from parcelrun.manifest.load import load
 from parcelrun.manifest.study import Manifest
 from parcelrun.memory.registry import can_play
 from parcelrun.models.registry import key_variable
-from parcelrun.plugins.files import plugin_files
+from parcelrun.plugins.files import ImportScan, plugin_files, plugin_names
 from parcelrun.study.planning import draft_plan, planned_rom
 from parcelrun.version import VERSION
 
 ORIGINAL_MANIFEST = "frozen/manifest.yaml"
 
 
-def source_hashes(root: Path) -> list[str | None]:
-    """The hashes of the files that a user writes, to tell whether they change."""
-    paths = [root / MANIFEST, root / PROMPT]
-    return [file_sha256(path) if path.is_file() else None for path in paths]
+def require_no_key(root: Path) -> dict[Path, str]:
+    """Raise BadInput if anything that would be frozen holds a key. It runs no plug-in.
 
-
-def require_no_key(root: Path) -> None:
-    """Raise BadInput if anything that would be frozen holds a key. It runs no plug-in."""
+    Returns the hash of each file that it has read, to tell whether one changes.
+    """
     manifest = load(root / MANIFEST, Manifest)
-    models = [*manifest.helpers.values(), *(each.model for each in manifest.conditions)]
+    models = manifest.models().values()
     keys = KeyTest(map(key_variable, models))
     paths = [root / MANIFEST, root / PROMPT, root / ORIGIN, root / INHERITED_TRACE]
-    paths += plugin_files(root, manifest.conditions, manifest.environment.game)
-    keys.require_none(root, filter(Path.is_file, paths))
+    paths += ImportScan(root, plugin_names(manifest.conditions, manifest.environment.game)).files
+    hashes = {path: file_sha256(path) for path in paths if path.is_file()}
+    keys.require_none(root, hashes)
     if found := keys.in_options(manifest.conditions, models):
         raise BadInput(f"{found}, and they are published with the study. {KEY_ADVICE}")
+    return hashes
 
 
 def freeze(root: Path, plan: Plan) -> Study:
@@ -174,6 +174,7 @@ def unfreeze_if_edited(root: Path) -> Path | None:
         draft_plan(root)  # a mistake in the edit leaves the study as it is
         merge_sums(root)  # so that no trial's own list outlives the trial
         _keep(study, kept)
+    (root / TABLE).unlink(missing_ok=True)
     if (root / TRIALS).exists():
         shutil.rmtree(root / TRIALS)
     (root / HASHES).unlink()

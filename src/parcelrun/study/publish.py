@@ -16,9 +16,8 @@ from parcelrun.analysis.results import Results, gather
 from parcelrun.emulator import HEIGHT, WIDTH
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.bundle import opened, write_bundle
-from parcelrun.evidence.files import file_sha256, write_whole
 from parcelrun.evidence.integrity import require_integrity
-from parcelrun.evidence.study import BUNDLE, EARLY_TABLE, TABLE, Study, is_frozen
+from parcelrun.evidence.study import BUNDLE, Study, is_frozen
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
 from parcelrun.models.registry import key_variable
@@ -47,14 +46,10 @@ def report(root: Path, folder: Path) -> "Report":
         require_no_key(root)
         plan = draft_plan(root)
         results = Results(plan.scored(), {c.id: c.id for c in plan.conditions}, [])
-    if folder.resolve() != (root / "report").resolve():  # any other may hold the user's own
-        return _write(folder, results)
-    for part in ("figures", "tables"):
-        shutil.rmtree(folder / part, ignore_errors=True)
-    written = _write(folder, results)
-    if len(results.complete) < results.plan.trials.pairs:
-        write_whole(root / EARLY_TABLE, file_sha256(root / TABLE))
-    return written
+    if folder.resolve() == (root / "report").resolve():  # any other may hold the user's own
+        for part in ("figures", "tables"):
+            shutil.rmtree(folder / part, ignore_errors=True)
+    return _write(folder, results)
 
 
 def joint_report(paths: Sequence[Path], folder: Path) -> "Report":

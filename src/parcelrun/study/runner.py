@@ -1,5 +1,6 @@
 """Checks a study, freezes it if need be, then plays whatever is left of it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from parcelrun.budget import (
@@ -17,7 +18,15 @@ from parcelrun.early_stopping import pairs_due, require_scores
 from parcelrun.errors import BadInput, ParcelrunError
 from parcelrun.evidence.integrity import add_sums, files_under, require_integrity
 from parcelrun.evidence.plan import Check, Pair, Plan
-from parcelrun.evidence.study import LOCAL, Study, exclusive, is_frozen, setup_files, trial_lock
+from parcelrun.evidence.study import (
+    LOCAL,
+    TABLE,
+    Study,
+    exclusive,
+    is_frozen,
+    setup_files,
+    trial_lock,
+)
 from parcelrun.games.registry import traits_of
 from parcelrun.games.starts import check_rom, load_start, local_rom, local_rom_path, pair_rom
 from parcelrun.plugins.load import use_plugin_folder
@@ -82,11 +91,11 @@ def check(
     `max_cost` is a sum for which to say how many pairs it buys.
     """
     if given_cap(max_cost) and live:
-        raise BadInput("--max-cost does not cap a live check. Give --live first, and it alone.")
+        raise BadInput("--max-cost does not cap a live check. Run `check --live` without it.")
     with exclusive(root):
         unfrozen = _unfreeze(root, observer)
-        sources = freezing.source_hashes(root)
         cap = None
+        rom = None
         if is_frozen(root):
             study = _reopen(root)
             _require_ready(study)
@@ -94,26 +103,35 @@ def check(
             rom = pair_rom(study, plan.schedule[0])
             cap = last_cap(root)
         else:
-            plan = _draft(root)
+            plan, sources = _draft(root)
             check_memories(plan)
-            if not (live or traits_of(plan).generated or local_rom_path(root)):
-                return _price_without_rom(root, plan, max_cost, observer)
-            plan = scheduled(root, plan)
-            rom = planned_rom(root, plan, plan.schedule[0])
-        game_checks = check_game(root, plan, rom, observer.checked, observer.noted)
-        plan = plan.model_copy(update={"checks": game_checks})
-        check_models(plan)
-        power = check_power(plan)
-        observer.checked(power)
-        checks = [*plan.checks, power]
-        samples = _samples(root, plan, rom)
+            if live or traits_of(plan).generated or local_rom_path(root):
+                plan = scheduled(root, plan)
+                rom = planned_rom(root, plan, plan.schedule[0])
+        if rom:
+            checks = check_game(root, plan, rom, observer.checked, observer.noted)
+            plan = plan.model_copy(update={"checks": list(checks)})
+            check_models(plan)
+        else:  # the rest needs no game, and no key or server either
+            detail = f"not checked, and the study cannot run, until {root / LOCAL} has 'rom: PATH'"
+            checks = [Check(name=NO_ROM, passed=False, detail=detail)]
+            observer.checked(checks[0])
+        checks.append(check_power(plan))
+        observer.checked(checks[-1])
+        samples = _samples(root, plan, rom) if rom else Samples(stand_in(plan))
         if live:
-            checks += _check_live(root, samples, observer)
+            try:
+                checks += check_live(root, samples, observer.quoted_live, observer.checked)
+            finally:
+                if is_frozen(root):  # or else freezing will list them
+                    add_sums(root, setup_files(root))
         bill = likely_bill(root, plan, samples, cap)
-        observer.quoted(bill)
-        if max_cost:
+        if max_cost:  # the cap is another sum, which would be taken for this one
+            observer.quoted(replace(bill, notes=[n for n in bill.notes if n != str(bill.cap)]))
             observer.noted(pairs_for(max_cost, plan, bill))
-        if unfrozen:
+        else:
+            observer.quoted(bill)
+        if unfrozen and rom:
             _freeze(root, plan, bill.cap, sources)
         return checks
 
@@ -156,6 +174,8 @@ def abort(root: Path, name: str, reason: str) -> None:
         slot = study.find(name)
         if not 0 < len(reason.strip()) <= 1000:
             raise BadInput("Give a reason of at most 1,000 characters; the report shows it.")
+        if not study.stop(slot):
+            (root / TABLE).unlink(missing_ok=True)  # it would no longer be what the traces give
         stop = end_trial(study, slot, "MANUAL_ABORT", reason)
         add_sums(root, files_under(study.folder(slot)))
         if stop.reason != "MANUAL_ABORT":
@@ -173,36 +193,20 @@ def _unfreeze(root: Path, observer: Observer) -> bool:
     return kept is not None
 
 
-def _draft(root: Path) -> Plan:
-    """The plan of a study that is not frozen, unless its settings alone rule it out."""
-    freezing.require_no_key(root)  # first, since a plug-in's error could quote one
+def _draft(root: Path) -> tuple[Plan, dict[Path, str]]:
+    """The plan of a study that is not frozen, and the hashes of the files that it was made of."""
+    sources = freezing.require_no_key(root)  # first, since a plug-in's error could quote one
     plan = draft_plan(root)
     require_scores(plan)
     check_pictures(plan)
-    return plan
-
-
-def _price_without_rom(
-    root: Path, plan: Plan, max_cost: float | None, observer: Observer
-) -> list[Check]:
-    """The part of `check` that needs no game, and no key or server either."""
-    detail = f"not checked, and the study cannot run, until {root / LOCAL} has 'rom: PATH'"
-    checks = [Check(name=NO_ROM, passed=False, detail=detail), check_power(plan)]
-    for each in checks:
-        observer.checked(each)
-    bill = likely_bill(root, plan, Samples(stand_in(plan)))
-    observer.quoted(bill)
-    if max_cost:
-        observer.noted(pairs_for(max_cost, plan, bill))
-    return checks
+    return plan, sources
 
 
 def _first_run(
     root: Path, ray: str | None, dry_run: bool, given: Cap | None, observer: Observer
 ) -> Study:
     """Check a study, quote its bill, and freeze it."""
-    sources = freezing.source_hashes(root)
-    plan = _draft(root)
+    plan, sources = _draft(root)
     if cap := given or users_cap(root):
         require_enforceable(plan)
         save_cap(root, cap)  # at once, so that it holds even if a check fails
@@ -224,17 +228,12 @@ def _samples(root: Path, plan: Plan, rom: bytes) -> Samples:
     return Samples(DryRun(plan, rom, load_start(root, plan.start, rom)))
 
 
-def _check_live(root: Path, samples: Samples, observer: Observer) -> list[Check]:
-    try:
-        return check_live(root, samples, observer.quoted_live, observer.checked)
-    finally:
-        if is_frozen(root):  # or else freezing will list them
-            add_sums(root, setup_files(root))
-
-
-def _freeze(root: Path, plan: Plan, cap: Cap | None, sources: list[str | None]) -> Study:
-    if freezing.source_hashes(root) != sources:
-        raise BadInput("The manifest or prompt was edited during the checks. Run it again.")
+def _freeze(root: Path, plan: Plan, cap: Cap | None, sources: dict[Path, str]) -> Study:
+    for path, _ in sources.items() ^ freezing.require_no_key(root).items():
+        raise BadInput(
+            f"{path} was edited during the checks. Run it again. "
+            "If a plug-in writes that file, have it write outside the study."
+        )
     save_cap(root, cap)
     return freezing.freeze(root, plan)
 
@@ -285,4 +284,8 @@ def _play(
         jobs = len(pairs) if ray else min(len(pairs), most)
     cap = last_cap(study.root)
     share_cap(study.root, cap, spent_so_far(study.root) if cap else {})
-    play_pairs(study, pairs, jobs, ray, observer.progressed, observer.stopping)
+    (study.root / TABLE).unlink(missing_ok=True)  # it would no longer be what the traces give
+    try:
+        play_pairs(study, pairs, jobs, ray, observer.progressed, observer.stopping)
+    finally:
+        (study.root / TABLE).unlink(missing_ok=True)  # nor is one that was written meanwhile

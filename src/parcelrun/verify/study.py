@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,17 +11,15 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from parcelrun import limits
-from parcelrun.analysis.metrics import FORMULAS, Judgement, Row, changed_columns, csv_text
+from parcelrun.analysis.metrics import COLUMNS, FORMULAS, Judgement, Row, changed_columns, csv_text
 from parcelrun.analysis.results import Results, TrialResult, evaluate, map_trials, no_collection
 from parcelrun.early_stopping import early_stop, interim_problems
 from parcelrun.emulator import Emulator, Snapshot, core_version
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import TrialStarted
-from parcelrun.evidence.files import file_sha256
 from parcelrun.evidence.integrity import SHOWN, SUMS, failure, read_sums, require_integrity
 from parcelrun.evidence.plan import Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import (
-    EARLY_TABLE,
     SAVE,
     TABLE,
     TRIALS,
@@ -36,7 +33,7 @@ from parcelrun.evidence.study import (
 )
 from parcelrun.evidence.trace import TRACE, CallLog
 from parcelrun.evidence.trial import Trial
-from parcelrun.evidence.upgrade import oldest_report
+from parcelrun.evidence.upgrade import FORMAT_2_COLUMNS, FORMAT_2_FORMULAS, LATER_COLUMNS
 from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import (
     check_rom,
@@ -49,6 +46,7 @@ from parcelrun.games.starts import (
 )
 from parcelrun.labelling.frozen import ratings
 from parcelrun.probes.requests import probe_problems
+from parcelrun.study.status import latest_run
 from parcelrun.verify.calls import Problem, call_problems
 from parcelrun.verify.trial import (
     Pictures,
@@ -61,8 +59,6 @@ from parcelrun.verify.trial import (
 
 SUMMARY = "report/summary.json"
 FIX = "`parcelrun report` rewrites it"
-IDENTITY = ("pair", "condition", "rerun", "model", "memory", "world")  # fixed as a trial begins
-SCORES = ("milestones", "progress", "weighted_progress", "points")  # none falls as it goes on
 REPLAY_WEIGHT = 10  # replaying a trace takes about this many times as long as reading it
 Table = dict[str, dict[str, str]]  # the cells of trials.csv, by trial and by column
 
@@ -302,34 +298,50 @@ class _StoredSummary(BaseModel):
     formulas: dict[str, int] = {}
 
 
+class _GrowingTrial(Trial):
+    """A trial that is read one record at a time."""
+
+    def moments(self) -> Iterator[Trial]:
+        """Itself, as it stood before its first record and after each."""
+        yield self
+        for _ in self._read():
+            yield self
+
+
 def _report_problems(results: Results, study: Study, notes: list[str]) -> Iterator[str]:
     """Where the stored table is not what the traces give. What was not rechecked goes in `notes`.
 
     How it may differ is decided by the study, and never by what the report says of itself.
     """
     if not (study.root / TABLE).exists():
+        if study.is_bundle:
+            yield f"{TABLE}: missing"
+        return
+    if (run := latest_run(study.root)) and run.state == "alive":
+        notes.append(f"{TABLE} was not checked, since the study is running.")
         return
     try:
         header, stored = _stored_table(study)
         true = {str(row["trial"]): _as_text(row) for row in results.rows()}
         excused = _excused_columns(study, header, true) if stored else []
         if results.withheld:
-            _require_no_results(stored)
+            for name, row in stored.items():
+                if any(row[column] for column in row.keys() - {"trial", "pair", "condition"}):
+                    raise CheckFailed(
+                        f"{TABLE}, {name[:80]!r}: it has results, but the study is blind"
+                    )
             return
-        outdated = [name for name in true if name not in stored]
-        unconfirmed: set[str] = set()
+        if study.hashes.formulas is None and not study.is_bundle:  # its release kept stale tables
+            true = _as_reported(results, study, stored, true, excused, notes)
+        for name in sorted(true.keys() - stored.keys()):
+            raise CheckFailed(f"{TABLE}: the row of {name} is missing")
+        unconfirmed = set()
         for name, row in stored.items():
             if name not in true:
                 raise CheckFailed(f"{TABLE}: no trace has the row {name[:80]!r}")
-            differing = [column for column in row if row[column] != true[name][column]]
-            if not row["stop_reason"] and set(differing) - set(excused):
-                outdated.append(name)
-            else:
-                unconfirmed.update(differing)
-        _require_rows(stored, true, outdated, excused)
-        if outdated:
-            _require_older(results, study, stored, outdated)
-            notes.append(f"The report is older than {len(outdated)} of the trials; {FIX}.")
+            for column in _differing(row, true[name], excused):
+                raise CheckFailed(f"{TABLE}, {name}: {column} is not what the trace gives")
+            unconfirmed.update(_differing(row, true[name], []))
     except CheckFailed as problem:
         yield f"{problem}; {FIX}"
         return
@@ -360,19 +372,24 @@ def _as_text(row: Row) -> dict[str, str]:
 
 def _excused_columns(study: Study, header: list[str], true: Table) -> list[str]:
     """The columns of older formulas. Raises CheckFailed unless a release can have written this."""
-    oldest = oldest_report(study.hashes, header)
+    hashes = study.hashes
+    oldest = hashes.formulas or FORMAT_2_FORMULAS
+    newer = set(COLUMNS) - set(hashes.columns) if hashes.columns else LATER_COLUMNS
+    if hashes.format == 1 and (FORMAT_2_COLUMNS | newer).isdisjoint(header):
+        oldest = {}
+        newer = FORMAT_2_COLUMNS | newer
     known = next(iter(true.values()), header)
     if unknown := [column for column in header if column not in known]:
         raise CheckFailed(f"{TABLE}: no release up to this one has the column {unknown[0][:80]!r}")
-    if missing := sorted(oldest.columns - set(header)):
+    if missing := sorted(set(known) - newer - set(header)):
         raise CheckFailed(f"{TABLE}: the column {missing[0]} is missing")
     summary = _text(study.root / SUMMARY) if (study.root / SUMMARY).exists() else "{}"
     try:
-        versions = oldest.formulas | _StoredSummary.model_validate_json(summary).formulas
+        versions = oldest | _StoredSummary.model_validate_json(summary).formulas
     except ValidationError:
         raise CheckFailed(f"{SUMMARY} is damaged") from None
     for group, formula in FORMULAS.items():
-        if not oldest.formulas.get(group, 1) <= versions.get(group, 1) <= formula.version:
+        if not oldest.get(group, 1) <= versions.get(group, 1) <= formula.version:
             raise CheckFailed(
                 f"{SUMMARY}: from the study's own on, no release up to this one has that version "
                 f"of the formula '{group}'. Either it was edited, or a later release wrote it"
@@ -380,50 +397,47 @@ def _excused_columns(study: Study, header: list[str], true: Table) -> list[str]:
     return changed_columns(versions)
 
 
-def _require_no_results(stored: Table) -> None:
-    """The table of a blind study only names trials."""
-    for name, row in stored.items():
-        if any(row[column] for column in row.keys() - {"trial", "pair", "condition"}):
-            raise CheckFailed(f"{TABLE}, {name[:80]!r}: it has results, but the study is blind")
+def _differing(row: dict[str, str], true: dict[str, str], excused: list[str]) -> list[str]:
+    return [column for column in row if row[column] != true[column] and column not in excused]
 
 
-def _require_rows(stored: Table, true: Table, outdated: list[str], excused: list[str]) -> None:
-    """Each row must be the trace's, or else what an unfinished trial can have had."""
-    open_pairs = {true[name]["pair"] for name in outdated}
-    for name, row in stored.items():
-        expected = true[name] | {"included": "0"} if row["pair"] in open_pairs else true[name]
-        for column, cell in row.items():
-            if cell == expected[column] or column in excused:
-                continue
-            is_free = name in outdated and column not in (*IDENTITY, "included")
-            if not is_free or (column in SCORES and not _is_at_most(cell, expected[column])):
-                raise CheckFailed(f"{TABLE}, {name}: {column} is not what the trace gives")
-
-
-def _is_at_most(cell: str, most: str) -> bool:
-    try:
-        return float(cell or 0) <= float(most or 0)
-    except ValueError:
-        return False
-
-
-def _require_older(results: Results, study: Study, stored: Table, outdated: list[str]) -> None:
-    """Raise CheckFailed unless the table can have been written before these trials had ended."""
-    hashed = study.root / EARLY_TABLE
-    if hashed.is_file() and _text(hashed) == file_sha256(study.root / TABLE):
-        return
-    if study.hashes.formulas is None and not study.is_bundle:  # its release kept no such hash
-        ends = [each.stop.time for each in results.trials if each.stop and each.name in outdated]
-        starts = [_began(each) for each in results.trials if each.name in stored]
-        if not (ends and starts) or max(starts) <= min(ends):
-            return
-    raise CheckFailed(f"{TABLE}: the row of {outdated[0]} is missing or is not its whole trial's")
-
-
-def _began(result: TrialResult) -> datetime:
-    trial = Trial(result.folder, lazy=True)
-    trial.read_until(0)
-    return trial.started.time if trial.started else datetime.min.replace(tzinfo=UTC)
+def _as_reported(
+    results: Results, study: Study, stored: Table, true: Table, excused: list[str], notes: list[str]
+) -> Table:
+    """The true rows as they stood when the table was written, if that can have been earlier."""
+    later = []  # the trials that went on after it
+    for each in results.trials:
+        row = stored.get(each.name)
+        if row is None or (not row["stop_reason"] and _differing(row, true[each.name], excused)):
+            later.append(each)
+    if not later:
+        return true
+    first_end = min((each.stop.time for each in later if each.stop), default=None)
+    for each in results.trials:
+        if first_end and each.name in stored:
+            started = study.trial(each.slot).started
+            if started and started.time > first_end:  # so the table cannot be the older
+                return true
+    open_pairs = {true[each.name]["pair"] for each in later}
+    earlier = {}
+    for name in true.keys() & stored.keys():
+        is_open = true[name]["pair"] in open_pairs
+        earlier[name] = true[name] | {"included": "0"} if is_open else true[name]
+    for each in later:
+        row = stored.get(each.name)
+        for trial in _GrowingTrial(each.folder, lazy=True).moments() if row else []:
+            decisions = trial.step - trial.first_step
+            is_inherited = trial.started and trial.started.study_sha256 != study.sha256
+            if row and row["decisions"] == str(decisions) and not (is_inherited or trial.stop):
+                measured = evaluate(study, each.slot, trial, {}).measured
+                earlier[each.name] |= _as_text(measured.row | {"stop_reason": None})
+                if not _differing(row, earlier[each.name], excused):
+                    break
+    notes.append(
+        f"The report is older than {len(later)} of the trials. It lacks the results of "
+        f"{', '.join(each.name for each in later)}, so those were not checked; {FIX}."
+    )
+    return earlier
 
 
 def _text(path: Path) -> str:
