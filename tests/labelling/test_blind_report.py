@@ -34,7 +34,7 @@ def test_a_blind_report_is_the_same_for_every_condition(root):
     assert [row["condition"] for row in rows] == ["X", "Y"] * 6
     assert {name for row in rows for name in row if row[name]} == {"trial", "pair", "condition"}
     assert csv_rows(folder / "comparisons.csv") == csv_rows(folder / "repeats.csv") == []
-    assert files["choices.csv"] == "trial,condition,pair,step,skill,delay,right,broken_link\n"
+    assert csv_rows(folder / "choices.csv") == []
     for text in (files["index.html"], files["summary.json"], report.result):
         assert not {"X", "Y", "facts", "window"} & set(text.replace('"', " ").split())
     assert json.loads(files["summary.json"])["spend_lower"] > 0

@@ -25,11 +25,10 @@ def test_it_shows_what_each_edited_key_held(parent, tmp_path):
     store = Steps(parent.trial(parent.find(TRIAL)), parent.plan.agent).store_before(2)
     run(fork(parent, tmp_path, forget=["d0"], contents={"d1": {"goal": "rest"}}))
     report = parcelrun.report_study(tmp_path)
-    method = csv_rows(report.page.parent / "tables/method.csv")
-    edits = [row["Value"] for row in method if row["Setting"].startswith("Edit of")]
+    edits = [list(row.values()) for row in csv_rows(report.page.parent / "tables/edit.csv")]
     assert edits == [
-        f"held {store['d0'].text}; forgotten",
-        f'held {store["d1"].text}; set to {{"goal":"rest"}}',
+        ["d0", store["d0"].text, "forgotten"],
+        ["d1", store["d1"].text, '{"goal":"rest"}'],
     ]
     assert "Unlike the parent" not in report.result
 

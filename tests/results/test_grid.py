@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import expect
+from support.reports import said, shown
 from support.staging import Stage
 from support.studies import READER, csv_rows, results, run, write_study
 
@@ -21,8 +21,7 @@ from parcelrun.evidence.plan import GridCell, grid_contrasts
 from parcelrun.manifest.load import validate
 from parcelrun.manifest.study import Manifest
 from parcelrun.report import page
-from parcelrun.report.headline import verdict
-from parcelrun.report.sections import overview_table, primary_table
+from parcelrun.report.headline import Ranking
 from parcelrun.study.checks import check_power
 from parcelrun.study.planning import draft_plan
 
@@ -133,7 +132,7 @@ def test_holm_covers_rows_and_columns_and_the_claim_names_the_right_baselines(st
         ("n/window − m/window", "model", 1),
         ("n/facts − m/facts", "model", 4 / 512),
     ]
-    assert verdict(results, summary).claim == "“m/facts” got further than “m/window” and “n/facts”"
+    assert said(results).claim == "“m/facts” got further than “m/window” and “n/facts”"
 
 
 def test_the_table_defines_the_frontier_so_that_a_tie_in_score_fits(stage):
@@ -144,32 +143,77 @@ def test_the_table_defines_the_frontier_so_that_a_tie_in_score_fits(stage):
 
     priced = {"cheap": costing(1), "dear": costing(2)}
     results = stage.results(priced)
-    table = overview_table(results, summarise(results))
-    assert table.only(["Frontier"]).rows == [["yes"], ["no"]]
-    assert table.note.endswith("or as much for less.")
-    results = stage.results(priced | {"unpriced": costing(None)})
-    note = overview_table(results, summarise(results)).note
-    assert note.endswith("it might change the frontier. A dash is unknown.")
+    assert shown(results).column("overview", "Frontier") == ["yes", "no"]
+    note = shown(stage.results(priced | {"unpriced": costing(None)})).tables["overview"].note
+    assert note.endswith("it might change the frontier.")
 
 
-def test_an_interval_that_holds_zero_beside_a_small_p_is_explained(stage):
+def test_equal_gaps_get_an_interval_that_agrees_with_their_p(stage):
     slow = stage.trial(lost=[0] * 5)
-    results = stage.results({"a": [slow] * 8, "b": [stage.trial()] * 8})
-    evidence = verdict(results, summarise(results)).evidence
-    assert evidence.count("interval") == 1 and "it holds 0 because" in evidence
-    three = stage.results({"a": [slow] * 8, "b": [stage.trial()] * 8, "c": [slow] * 8})
-    readings = primary_table(summarise(three)).only(["Reading"]).rows
-    assert readings == [["higher, size uncertain"], ["not shown"]]
+    three = shown(stage.results({"a": [slow] * 8, "b": [stage.trial()] * 8, "c": [slow] * 8}))
+    assert three.column("primary-differences", "Reading") == ["higher", "not shown"]
+    lead, tie = three.column("primary-differences", "95% interval")
+    assert lead.startswith("0.0") and tie.startswith("−0.3") and lead[-1] == tie[-1] == "†"
+
+
+def test_a_grid_names_each_models_best_memory_and_keeps_one_colour_for_each(stage):
+    steps = {"m/window": 20, "m/facts": None, "m/notes": 60, "n/window": 20, "n/facts": 60}
+    played = {id: stage.trial(count) for id, count in (steps | {"n/notes": None}).items()}
+    results = staged_grid(stage, played)
+    grid = shown(results).tables["grid"]
+    assert grid.shown[-1] == ["Best memory", "facts", "notes"]
+    bold = [(row[0].value, n) for row in grid.cells[:-1] for n in (1, 2) if row[n].bold]
+    assert bold == [("facts", 1), ("notes", 2)]
+    assert said(results).claim.startswith(
+        "“facts” scored highest with “m 模型 100% & $x$”, “notes”"
+    )
+    styles = Ranking(results, summarise(results)).styles
+    assert len({(id[2:], style.colour) for id, style in styles.items()}) == 3
+    assert len({(style.shape, style.colour) for style in styles.values()}) == 6
+
+
+def test_a_grid_of_ties_marks_no_best(stage):
+    ids = ["m/window", "m/facts", "n/window", "n/facts"]
+    results = staged_grid(stage, dict.fromkeys(ids, stage.trial(60)))
+    assert said(results).claim == "Inconclusive"
+    assert not any(cell.bold for row in shown(results).tables["grid"].cells for cell in row)
+
+
+def test_an_ablation_has_its_options_as_columns_and_an_effect_for_each(stage):
+    short, whole = stage.trial(20), stage.trial()
+    options = [{"k": k, "rerank": rerank} for k in (5, 20) for rerank in (False, True)]
+    played = {f"c{n}": [whole if own["k"] == 20 else short] * 8 for n, own in enumerate(options)}
+    results = stage.results(played)
+    conditions = [
+        condition.model_copy(update={"memory": "mine:Mine", "memory_options": own})
+        for condition, own in zip(results.plan.conditions, options, strict=True)
+    ]
+    results = replace(results, plan=results.plan.model_copy(update={"conditions": conditions}))
+    report = shown(results)
+    assert report.column("overview", "k") == ["20", "20", "5", "5"]
+    assert report.column("overview", "rerank") == ["false", "true"] * 2
+    assert report.column("factors", "Change") == ["5 to 20", "false to true"]
+    size, rerank = summarise(results).factors
+    assert size.paired.mean == pytest.approx(whole["progress_area"] - short["progress_area"])
+    assert (size.matches, size.p_adjusted, rerank.paired.mean) == (2, 2 / 128, 0)
+
+
+def test_milestones_that_raters_judged_are_not_called_verified(stage):
+    scenario = stage.study.plan.scenario
+    rated = [each.model_copy(update={"when": None}) for each in scenario.milestones]
+    scenario = scenario.model_copy(update={"milestones": rated})
+    text = shown(stage.results({"a": [stage.trial()]}, scenario=scenario)).text
+    assert "as raters judged it" in text and "erified" not in text
 
 
 def test_a_possible_leak_is_in_the_first_sentence(tmp_path):
     errands = {"scenario": "errands", "errands": {"count": 4, "delays": [0]}}
     run(write_study(tmp_path, actions=20, environment=errands))
     honest = results(tmp_path)
-    assert "leak" not in verdict(honest, summarise(honest)).headline
+    assert "leak" not in said(honest).headline
     window, facts = honest.trials
     leaky = replace(honest, trials=[replace(window, traced=facts.traced), facts])
-    caveats = verdict(leaky, summarise(leaky)).caveats
+    caveats = said(leaky).caveats
     assert caveats[0] == "“window” beat guessing with no store (a possible leak)"
 
 
@@ -204,6 +248,8 @@ def test_the_sign_flip_test_agrees_with_listing_every_subset(hundredths):
     rank = len(sums) // 40
     paired = stats.sign_flip(values)
     assert paired.p == np.mean(abs(sum(hundredths) - 2 * sums) >= abs(sum(hundredths)))
+    if len(values) > stats.EXACT_PAIRS:
+        return
     expected = (means[rank - 1], means[-rank])
     assert paired.interval == (None if expected[0] == expected[1] else pytest.approx(expected))
 
@@ -217,19 +263,16 @@ def wide_report(stage, tmp_path_factory):
     return page.write(tmp_path_factory.mktemp("wide"), staged_grid(stage, played))
 
 
-@pytest.mark.slow
 @pytest.mark.figures
-def test_on_a_phone_what_scrolls_says_so_and_takes_the_keyboard(wide_report, browser):
-    tab = browser.new_page(viewport={"width": 390, "height": 800})
+@pytest.mark.parametrize("width", [390, 1280])
+def test_nothing_is_clipped(wide_report, browser, width):
+    tab = browser.new_page(viewport={"width": width, "height": 800})
     tab.goto(wide_report.page.as_uri())
-    tab.keyboard.press("Tab")
-    tab.keyboard.press("ArrowRight")
-    expect(tab.locator(".scroll:focus")).not_to_have_js_property("scrollLeft", 0)
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
-    boxes = tab.locator(".scroll:not(details *)").evaluate_all(
-        "all => all.map(s => [s.scrollWidth > s.clientWidth, s.firstChild.offsetHeight > 0])"
-    )
-    assert {tuple(box) for box in boxes} == {(True, True), (False, False)}
+    tab.evaluate("document.body.style.fontFamily = 'DejaVu Sans'")
+    tab.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    assert tab.evaluate("document.documentElement.scrollWidth") <= width
+    clipped = "all => all.filter(s => s.scrollWidth > s.clientWidth).map(s => s.ariaLabel)"
+    assert tab.locator(".scroll").evaluate_all(clipped) == []
 
 
 @pytest.mark.slow

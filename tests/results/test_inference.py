@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parcelrun.analysis import stats
@@ -58,7 +58,7 @@ def test_the_smallest_p_is_that_of_a_clean_sweep(pairs):
 
 
 def test_five_pairs_are_only_described_and_six_can_just_reach_significance():
-    assert stats.sign_flip([1.0] * 5) == stats.Paired(5, 1, 5, 0, 0, None, None)
+    assert stats.sign_flip([1.0] * 5) == stats.Paired(5, 1, 5, 0, 0, standard_error=0)
     assert stats.sign_flip([1, 2, 3, 4, 5, 6]).p == 1 / 32
     assert stats.sign_flip([0.1 + 0.2 - 0.3] * 9).p == 1
 
@@ -83,6 +83,51 @@ def test_sign_flip_agrees_with_scipy_and_with_its_own_interval(values):
     assert ours.p == pytest.approx(theirs.pvalue)
     if ours.interval:
         assert (ours.p <= 0.05) == (not ours.interval[0] <= 0 <= ours.interval[1])
+
+
+TENTHS = st.integers(-10, 10) | st.sampled_from([0, 0, 1])
+GAPS = st.lists(TENTHS, min_size=6, max_size=26) | st.builds(
+    lambda value, count, rest: [value] * count + rest,
+    TENTHS,
+    st.integers(6, 24),
+    st.lists(TENTHS, max_size=7),
+)
+
+
+def require_agreement(paired, alpha):
+    low, high = paired.main_interval
+    if low is None:
+        assert paired.p >= alpha
+    else:
+        assert low < high
+        assert (paired.p < alpha) == (not low <= 0 <= high)
+        assert low <= round(paired.mean, 12) <= high
+
+
+@settings(max_examples=300)
+@given(GAPS, st.sampled_from([0.05, 0.01667, 0.04]))
+def test_no_interval_contradicts_its_p_or_is_a_point(tenths, alpha):
+    require_agreement(stats.sign_flip(np.divide(tenths, 10), 1, alpha), alpha)
+    require_agreement(stats.completion_test(np.sign(tenths), alpha), alpha)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sampled_test_changes_its_mind_at_the_ends_of_its_interval(seed):
+    values = np.random.default_rng(seed).normal(0.3, 1, 30)
+    low, high = stats.sign_flip(values).interval
+    shifts = [low - 1e-7, low + 1e-7, high - 1e-7, high + 1e-7]
+    assert [stats.sign_flip_p(values - each) < 0.05 for each in shifts] == [1, 0, 0, 1]
+
+
+def test_a_mean_gets_a_t_interval_cut_to_its_range_unless_its_scores_mostly_tie():
+    scores = [0.875, 0.9, 0.95, 0.975, *[0.925] * 8]
+    found = stats.estimate(scores)
+    assert found.interval == pytest.approx(scipy.stats.ttest_1samp(scores, 0).confidence_interval())
+    assert found.standard_error == pytest.approx(scipy.stats.sem(scores))
+    assert stats.estimate([1, 1, 1, 1, 0.9, 0.2]).interval[1] == 1
+    perfect = stats.estimate([1] * 12)
+    assert perfect.worst_case and not found.worst_case
+    assert perfect.interval == pytest.approx((0.025 ** (1 / 12), 1), abs=0.01)
 
 
 def test_many_pairs_are_sampled_repeatably():

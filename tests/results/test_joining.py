@@ -60,7 +60,7 @@ def test_conditions_that_differ_in_model_and_memory_are_not_compared(base, tmp_p
     other = played(tmp_path / "other", model={"provider": "scripted", "name": "random"})
     report = parcelrun.report_study(base, other, output=tmp_path / "joint")
     assert [each.name for each in report.summary.against_baseline] == ["facts − window"]
-    assert "in memory and model.name" in report.page.read_text()
+    assert "scripted:random&#34; and &#34;scripted:reader&#34;), Memory" in report.page.read_text()
     report = parcelrun.report_study(other, base, output=tmp_path / "joint")
     assert "“history” is compared with no other condition" in report.page.read_text()
 
@@ -73,7 +73,7 @@ def test_a_plugin_that_was_edited_between_studies_is_another_memory(tmp_path, ed
         played(tmp_path / name, ["notebook:Notebook"], actions=1)
     report = parcelrun.report_study(tmp_path / "old", tmp_path / "new", output=tmp_path / "joint")
     assert [each.varied for each in report.summary.against_baseline] == [varied]
-    assert ("options, code, libraries or helper models" in report.page.read_text()) == bool(edit)
+    assert ("but differ in file notebook.py" in report.page.read_text()) == bool(edit)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,9 @@ def test_an_alias_served_as_two_models_is_not_one_model(tmp_path, second, varied
             played(tmp_path / memory, [memory], model=server.model(), actions=1)
     report = parcelrun.report_study(tmp_path / "history", tmp_path / "notes", output=tmp_path / "j")
     assert [each.varied for each in report.summary.against_baseline] == varied
-    assert ("the model that was served (may and june)" in report.page.read_text()) == (not varied)
+    assert ("served as (&#34;may&#34; and &#34;june&#34;)" in report.page.read_text()) == (
+        not varied
+    )
 
 
 @pytest.mark.parametrize(("second", "varied"), [("1.0", "nothing"), ("2.0", "memory")])

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from parcelrun.analysis.stats import sign_flip
 from parcelrun.early_stopping import alpha_spending
-from parcelrun.report.headline import confidence
+from parcelrun.report.tables import confidence
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/looks.py"))
 simulate = BENCHMARK["simulate"]

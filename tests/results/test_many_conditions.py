@@ -21,6 +21,7 @@ COLUMNS = [
     "high",
     "p",
     "p_adjusted",
+    *("bounded_low", "bounded_high", "standard_error", "worst_case"),
 ]
 
 
@@ -44,7 +45,7 @@ def test_five_memories_give_four_comparisons_from_five_trials_a_pair(tmp_path):
             m: sum(float(t["progress"]) for t in trials if t["memory"] == m) for m in MEMORIES
         }
         assert float(row["difference"]) == (scores[row["condition"]] - scores["window"]) / 2
-    assert [row[0] for row in report.tables[0].rows] == MEMORIES
+    assert [row[0] for row in report.tables[0].shown] == sorted(MEMORIES, key=lambda m: -scores[m])
     summary = json.loads((tmp_path / "report/summary.json").read_text())
     assert (summary["comparisons"], len(summary["against_baseline"])) == ({}, 4)
 

@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
@@ -7,10 +10,11 @@ from PIL import Image
 from support.studies import cli, csv_rows, run, trials, write_study
 
 import parcelrun
-from parcelrun.analysis.metrics import ActionClasses, Judgement, columns_of, measure
+from parcelrun.analysis.metrics import ACTION_CLASSES, COLUMNS, Judgement, measure
 from parcelrun.analysis.routes import watch_routes
 from parcelrun.analysis.timeline import Finding
 from parcelrun.evidence.study import Study
+from parcelrun.report import figures
 from parcelrun.report.tables import Table
 
 HOSTILE = '=1+1 <script>document.title="owned"</script> \\input{/etc/passwd} 50% | $x_1$'
@@ -50,7 +54,7 @@ def test_metrics_against_a_count_by_hand(finished):
         assert float(row["progress_area"]) == pytest.approx(sum(levels) / 300)
         assert float(row["cost_per_point"]) == pytest.approx(cost / points)
         assert sum(float(row[part]) for part in parts) == pytest.approx(cost)
-        assert sum(int(row[name]) for name in columns_of(ActionClasses)) == len(actions)
+        assert sum(int(row[name]) for name in ACTION_CLASSES) == len(actions)
 
 
 def test_only_confirmed_errors_count_and_overlapping_spans_count_once(finished):
@@ -92,6 +96,7 @@ def test_only_confirmed_errors_count_and_overlapping_spans_count_once(finished):
     unjudged = measure(
         plan, plan.conditions[0], trial, routes, Judgement([finding(1, 2, "candidate")])
     ).row
+    assert sorted(unjudged) == sorted(COLUMNS)
     assert (unjudged["memory_error_rate"], unjudged["candidate_errors"]) == (None, 1)
 
 
@@ -114,8 +119,17 @@ def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
 @pytest.mark.figures
 def test_figures_and_tables_come_in_every_form(finished, tmp_path):
     report = parcelrun.report_study(finished, output=tmp_path).page.parent
-    for name in ("progress-actions", "progress-spend", "differences", "cost-gap", "routes"):
-        assert "<!-- facts" in (report / f"figures/{name}.svg").read_text()
+    for name in (
+        "progress-actions",
+        "progress-spend",
+        "differences",
+        "frontier-narrow",
+        "cost-gap",
+        "routes",
+    ):
+        assert "facts" in "".join(
+            ElementTree.parse(report / f"figures/{name}.svg").getroot().itertext()
+        )
         assert (report / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
     assert "\nTrials,2,2\n" in (report / "tables/conditions.csv").read_text()
     assert "| Trials | 2 | 2 |" in (report / "tables/conditions.md").read_text()
@@ -170,3 +184,30 @@ def test_a_report_written_elsewhere_deletes_nothing(finished, tmp_path):
     (tmp_path / "figures/mine.pdf").write_text("mine")
     parcelrun.report_study(finished, output=tmp_path)
     assert (tmp_path / "figures/mine.pdf").read_text() == "mine"
+
+
+def one_panel(title, *marks):
+    axis = figures.Axis.over(0, 1, str)
+    return figures.draw(
+        figures.Chart([figures.Panel(title, axis, axis, list(marks))], aspect=1), 238
+    )
+
+
+@pytest.mark.figures
+@given(st.text(max_size=25))
+def test_text_stays_text_in_a_figure(text):
+    drawing = ElementTree.fromstring(figures.render(one_panel(text + "<b>&"), "svg"))
+    assert {part.tag.partition("}")[2] for part in drawing} == {"polyline", "text"}
+    assert "<b>&" in "".join("".join(drawing.itertext()).split())
+
+
+@pytest.mark.figures
+@pytest.mark.skipif(not shutil.which("pdftoppm"), reason="needs pdftoppm")
+def test_a_pdf_has_its_dot_where_the_figure_puts_it(tmp_path):
+    figure = one_panel(f"{HOSTILE} 模型", figures.Mark([1], [1], figures.Style("#ff0000", size=4)))
+    (tmp_path / "a.pdf").write_bytes(figures.render(figure, "pdf"))
+    command = ["pdftoppm", "-r", "72", "-singlefile", "a.pdf", "a"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stderr == b""
+    x, y = figure.lines[-1][0].mean(axis=0)
+    with Image.open(tmp_path / "a.ppm") as picture:
+        assert picture.getpixel((int(x), int(y))) == (255, 0, 0)

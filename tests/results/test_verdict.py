@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from support.reports import said
 from support.server import Answer, Server
 from support.staging import Stage
 from support.studies import READER, run, write_study
@@ -13,7 +14,6 @@ import parcelrun
 from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS
 from parcelrun.analysis.results import evaluate
 from parcelrun.analysis.summary import summarise
-from parcelrun.report.headline import limitations, verdict
 from parcelrun.report.tables import money
 
 RANDOM = {"provider": "scripted", "name": "random"}
@@ -22,10 +22,6 @@ RANDOM = {"provider": "scripted", "name": "random"}
 @pytest.fixture(scope="module")
 def stage(finished):
     return Stage(finished)
-
-
-def said(results):
-    return verdict(results, summarise(results))
 
 
 @pytest.mark.parametrize(
@@ -87,14 +83,18 @@ def test_pairs_that_play_alike_count_apart(stage):
     paired = summary.comparisons["progress_area"]
     assert (paired.pairs, paired.ties, summary.distinct_pairs) == (12, 6, 2)
     assert paired.mean == pytest.approx(whole["progress_area"] / 2)
-    assert any("10 pairs had the same" in line for line in limitations(results, summary))
+    assert any("10 pairs had the same" in line for line in said(results).limitations)
     assert "“a” reached no milestone (a floor)" in said(results).headline
 
 
 def test_six_ties_at_the_ceiling_claim_no_equality(stage):
     words = said(stage.results({"a": [stage.trial()] * 6, "b": [stage.trial()] * 6}))
     assert words.headline.startswith("Inconclusive; “a” and “b” finished every trial (a ceiling)")
-    assert "that mean is −0.4" in words.evidence and "0 to 0" not in words.evidence
+    assert (
+        "interval −0.4" in words.evidence
+        and "a worst case" in words.evidence
+        and "0 to 0" not in words.evidence
+    )
 
 
 def test_a_finished_study_with_a_failed_pair_is_not_interim(stage):
@@ -104,7 +104,7 @@ def test_a_finished_study_with_a_failed_pair_is_not_interim(stage):
     assert said(results).headline == (
         "“b” got further than “a”; technical stops left 1 of 7 pairs out"
     )
-    assert not any("interim" in line for line in limitations(results, summarise(results)))
+    assert not any("interim" in line for line in said(results).limitations)
     assert said(stage.results(played, planned=8)).claim == "Interim: 6 of 8 pairs"
     assert said(stage.results({"a": [failed], "b": [failed]})).claim == "No results"
 
@@ -127,7 +127,8 @@ def test_holm_covers_the_planned_comparisons_and_says_when_it_allows_nothing(sta
     assert [each.p_adjusted["progress_area"] for each in compared] == [3 / 128, 1, 3 / 128]
     secondary = sum(len(each.p_adjusted) - 1 for each in compared)
     assert compared[0].p_adjusted["actions"] == secondary / 128
-    assert said(results).claim == "“up” got further than “base”, and “base” got further than “down”"
+    assert said(results).claim == "“up” scored highest"
+    assert "a difference is shown in 2 of 3 comparisons with base" in said(results).evidence
 
 
 def test_a_cost_cap_on_the_dearer_of_two_equal_players_names_no_winner(tmp_path):

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from support.forging import complaint, rehash
 from support.server import Server
-from support.studies import READER, run, write_study
+from support.studies import READER, csv_rows, run, write_study
 
 import parcelrun
 from parcelrun import early_stopping as rule
@@ -83,9 +83,9 @@ def test_a_clear_result_stops_at_the_first_look_and_is_published_as_such(stopped
     report = parcelrun.report_study(stopped)
     page = report.page.read_text()
     assert "stopped early as planned, after 8 of 10 pairs" in report.result
-    assert "The 96% interval" in report.result and "overstate" in report.result
+    assert "96% interval" in report.result and "overstate" in report.result
     assert "Interim:" not in page and "interim result" not in page and "unfinished" not in page
-    assert "96% if symmetric" in page and "95% if symmetric" not in page
+    assert "96% interval" in csv_rows(stopped / "report/tables/differences.csv")[0]
     bundle = parcelrun.export_study(stopped)
     assert FIRST in zipfile.ZipFile(bundle).namelist()
     assert not any("Only" in note for note in parcelrun.verify_study(bundle).notes)
@@ -162,7 +162,7 @@ def test_a_joint_report_keeps_the_level_and_the_warning(stopped, tmp_path):
     other = run(write_study(tmp_path / "other", READER, ["state"], **settings)).root
     said = parcelrun.report_study(stopped, other, output=tmp_path / "joint").result
     assert "one of the studies stopped early as planned" in said
-    assert "p under 0.04" in said and "overstate" in said and "Interim" not in said
+    assert "p under 0.04" in said and "overstate" in said and "Interim:" not in said
 
 
 def test_check_says_what_each_look_can_show(tmp_path):

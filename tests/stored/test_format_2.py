@@ -88,12 +88,25 @@ def require_within(old, new, where):
 
 
 def require_same_report(old, new):
-    tables = sorted(path.relative_to(old) for path in old.rglob("*.csv"))
-    assert Path("trials.csv") in tables
-    for table in set(tables) - {Path("tables/method.csv")}:  # it is prose, as `result` is
-        require_within(csv_rows(old / table), csv_rows(new / table), table)
+    """All but the wording, the layout of tables/, the usual intervals and the forgetting curve."""
+    for name in ("trials", "choices", "findings", "repeats"):
+        require_within(csv_rows(old / f"{name}.csv"), csv_rows(new / f"{name}.csv"), name)
+    compared = csv_rows(old / "comparisons.csv")
+    for before, after in zip(compared, csv_rows(new / "comparisons.csv"), strict=True):
+        if after["bounded_low"]:
+            before["bounded_low"], before["bounded_high"] = before.pop("low"), before.pop("high")
+        require_within(before, after, "comparisons")
     summary = read_summary(old)
-    del summary["result"]
+    assert summary.keys() <= read_summary(new).keys()
+    del summary["result"], summary["limitations"]
+    for condition in summary["conditions"].values():
+        del condition["primary_interval"]
+    if accuracy := summary.get("accuracy"):
+        del accuracy["curve_skills"], accuracy["spans"]
+        for own in accuracy["conditions"].values():
+            del own["by_delay"]
+            for share in [own["overall"], own["false_answers"], own["denials"], *own["by_skill"]]:
+                (share or {}).pop("interval", None)
     require_within(summary, read_summary(new), "summary.json")
 
 

@@ -9,7 +9,8 @@ from support.forging import complaint
 from support.studies import csv_rows
 
 import parcelrun
-from parcelrun.analysis.metrics import FORMULAS, Score
+from parcelrun.analysis import metrics
+from parcelrun.analysis.metrics import FORMULAS, score_within
 
 
 def raise_version(monkeypatch, name):
@@ -28,8 +29,8 @@ def forge(root, column, value):
 
 def test_a_changed_formula_is_not_rechecked_and_verify_says_so(stored, monkeypatch):
     root = stored("errands")
-    honest = Score.within
-    monkeypatch.setattr(Score, "within", lambda *a: replace(honest(*a), progress_area=0.123))
+    changed = {"progress_area": 0.123}
+    monkeypatch.setattr(metrics, "score_within", lambda *a: score_within(*a) | changed)
     assert "progress_area is not what" in complaint(root)  # a change must come with a new version
     raise_version(monkeypatch, "progress")
     [note] = [note for note in parcelrun.verify_study(root).notes if "trials.csv" in note]

@@ -2,31 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
-import numpy as np
-
-from parcelrun.analysis.costs import explain_gap
-from parcelrun.analysis.metrics import NUMERIC_COLUMNS, ErrorRates, Score
+from parcelrun.analysis import stats
+from parcelrun.analysis.costs import Numbers, explain_gap
+from parcelrun.analysis.metrics import NUMERIC_COLUMNS, error_rates, score_within
 from parcelrun.analysis.results import Results, TrialResult, total
-from parcelrun.analysis.stats import (
-    ALPHA,
-    FEWEST_PAIRS,
-    Interval,
-    Paired,
-    all_known,
-    bounded_mean,
-    difference,
-    fieller,
-    holm,
-    mcnemar,
-    ratio,
-    ratio_swap_test,
-    restricted_mean,
-    sign_flip,
-    wilson,
-)
+from parcelrun.analysis.stats import ALPHA, Estimate, Interval, Paired, all_known, difference, ratio
 from parcelrun.analysis.timeline import FindingStatus
 from parcelrun.evidence.events import StopReason
 from parcelrun.evidence.plan import Contrast, Plan, Varied
@@ -114,7 +97,7 @@ def compare(results: Results, alpha: float = ALPHA) -> list[Comparison]:
             if paired.p is not None:
                 families.setdefault(family, {})[index, metric] = paired.p
     for ps in families.values():
-        for (index, metric), p in holm(ps).items():
+        for (index, metric), p in stats.holm(ps).items():
             comparisons[index].p_adjusted[metric] = p
     return comparisons
 
@@ -134,7 +117,7 @@ def _compare(
         "repeat_overhead": 1,
         "memory_errors": None,
     }
-    if not contrast.planned and any(t.metrics.errors.memory_judge == "raters" for t in both):
+    if not contrast.planned and any(t.measured.row["memory_judge"] == "raters" for t in both):
         del limits["memory_errors"]  # the two were not judged by the same people
     if total(both, "total_cost") is None:
         limits |= {"cost_lower": None, "cost_upper": None}
@@ -143,18 +126,19 @@ def _compare(
     for column, limit in limits.items():
         if gaps := all_known(difference(b[column], a[column]) for a, b in pairs):
             differences[column] = gaps
-            metrics[column] = sign_flip(gaps, limit, alpha)
+            metrics[column] = stats.sign_flip(gaps, limit, alpha)
     if "progress" in metrics:
-        metrics["completion"] = _completion(pairs, alpha)
+        finished = [(b["progress"] == 1) - (a["progress"] == 1) for a, b in pairs]
+        metrics["completion"] = stats.completion_test(finished, alpha)
         metrics |= _efficiency(baseline, other)
         budget = plan.max_actions
         for milestone in plan.scenario.listed_milestones:
             id = milestone.id
             gaps = [b.actions_to(id, budget) - a.actions_to(id, budget) for a, b in pairs]
-            metrics[f"actions_to_{id}"] = sign_flip(gaps, budget, alpha)
+            metrics[f"actions_to_{id}"] = stats.sign_flip(gaps, budget, alpha)
         if any(cut_short_by(plan, trial) for trial in both):
             gaps = [_gap_at_equal_actions(plan, a, b) for a, b in pairs]
-            metrics[AT_EQUAL_ACTIONS] = sign_flip(gaps, 1, alpha)
+            metrics[AT_EQUAL_ACTIONS] = stats.sign_flip(gaps, 1, alpha)
     cost_gap = {}
     if total(both, "cost_upper"):
         spendings = [trial.measured.spending for trial in baseline]
@@ -177,13 +161,6 @@ def _compare(
     )
 
 
-def _completion(pairs: list[tuple[TrialResult, TrialResult]], alpha: float) -> Paired:
-    paired = sign_flip([(b["progress"] == 1) - (a["progress"] == 1) for a, b in pairs], 1, alpha)
-    if paired.p is None:
-        return paired
-    return replace(paired, p=mcnemar(paired.lower, paired.higher), interval=None)
-
-
 def _efficiency(baseline: Trials, other: Trials) -> dict[str, Paired]:
     """Points per dollar, or per action where play is free or its cost unknown."""
     paid = total(baseline, "total_cost") and total(other, "total_cost")
@@ -199,7 +176,7 @@ def _efficiency(baseline: Trials, other: Trials) -> dict[str, Paired]:
     )
     higher = sum(lead > 0 for lead in leads)
     lower = sum(lead < 0 for lead in leads)
-    p = ratio_swap_test(first, second)
+    p = stats.ratio_swap_test(first, second)
     return {name: Paired(len(leads), gap, higher, leads.count(0), lower, p)}
 
 
@@ -207,16 +184,15 @@ def _gap_at_equal_actions(plan: Plan, a: TrialResult, b: TrialResult) -> float:
     """In the primary metric, with both trials of a pair scored only as far as both could play."""
     cuts = [trial.last_press for trial in (a, b) if cut_short_by(plan, trial)]
     budget = min(cuts, default=plan.max_actions)
-    score_a: float = getattr(Score.within(plan, a.measured.marks, budget), plan.primary_metric)
-    score_b: float = getattr(Score.within(plan, b.measured.marks, budget), plan.primary_metric)
-    return score_b - score_a
+    score_a = score_within(plan, a.measured.marks, budget)[plan.primary_metric]
+    return score_within(plan, b.measured.marks, budget)[plan.primary_metric] - score_a
 
 
 def cut_short_by(plan: Plan, trial: TrialResult) -> StopReason | None:
     """The early stop that kept a trial from spending its actions, if one did."""
     if trial.stop is None or trial.stop.reason not in EARLY_STOPS:
         return None
-    return trial.stop.reason if trial.metrics.counts.actions < plan.max_actions else None
+    return trial.stop.reason if (trial["actions"] or 0) < plan.max_actions else None
 
 
 @dataclass(frozen=True)
@@ -234,7 +210,8 @@ class ConditionSummary:
     """A condition, over the trials that count."""
 
     trials: int
-    primary_interval: Interval | None  # 95%, of the primary metric's mean
+    score: Estimate | None  # the primary metric; null if it is not scored
+    primary_interval: Interval | None  # that score's
     completed: int | None  # null if progress is not scored
     completion_interval: Interval | None
     zero_progress: int | None
@@ -260,15 +237,16 @@ class ConditionSummary:
 
 def describe(plan: Plan, trials: Trials) -> ConditionSummary:
     """Describe the trials of one condition."""
-    costs = all_known(trial.metrics.costs.total_cost for trial in trials)
-    reached = all_known(trial.metrics.progress.milestones for trial in trials)
+    costs = all_known(trial["total_cost"] for trial in trials)
+    reached = all_known(trial["milestones"] for trial in trials)
     scores = all_known(trial[plan.primary_metric] for trial in trials)
     cost = total(trials, "total_cost")
     lower = total(trials, "cost_lower")
     upper = total(trials, "cost_upper")
     milestones = total(trials, "milestones")
     completed = reached.count(len(plan.scenario.milestones))
-    enough = len(reached) >= FEWEST_PAIRS
+    enough = len(reached) >= stats.FEWEST_PAIRS
+    score = stats.estimate(scores) if scores else None
     spreads: dict[str, Spread | None] = dict.fromkeys(NUMERIC_COLUMNS)
     for column in spreads:
         if values := all_known(trial[column] for trial in trials):
@@ -277,22 +255,23 @@ def describe(plan: Plan, trials: Trials) -> ConditionSummary:
     if reached:
         for milestone in plan.scenario.listed_milestones:
             times = [trial.actions_to(milestone.id, plan.max_actions) for trial in trials]
-            actions_to[milestone.id] = restricted_mean(times, plan.max_actions)
+            actions_to[milestone.id] = stats.restricted_mean(times, plan.max_actions)
     return ConditionSummary(
         trials=len(trials),
-        primary_interval=bounded_mean(np.array(scores), 0, 1) if enough else None,
+        score=score,
+        primary_interval=score.interval if score else None,
         completed=completed if reached else None,
-        completion_interval=wilson(completed, len(trials)) if enough else None,
+        completion_interval=stats.wilson(completed, len(trials)) if enough else None,
         zero_progress=reached.count(0) if reached else None,
         stop_reasons=dict(Counter(trial.stop.reason for trial in trials if trial.stop)),
         cut_short=dict(Counter(filter(None, (cut_short_by(plan, trial) for trial in trials)))),
-        lost_decisions=sum(trial.metrics.counts.lost_decisions for trial in trials),
+        lost_decisions=int(total(trials, "lost_decisions") or 0),
         picks=sum(trial.picks for trial in trials),
         metrics=spreads,
         cost_lower=lower,
         cost_upper=upper,
         cost_per_milestone=ratio(cost, milestones),
-        cost_per_milestone_interval=fieller(costs, reached) if enough else None,
+        cost_per_milestone_interval=stats.fieller(costs, reached) if enough else None,
         cost_per_milestone_bounds=(ratio(lower, milestones), ratio(upper, milestones)),
         cost_per_point=ratio(cost, total(trials, "points")),
         actions_per_milestone=ratio(total(trials, "actions"), milestones),
@@ -309,7 +288,7 @@ class ErrorTally:
     standings: Counter[FindingStatus]
     kinds: Counter[tuple[str, FindingStatus]]  # by error type, and again by severity
     confirmed: int
-    rates: ErrorRates
+    rates: Numbers
     recovery_actions: float | None  # per trial
 
 
@@ -325,13 +304,13 @@ def tally_errors(trials: Trials) -> ErrorTally:
             kinds[finding.severity, finding.standing] += 1
             if finding.confirmed:
                 confirmed.append(finding)
-    judges = {trial.metrics.errors.memory_judge for trial in trials}
+    judges = {trial.measured.row["memory_judge"] for trial in trials}
     return ErrorTally(
         rated="raters" in judges,
         settled=bool(trials) and None not in judges and not standings["candidate"],
         standings=standings,
         kinds=kinds,
         confirmed=len(confirmed),
-        rates=ErrorRates.of(confirmed, sum(trial.metrics.counts.decisions for trial in trials)),
+        rates=error_rates(confirmed, total(trials, "decisions")),
         recovery_actions=ratio(total(trials, "recovery_actions"), len(trials)),
     )

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import islice
-from typing import Self
 
 import numpy as np
 
@@ -27,111 +26,64 @@ from parcelrun.evidence.trace import Call
 from parcelrun.evidence.trial import Trial
 from parcelrun.models.cost import likely_input_tokens
 
+Numbers = dict[str, float | None]  # columns of trials.csv, which docs/metrics.md defines
 INSTRUCTIONS = re.compile(r"^# Memory\n.*?(?=^# |\Z)", re.MULTILINE | re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Counts:
+def counts(plan: Plan, trial: Trial) -> Numbers:
     """How often each thing happened in a trial."""
-
-    actions: int  # presses, and one for each lost decision
-    decisions: int
-    lost_decisions: int
-    calls: int  # to the model that plays
-    helper_calls: int
-    invalid_outputs: int
-    invalid_helper_outputs: int
-    truncated_outputs: int
-    rejected_memory_changes: int
-    failed_calls: int
-    wrong_starter: int | None  # 1 or 0; null if the task names none, or none was taken
-    resumes: int
-
-    @classmethod
-    def of(cls, plan: Plan, trial: Trial) -> Self:
-        """Count them."""
-        outcomes = [call.finished.outcome for call in trial.calls if call.finished]
-        ended = [call.finished.outcome for call in trial.all_calls if call.finished]
-        presses = 0
-        rejected = 0
-        for decision in trial.own_decisions:
-            presses += len(decision.actions)
-            rejected += sum(bool(change.rejected) for change in decision.changes)
-        wrong_starter = None
-        if (named := plan.scenario.starter_species) is not None:
-            for _, _, action in trial.actions():
-                if party := action.reading.party_species:
-                    wrong_starter = int(party[0] != named)
-                    break
-        return cls(
-            actions=presses + len(trial.lost),
-            decisions=len(trial.own_decisions),
-            lost_decisions=len(trial.lost),
-            calls=len(trial.calls),
-            helper_calls=len(trial.helper_calls),
-            invalid_outputs=sum(call.invalid for call in trial.calls),
-            invalid_helper_outputs=sum(call.invalid for call in trial.helper_calls),
-            truncated_outputs=outcomes.count("truncated"),
-            rejected_memory_changes=rejected,
-            failed_calls=sum(outcome not in MODEL_OUTCOMES for outcome in ended),
-            wrong_starter=wrong_starter,
-            resumes=len(trial.resumes),
-        )
+    outcomes = [call.finished.outcome for call in trial.calls if call.finished]
+    ended = [call.finished.outcome for call in trial.all_calls if call.finished]
+    presses = 0
+    rejected = 0
+    for decision in trial.own_decisions:
+        presses += len(decision.actions)
+        rejected += sum(bool(change.rejected) for change in decision.changes)
+    wrong_starter = None  # if the task names none, or none was taken
+    if (named := plan.scenario.starter_species) is not None:
+        for _, _, action in trial.actions():
+            if party := action.reading.party_species:
+                wrong_starter = int(party[0] != named)
+                break
+    return {
+        "actions": presses + len(trial.lost),
+        "decisions": len(trial.own_decisions),
+        "lost_decisions": len(trial.lost),
+        "calls": len(trial.calls),
+        "helper_calls": len(trial.helper_calls),
+        "invalid_outputs": sum(call.invalid for call in trial.calls),
+        "invalid_helper_outputs": sum(call.invalid for call in trial.helper_calls),
+        "truncated_outputs": outcomes.count("truncated"),
+        "rejected_memory_changes": rejected,
+        "failed_calls": sum(outcome not in MODEL_OUTCOMES for outcome in ended),
+        "wrong_starter": wrong_starter,
+        "resumes": len(trial.resumes),
+    }
 
 
-@dataclass(frozen=True)
-class Tokens:
+def tokens(trial: Trial) -> Numbers:
     """The tokens of the billed calls. A total is null if any call's count is unknown."""
-
-    input_tokens: int | None
-    input_tokens_lower: int  # of the calls whose count is known
-    output_tokens: int | None
-    output_tokens_lower: int
-    cached_input_tokens: float | None
-    reasoning_tokens: float | None
-    cached_share: float | None
-
-    @classmethod
-    def of(cls, trial: Trial) -> Self:
-        """Add them up."""
-        usages = [call.finished.usage if call.finished else Usage() for call in _billed(trial)]
-        inputs = [usage.input for usage in usages]
-        outputs = [usage.output for usage in usages]
-        known_input = sum(filter(None, inputs))
-        known_output = sum(filter(None, outputs))
-        cached = sum_of_known(usage.cached_input for usage in usages)
-        return cls(
-            input_tokens=None if None in inputs else known_input,
-            input_tokens_lower=known_input,
-            output_tokens=None if None in outputs else known_output,
-            output_tokens_lower=known_output,
-            cached_input_tokens=cached,
-            reasoning_tokens=sum_of_known(usage.reasoning for usage in usages),
-            cached_share=ratio(cached, known_input),
-        )
+    usages = [call.finished.usage if call.finished else Usage() for call in _billed(trial)]
+    inputs = [usage.input for usage in usages]
+    outputs = [usage.output for usage in usages]
+    known_input = sum(filter(None, inputs))
+    known_output = sum(filter(None, outputs))
+    cached = sum_of_known(usage.cached_input for usage in usages)
+    return {
+        "input_tokens": None if None in inputs else known_input,
+        "input_tokens_lower": known_input,
+        "output_tokens": None if None in outputs else known_output,
+        "output_tokens_lower": known_output,
+        "cached_input_tokens": cached,
+        "reasoning_tokens": sum_of_known(usage.reasoning for usage in usages),
+        "cached_share": ratio(cached, known_input),
+    }
 
 
-@dataclass(frozen=True)
-class Costs:
-    """A trial's whole cost. Without a price, all three amounts are null."""
-
-    total_cost: float | None  # null if any call's cost is unknown
-    cost_lower: float | None
-    cost_upper: float | None
-    cost_source: str | None
-
-    @classmethod
-    def of(cls, trial: Trial) -> Self:
-        """Add it up."""
-        spend = trial.spend()
-        priced = spend.upper is not None or spend.lower > 0
-        sources = {c.finished.cost.source if c.finished else "unknown" for c in _billed(trial)}
-        return cls(
-            total_cost=spend.total,
-            cost_lower=spend.lower if priced else None,
-            cost_upper=spend.upper,
-            cost_source="+".join(sorted(sources)) or None,
-        )
+def cost_source(trial: Trial) -> str | None:
+    """The ways in which its calls' costs are known."""
+    sources = {c.finished.cost.source if c.finished else "unknown" for c in _billed(trial)}
+    return "+".join(sorted(sources)) or None
 
 
 @dataclass(frozen=True)
@@ -151,71 +103,51 @@ class Spending:
     recovery: float
 
 
-@dataclass(frozen=True)
-class CostParts:
-    """The parts of a trial's known cost, and its cost had nothing been cached."""
-
-    input_cost: float | None
-    image_cost: float | None  # null where the provider folds it into input
-    output_cost: float | None
-    retry_cost: float | None
-    memory_cost: float | None  # lookups, and a memory's own calls, helper calls and charges
-    helper_cost: float | None  # of all helper calls; the other parts include it
-    uncached_cost: float | None
-
-    @classmethod
-    def of(cls, trial: Trial, costs: Costs, spending: Spending) -> Self:
-        """Split it."""
-        first = [call.cost for call in _first_replies(trial)]
-        prompt = sum_of_known(cost.input for cost in first)
-        image = sum_of_known(cost.image for cost in first)
-        uncached = [c.finished.cost.uncached if c.finished else None for c in _billed(trial)]
-        uncached += [charge.cost for charge in trial.charges]
-        helper = math.fsum(call.cost or 0 for call in trial.helper_calls)
-        priced = costs.cost_lower is not None
-        return cls(
-            input_cost=None if prompt is None else dollars(prompt - (image or 0)),
-            image_cost=image,
-            output_cost=sum_of_known(cost.output for cost in first),
-            retry_cost=spending.retries if priced else None,
-            memory_cost=spending.memory if priced else None,
-            helper_cost=dollars(helper) if priced else None,
-            uncached_cost=sum_if_known(uncached) if uncached else None,
-        )
+def costs(trial: Trial, spending: Spending) -> Numbers:
+    """A trial's cost and its parts. Without a price, all are null."""
+    spend = trial.spend()
+    priced = spend.upper is not None or spend.lower > 0
+    first = [call.cost for call in _first_replies(trial)]
+    prompt = sum_of_known(cost.input for cost in first)
+    image = sum_of_known(cost.image for cost in first)
+    uncached = [c.finished.cost.uncached if c.finished else None for c in _billed(trial)]
+    uncached += [charge.cost for charge in trial.charges]
+    helper = math.fsum(call.cost or 0 for call in trial.helper_calls)
+    return {
+        "total_cost": spend.total,
+        "cost_lower": spend.lower if priced else None,
+        "cost_upper": spend.upper,
+        "input_cost": None if prompt is None else dollars(prompt - (image or 0)),
+        "image_cost": image,
+        "output_cost": sum_of_known(cost.output for cost in first),
+        "retry_cost": spending.retries if priced else None,
+        "memory_cost": spending.memory if priced else None,
+        "helper_cost": dollars(helper) if priced else None,
+        "uncached_cost": sum_if_known(uncached) if uncached else None,
+    }
 
 
-@dataclass(frozen=True)
-class MemoryUse:
-    """What a trial paid for its memory. Amounts are null without a price."""
-
-    memory_tokens: int | None  # estimated; null if a call has no count
-    memory_token_cost: float | None  # of those tokens, outside the calls that lookups caused
-    lookups: int
-    lookup_cost: float | None  # the whole of those calls
-    memory_total_cost: float | None  # `memory_token_cost`, and `memory_cost` with its lookups
-
-    @classmethod
-    def of(
-        cls, plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
-    ) -> Self:
-        """Add it up. `memory_cost` is that of every call that only memory made necessary."""
-        tokens: list[float | None] = []
-        token_costs: list[float | None] = []
-        for call, share in _memory_shares(plan, condition, trial):
-            assert call.answer
-            tokens.append(_share_of(call.answer.usage.input, share))
-            if call.started.purpose != "lookup":
-                token_costs.append(_share_of(call.answer.cost.input, share))
-        all_tokens = sum_if_known(tokens)
-        token_cost = None if memory_cost is None else sum_if_known(token_costs)
-        own_steps = range(trial.first_step, trial.step + 1)
-        return cls(
-            memory_tokens=None if all_tokens is None else round(all_tokens),
-            memory_token_cost=token_cost,
-            lookups=sum(len(trial.lookups_at(step)) for step in own_steps),
-            lookup_cost=None if memory_cost is None else dollars(_cost_for(trial, "lookup")),
-            memory_total_cost=sum_if_known([token_cost, memory_cost]),
-        )
+def memory_use(
+    plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
+) -> Numbers:
+    """What a trial paid for its memory. `memory_cost` is that of the calls that only it needed."""
+    added: list[float | None] = []
+    added_costs: list[float | None] = []
+    for call, share in _memory_shares(plan, condition, trial):
+        assert call.answer
+        added.append(_share_of(call.answer.usage.input, share))
+        if call.started.purpose != "lookup":
+            added_costs.append(_share_of(call.answer.cost.input, share))
+    all_tokens = sum_if_known(added)
+    token_cost = None if memory_cost is None else sum_if_known(added_costs)
+    own_steps = range(trial.first_step, trial.step + 1)
+    return {
+        "memory_tokens": None if all_tokens is None else round(all_tokens),
+        "memory_token_cost": token_cost,
+        "lookups": sum(len(trial.lookups_at(step)) for step in own_steps),
+        "lookup_cost": None if memory_cost is None else dollars(_cost_for(trial, "lookup")),
+        "memory_total_cost": sum_if_known([token_cost, memory_cost]),
+    }
 
 
 def split_spending(trial: Trial, recovering: set[int]) -> Spending:

@@ -12,22 +12,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from parcelrun.analysis.metrics import Row
 from parcelrun.analysis.results import Results, TrialResult
 from parcelrun.early_stopping import early_stop
 from parcelrun.errors import BadInput
+from parcelrun.evidence import plan as plans
 from parcelrun.evidence.events import Json
-from parcelrun.evidence.plan import (
-    Check,
-    Contrast,
-    GridCell,
-    Pair,
-    Plan,
-    PlannedCondition,
-    Slot,
-    grid_cells,
-    grid_contrasts,
-)
+from parcelrun.evidence.plan import Check, Contrast, GridCell, Pair, Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import PROMPT, PairStatus, Study
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.registry import memory_traits
@@ -35,7 +28,6 @@ from parcelrun.plugins.files import files_of_plugin
 
 # These change no request, so two labs' conditions have the same model whatever they say.
 BOOKKEEPING = ("api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
-SERVED = "served as"
 NOT_SHARED = "not every study has this world"
 NOT_COMPLETE = "another study has no complete pair in this world"
 Visit = tuple[str, int]  # a world, and how many earlier pairs of the same study had it
@@ -112,9 +104,18 @@ class Joined(Results):
         return len(self.plan.schedule) - self.plan.trials.pairs
 
     @property
+    def repriced(self) -> list[str]:
+        """The conditions that had other prices than an earlier one with the same model."""
+        cells = self.grid_cells
+        first = {cells[each.id].row: each.price for each in reversed(self.conditions)}
+        return [each.id for each in self.conditions if each.price != first[cells[each.id].row]]
+
+    @property
     def grid_cells(self) -> dict[str, GridCell]:
         """Where each condition stands in the grid that the studies make together."""
-        return grid_cells([without_bookkeeping(condition) for condition in self.plan.conditions])
+        return plans.grid_cells(
+            [without_bookkeeping(condition) for condition in self.plan.conditions]
+        )
 
     @property
     def contrasts(self) -> list[Contrast]:
@@ -126,7 +127,7 @@ class Joined(Results):
                 baseline = source.names[contrast.baseline]
                 both = frozenset([condition, baseline])
                 found[both] = Contrast(condition, baseline, contrast.varied)
-        for contrast in grid_contrasts(self.grid_cells):
+        for contrast in plans.grid_contrasts(self.grid_cells):
             both = frozenset([contrast.condition, contrast.baseline])
             found.setdefault(both, replace(contrast, planned=False))
         return list(found.values())
@@ -227,42 +228,30 @@ def with_plugin_code(joined: Joined) -> Joined:
     installed = _disputed([_installed(source.study.plan) for source in joined.sources])
     conditions = []
     for source, models, libraries in zip(joined.sources, served, installed, strict=True):
-        actual = _Actual(source.study, models, libraries)
-        conditions += [actual.condition(joined.plan.condition(n)) for n in source.names.values()]
+        for condition in map(joined.plan.condition, source.names.values()):
+            conditions.append(_as_run(source.study, models, libraries, condition))
     return replace(joined, plan=joined.plan.model_copy(update={"conditions": conditions}))
 
 
-@dataclass(frozen=True)
-class _Actual:
-    """What one study really ran, where a name does not say it."""
+def _as_run(
+    study: Study, served: Json, installed: Json, planned: PlannedCondition
+) -> PlannedCondition:
+    def code(name: str) -> Json:
+        uses_libraries = ":" in name or memory_traits(name).libraries
+        return _plugin_hashes(study, name) | (installed if uses_libraries else {})
 
-    study: Study
-    served: dict[str, str]  # by the name that was asked for
-    installed: dict[str, str]  # the version of each library
+    def with_model(owner: Any) -> Any:
+        options = owner.model.options | code(owner.model.provider)
+        if owner.model.name in served:
+            options["served as"] = served[owner.model.name]
+        return owner.model_copy(
+            update={"model": owner.model.model_copy(update={"options": options})}
+        )
 
-    def condition(self, planned: PlannedCondition) -> PlannedCondition:
-        """The condition, with that among the options of its model, memory and helpers."""
-        helpers = {}
-        for name, helper in planned.helpers.items():
-            helpers[name] = helper.model_copy(update={"model": self._model(helper.model)})
-        changes = {
-            "model": self._model(planned.model),
-            "memory_options": planned.memory_options | self._code(planned.memory),
-            "helpers": helpers,
-        }
-        return planned.model_copy(update=changes)
-
-    def _model(self, model: ModelSettings) -> ModelSettings:
-        options = model.options | self._code(model.provider)
-        if model.name in self.served:
-            options[SERVED] = self.served[model.name]
-        return model.model_copy(update={"options": options})
-
-    def _code(self, name: str) -> Json:
-        code = _plugin_hashes(self.study, name)
-        if ":" in name or memory_traits(name).libraries:
-            code |= {f"version of {library}": each for library, each in self.installed.items()}
-        return code
+    helpers = {name: with_model(helper) for name, helper in planned.helpers.items()}
+    changes = {"memory_options": planned.memory_options | code(planned.memory), "helpers": helpers}
+    condition: PlannedCondition = with_model(planned).model_copy(update=changes)
+    return condition
 
 
 def _served(results: Results) -> dict[str, str]:
@@ -280,19 +269,16 @@ def _installed(plan: Plan) -> dict[str, str]:
     for check in plan.checks:
         if check.name == "plug-ins":
             for item in check.detail.rpartition("versions: ")[2].split(", "):
-                library, _, versions[library] = item.rpartition(" ")
-    versions.pop("Python", None)
+                library, _, version = item.rpartition(" ")
+                if library != "Python":
+                    versions[f"version of {library}"] = version
     return versions
 
 
-def _disputed(records: list[dict[str, str]]) -> list[dict[str, str]]:
+def _disputed(records: list[dict[str, str]]) -> list[Json]:
     """Each study's record, cut down to the keys for which two studies have unequal values."""
-    values: dict[str, set[str]] = defaultdict(set)
-    for record in records:
-        for key, value in record.items():
-            values[key].add(value)
-    keys = [key for key in values if len(values[key]) > 1]
-    return [{key: record[key] for key in keys if key in record} for record in records]
+    counts = Counter(key for key, _ in {item for record in records for item in record.items()})
+    return [{key: value for key, value in own.items() if counts[key] > 1} for own in records]
 
 
 def _plugin_hashes(study: Study, name: str) -> Json:
@@ -352,7 +338,6 @@ def require_joinable(studies: Sequence[Given]) -> None:
                 "are equal. Give it once."
             )
         seen[study.sha256] = given.path
-        _require_equal_rules(first, given)
         _require_equal_settings(first, given)
         shared &= set(_visits(study.plan))
         if not shared:
@@ -364,22 +349,16 @@ def require_joinable(studies: Sequence[Given]) -> None:
             raise BadInput(f"{given.path} shares no world with the studies before it: {cause}.")
 
 
-def _require_equal_rules(first: Given, other: Given) -> None:
-    """No manifest sets the rules, so a new study cannot be made to fit an old one's."""
-    ours = first.study.plan.rules.model_dump()
-    theirs = other.study.plan.rules.model_dump()
-    names = [name for name, _, _ in unequal("rules", ours, theirs)]
-    if names:
+def _require_equal_settings(first: Given, other: Given) -> None:
+    rules = unequal(first.study.plan.rules.model_dump(), other.study.plan.rules.model_dump())
+    if names := [f"rules.{name}" for name, _, _ in rules]:  # no new study can be made to fit
         raise BadInput(
             f"{other.path} cannot be joined to {first.path}: they were made by releases that play "
             f"by different rules ({', '.join(names)}), which no setting changes. To play the older "
             "study again under this release, start from: parcelrun init NEW --from OLDER"
         )
-
-
-def _require_equal_settings(first: Given, other: Given) -> None:
     differences = []
-    for name, ours, theirs in unequal("", _settings(first.study), _settings(other.study)):
+    for name, ours, theirs in unequal(_settings(first.study), _settings(other.study)):
         if max(len(ours), len(theirs)) > LONGEST_VALUE:
             differences.append(f"{name} differs")
         else:
@@ -404,10 +383,30 @@ def _settings(study: Study) -> dict[str, Any]:
     }
 
 
-def unequal(name: str, ours: Any, theirs: Any) -> Iterator[tuple[str, str, str]]:
+def unequal(ours: Json, theirs: Json) -> Iterator[tuple[str, str, str]]:
     """The dotted name of each setting that differs, with both of its values as JSON."""
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        for key in ours | theirs:
-            yield from unequal(f"{name}.{key}".lstrip("."), ours.get(key), theirs.get(key))
-    elif ours != theirs:
-        yield name, json.dumps(ours), json.dumps(theirs)
+    ours, theirs = dict(flattened(ours)), dict(flattened(theirs))
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            yield name, json.dumps(ours.get(name)), json.dumps(theirs.get(name))
+
+
+def flattened(settings: Json, prefix: str = "") -> Iterator[tuple[str, JsonValue]]:
+    """Each setting by its dotted name."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def settings_of(condition: PlannedCondition) -> Json:
+    """All that can change a condition's play, by dotted name. A memory's options have no prefix."""
+    condition = without_bookkeeping(condition)
+    model = condition.model.model_dump(mode="json", exclude={"provider", "name", "options"})
+    return {
+        "Model": f"{condition.model.provider}:{condition.model.name}",
+        "Memory": condition.memory,
+        **dict(flattened({"model": model | condition.model.options})),
+        **dict(flattened(condition.memory_options)),
+    }

@@ -63,18 +63,21 @@ class Mention:
         return self.about_subject and 0 < len(self.names) <= MOST_TIED
 
 
-def mentions(record: JsonValue, target: TargetFact, heading: str = "") -> Iterator[Mention]:
+def mentions(
+    record: JsonValue, target: TargetFact, heading: str = "", word: str = ""
+) -> Iterator[Mention]:
     """Each sentence that names an option, in a text or any JSON. A superseded fact has none.
 
     `heading` holds the keys above this value that touch the target fact, as in {"kettle": [...]}.
+    To save time, a text's sentences that lack `word`, in lower case, are passed over.
     """
     if isinstance(record, str):
-        yield from _in_text(record, target, heading)
+        yield from _in_text(record, target, heading, word)
     elif isinstance(record, list):
         for item in record:
-            yield from mentions(item, target, heading)
+            yield from mentions(item, target, heading, word)
     elif isinstance(record, dict):
-        yield from _in_object(record, target, heading)
+        yield from _in_object(record, target, heading, word)
 
 
 def tied_names(record: JsonValue, target: TargetFact) -> set[str]:
@@ -137,7 +140,7 @@ def pairs_alone(record: JsonValue, target: TargetFact) -> bool:
     """
     subject = re.compile(rf"\b{re.escape(target.subject.casefold())}\b")
     names: set[str] = set()
-    for mention in mentions(record, target):
+    for mention in mentions(record, target, word=target.subject.casefold()):
         for clause in CLAUSE_END.split("|".join(mention.fields) or mention.sentence):
             if subject.search(clause):
                 names |= _not_ruled_out(clause, target)
@@ -164,18 +167,18 @@ def _not_ruled_out(sentence: str, target: TargetFact) -> set[str]:
     return outside or set(leads)
 
 
-def _in_text(text: str, target: TargetFact, heading: str) -> Iterator[Mention]:
+def _in_text(text: str, target: TargetFact, heading: str, word: str) -> Iterator[Mention]:
     """A sentence is about the subject if it names it, or refers back to one that is about it."""
     is_about = False
     for part in SENTENCE_END.split(text.casefold()):
         sentence = heading + part
         carried = is_about and REFERS_BACK.search(part) is not None
         is_about = carried or names_subject(sentence, target)
-        if names := _not_ruled_out(sentence, target):
+        if word in sentence and (names := _not_ruled_out(sentence, target)):
             yield Mention(sentence, names, is_about)
 
 
-def _in_object(record: Json, target: TargetFact, heading: str) -> Iterator[Mention]:
+def _in_object(record: Json, target: TargetFact, heading: str, word: str) -> Iterator[Mention]:
     """The short fields of an object with no other inside it are read as one sentence."""
     if fact := Fact.parse(record):
         if fact.superseded:
@@ -191,9 +194,9 @@ def _in_object(record: Json, target: TargetFact, heading: str) -> Iterator[Menti
         if is_flat and isinstance(value, str) and not SENTENCE_END.search(value):
             short.append(f"{key} {value}".casefold())
         elif touches(key, target):
-            yield from mentions(value, target, f"{heading}{key.casefold()} ")
+            yield from mentions(value, target, f"{heading}{key.casefold()} ", word)
         else:
-            yield from mentions(value, target, heading)
+            yield from mentions(value, target, heading, word)
     sentence = heading + " ".join(short)
     if names := _not_ruled_out(sentence, target):
         fields = tuple(heading + field for field in short)

@@ -1,6 +1,6 @@
 """The metrics of one trial, which are the columns of trials.csv. docs/metrics.md defines them.
 
-Each field of a group in `Metrics` is a column. To change how one is computed, raise its version in
+Each function returns its columns. To change how one is computed, raise its version in
 `FORMULAS`. A report records those versions, and `verify` rechecks a formula's columns only at a
 matching one, so that mending a formula does not make a stored report look forged.
 """
@@ -10,20 +10,13 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import accumulate, chain
-from typing import Literal, NamedTuple, Self, get_type_hints
+from types import SimpleNamespace
+from typing import NamedTuple
 
-from parcelrun.analysis.costs import (
-    CostParts,
-    Costs,
-    Counts,
-    MemoryUse,
-    Spending,
-    Tokens,
-    split_spending,
-)
+from parcelrun.analysis import costs
+from parcelrun.analysis.costs import Numbers, Spending
 from parcelrun.analysis.routes import Repeat, RouteWatcher
 from parcelrun.analysis.stats import ratio
 from parcelrun.analysis.timeline import Finding
@@ -42,7 +35,15 @@ FIRST_COLUMNS = (
     *("actions", "decisions", "calls", "invalid_outputs", "input_tokens", "output_tokens"),
     *("total_cost", "cost_per_milestone"),
 )
-TEXT_COLUMNS = ("cost_source", "memory_judge")
+SCORES = ("milestones", "progress", "weighted_progress", "progress_area", "points")
+ACTION_CLASSES = (
+    *("recovery_actions", "repeated_actions", "battle_actions"),
+    *("no_effect_actions", "productive_actions"),
+)
+ERROR_RATES = (
+    *("memory_error_rate", "memory_error_rate_in_prompt"),
+    *("material_memory_error_rate", "material_memory_error_rate_in_prompt"),
+)
 SPREADSHEET_FORMULA = ("=", "+", "-", "@")
 
 
@@ -77,177 +78,10 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Score:
-    """The milestones that a trial reached. All is null while raters have yet to label them."""
-
-    milestones: int | None = None
-    progress: float | None = None
-    weighted_progress: float | None = None
-    progress_area: float | None = None
-    points: float | None = None
-
-    @classmethod
-    def within(cls, plan: Plan, marks: Sequence[MilestoneReached], budget: int) -> Self:
-        """The progress, had the trial been given only this many actions."""
-        milestones = plan.scenario.milestones
-        reached_at = {mark.milestone: mark.actions for mark in marks if mark.actions <= budget}
-        reached = [milestone for milestone in milestones if milestone.id in reached_at]
-        points = math.fsum(milestone.weight for milestone in reached)
-        all_points = math.fsum(milestone.weight for milestone in milestones)
-        # A milestone counts from the action that reached it to the last of the budget.
-        area = math.fsum(m.weight * (budget - reached_at[m.id] + 1) for m in reached)
-        return cls(
-            milestones=len(reached),
-            progress=len(reached) / len(milestones),
-            weighted_progress=points / all_points,
-            progress_area=area / max(1, budget) / all_points,
-            points=points,
-        )
-
-
-@dataclass(frozen=True)
-class Routes:
-    """How much of a trial went on walking a route again."""
-
-    repeats: int
-    repeat_overhead: float | None
-
-
-@dataclass
-class ActionClasses:
-    """A trial's actions, each counted in the first class that fits."""
-
-    recovery_actions: int = 0
-    repeated_actions: int = 0
-    battle_actions: int = 0
-    no_effect_actions: int = 0
-    productive_actions: int = 0
-
-
-@dataclass(frozen=True)
-class Efficiency:
-    """What a unit of progress took. Null at zero progress."""
-
-    cost_per_milestone: float | None
-    cost_per_point: float | None
-    cost_per_action: float | None
-    actions_per_milestone: float | None
-
-
-@dataclass(frozen=True)
-class Times:
-    """How long a trial took. Backing off and standing stopped are not in `wall_seconds`."""
-
-    milestones_per_hour: float | None
-    wall_seconds: float
-    median_latency_seconds: float | None
-    backoff_seconds: float
-    stopped_seconds: float
-
-    @classmethod
-    def of(cls, trial: Trial, milestones: int | None) -> Self:
-        """Read them from the trace."""
-        finished = [call.finished for call in trial.all_calls if call.finished]
-        own = [call for call in finished if call.helper is None]
-        latencies = [call.latency for call in own if call.latency is not None]
-        return cls(
-            milestones_per_hour=ratio(milestones, trial.elapsed / 3600),
-            wall_seconds=trial.elapsed,
-            median_latency_seconds=statistics.median(latencies) if latencies else None,
-            backoff_seconds=math.fsum(call.backoff for call in finished),
-            stopped_seconds=math.fsum(resume.stopped_seconds for resume in trial.resumes),
-        )
-
-
-@dataclass(frozen=True)
-class ErrorRates:
-    """Confirmed errors per 100 decisions. `in_prompt`: the fact was still in the request."""
-
-    any_fact: float | None
-    in_prompt: float | None
-    material: float | None
-    material_in_prompt: float | None
-
-    @classmethod
-    def of(cls, confirmed: Sequence[Finding], decisions: int) -> Self:
-        """The rates of these errors."""
-        material = [error for error in confirmed if error.severity != "minor"]
-        return cls(
-            any_fact=ratio(100 * len(confirmed), decisions),
-            in_prompt=ratio(100 * sum(error.in_prompt for error in confirmed), decisions),
-            material=ratio(100 * len(material), decisions),
-            material_in_prompt=ratio(100 * sum(error.in_prompt for error in material), decisions),
-        )
-
-
-@dataclass(frozen=True)
-class MemoryErrors:
-    """Counts and rates of memory errors. Those that need a judge are null without one."""
-
-    memory_judge: Literal["raters", "oracle"] | None
-    memory_errors: int | None
-    memory_recovery_cost: int | None
-    memory_error_rate: float | None
-    memory_error_rate_in_prompt: float | None
-    material_memory_error_rate: float | None
-    material_memory_error_rate_in_prompt: float | None
-    rater_confirmed_errors: int | None
-    oracle_proven_errors: int
-    candidate_errors: int
-    uncertain_errors: int
-
-    @classmethod
-    def of(cls, plan: Plan, judgement: Judgement, decisions: int, recovery: int) -> Self:
-        """Count a trial's findings. `recovery` is the actions spent recovering from them."""
-        confirmed = [finding for finding in judgement.findings if finding.confirmed]
-        standings = Counter(finding.standing for finding in judgement.findings)
-        has_oracle = any(milestone.when for milestone in plan.scenario.milestones)
-        choices = plan.scenario.choices
-        if choices and choices.kind == "question":
-            has_oracle = False  # no detector judges a wrong answer, so silence proves nothing
-        judge: Literal["raters", "oracle"] | None = None
-        if judgement.rated:
-            judge = "raters"
-        elif confirmed or (has_oracle and not standings["candidate"]):
-            judge = "oracle"  # its silence is no verdict while candidates wait for a rater
-        rates = ErrorRates.of(confirmed, decisions) if judge else ErrorRates(None, None, None, None)
-        return cls(
-            memory_judge=judge,
-            memory_errors=len(confirmed) if judge else None,
-            memory_recovery_cost=recovery if judge else None,
-            memory_error_rate=rates.any_fact,
-            memory_error_rate_in_prompt=rates.in_prompt,
-            material_memory_error_rate=rates.material,
-            material_memory_error_rate_in_prompt=rates.material_in_prompt,
-            rater_confirmed_errors=standings["rater-confirmed"] if judgement.rated else None,
-            oracle_proven_errors=standings["oracle-proven"],
-            candidate_errors=standings["candidate"],
-            uncertain_errors=standings["uncertain"],
-        )
-
-
-@dataclass(frozen=True)
-class Metrics:
-    """A trial's metrics, in groups."""
-
-    progress: Score
-    counts: Counts
-    tokens: Tokens
-    costs: Costs
-    cost_parts: CostParts
-    rates: Efficiency
-    routes: Routes
-    classes: ActionClasses
-    errors: MemoryErrors
-    times: Times
-    memory_use: MemoryUse
-
-
-@dataclass(frozen=True)
 class Measured:
     """A trial's metrics, with the details behind them that figures and comparisons need."""
 
-    metrics: Metrics
+    row: Row
     marks: list[MilestoneReached]
     spending: Spending
     repeats: list[Repeat]
@@ -256,13 +90,10 @@ class Measured:
     finding_frames: dict[int, str]  # the frame's hash at each step that a finding cites
     trajectory: str  # equal for equal frames and presses
 
-    @cached_property
-    def row(self) -> Row:
-        """Every metric, by the name of its column."""
-        row: Row = {}
-        for group in vars(self.metrics).values():
-            row |= vars(group)
-        return row
+    @property
+    def metrics(self) -> SimpleNamespace:
+        """The count of actions, where the viewer looks for it."""
+        return SimpleNamespace(counts=SimpleNamespace(actions=self.row["actions"]))
 
 
 def measure(
@@ -276,38 +107,30 @@ def measure(
     recovering = _recovery_steps(judgement.findings, len(trial.decisions))
     scored = plan.scored()
     marks = _milestones_reached(scored, trial, judgement.milestones)
-    spending = split_spending(trial, recovering)
-    progress = Score()
+    spending = costs.split_spending(trial, recovering)
+    row: Numbers = dict.fromkeys(SCORES)  # null while raters have yet to label the milestones
     milestones = scored.scenario.milestones
     if milestones and (judgement.rated or all(milestone.when for milestone in milestones)):
-        progress = Score.within(scored, marks, scored.max_actions)
-    counts = Counts.of(plan, trial)
-    costs = Costs.of(trial)
-    cost_parts = CostParts.of(trial, costs, spending)
+        row |= score_within(scored, marks, scored.max_actions)
+    row |= costs.counts(plan, trial) | costs.tokens(trial) | costs.costs(trial, spending)
+    row |= {
+        "cost_per_milestone": ratio(row["total_cost"], len(marks)),
+        "cost_per_point": ratio(row["total_cost"], row["points"]),
+        "cost_per_action": ratio(row["total_cost"], row["actions"]),
+        "actions_per_milestone": ratio(row["actions"], len(marks)),
+        "repeats": len(routes.repeats),
+        "repeat_overhead": ratio(len(routes.repeated), row["actions"]),
+    }
     classes, moves = _classify_actions(trial, recovering, routes.repeated)
+    errors = _memory_errors(plan, judgement, len(trial.own_decisions), classes["recovery_actions"])
+    times = _times(trial, row["milestones"])
+    memory = costs.memory_use(plan, condition, trial, row["memory_cost"])
+    source = costs.cost_source(trial)
     trajectory = hashlib.sha256(trial.started.frame.encode() if trial.started else b"")
     for _, _, action in trial.actions():
         trajectory.update(f"{action.button}{action.frame}".encode())
-    metrics = Metrics(
-        progress=progress,
-        counts=counts,
-        tokens=Tokens.of(trial),
-        costs=costs,
-        cost_parts=cost_parts,
-        rates=Efficiency(
-            cost_per_milestone=ratio(costs.total_cost, len(marks)),
-            cost_per_point=ratio(costs.total_cost, progress.points),
-            cost_per_action=ratio(costs.total_cost, counts.actions),
-            actions_per_milestone=ratio(counts.actions, len(marks)),
-        ),
-        routes=Routes(len(routes.repeats), ratio(len(routes.repeated), counts.actions)),
-        classes=classes,
-        errors=MemoryErrors.of(plan, judgement, counts.decisions, classes.recovery_actions),
-        times=Times.of(trial, progress.milestones),
-        memory_use=MemoryUse.of(plan, condition, trial, cost_parts.memory_cost),
-    )
     return Measured(
-        metrics=metrics,
+        row={**row, "cost_source": source, **classes, **errors, **times, **memory},
         marks=marks,
         spending=spending,
         repeats=routes.repeats,
@@ -316,6 +139,75 @@ def measure(
         finding_frames=_finding_frames(trial, judgement.findings),
         trajectory=trajectory.hexdigest(),
     )
+
+
+def score_within(plan: Plan, marks: Sequence[MilestoneReached], budget: int) -> dict[str, float]:
+    """A trial's scores, had it been given only this many actions."""
+    milestones = plan.scenario.milestones
+    reached_at = {mark.milestone: mark.actions for mark in marks if mark.actions <= budget}
+    reached = [milestone for milestone in milestones if milestone.id in reached_at]
+    points = math.fsum(milestone.weight for milestone in reached)
+    all_points = math.fsum(milestone.weight for milestone in milestones)
+    # A milestone counts from the action that reached it to the last of the budget.
+    area = math.fsum(m.weight * (budget - reached_at[m.id] + 1) for m in reached)
+    return {
+        "milestones": len(reached),
+        "progress": len(reached) / len(milestones),
+        "weighted_progress": points / all_points,
+        "progress_area": area / max(1, budget) / all_points,
+        "points": points,
+    }
+
+
+def _times(trial: Trial, milestones: float | None) -> Numbers:
+    finished = [call.finished for call in trial.all_calls if call.finished]
+    own = [call for call in finished if call.helper is None]
+    latencies = [call.latency for call in own if call.latency is not None]
+    return {
+        "milestones_per_hour": ratio(milestones, trial.elapsed / 3600),
+        "wall_seconds": trial.elapsed,
+        "median_latency_seconds": statistics.median(latencies) if latencies else None,
+        "backoff_seconds": math.fsum(call.backoff for call in finished),
+        "stopped_seconds": math.fsum(resume.stopped_seconds for resume in trial.resumes),
+    }
+
+
+def can_prove_errors(plan: Plan) -> bool:
+    """Whether the oracle's silence means anything. No detector judges a wrong answer in a quiz."""
+    choices = plan.scenario.choices
+    if choices and choices.kind == "question":
+        return False
+    return any(milestone.when for milestone in plan.scenario.milestones)
+
+
+def error_rates(confirmed: Sequence[Finding], decisions: float | None) -> Numbers:
+    """Confirmed errors per 100 decisions."""
+    material = [error for error in confirmed if error.severity != "minor"]
+    counts = []
+    for errors in (confirmed, material):
+        counts += [len(errors), sum(error.in_prompt for error in errors)]
+    return {name: ratio(100 * n, decisions) for name, n in zip(ERROR_RATES, counts, strict=True)}
+
+
+def _memory_errors(plan: Plan, judgement: Judgement, decisions: int, recovery: int) -> Row:
+    """Counts and rates of memory errors. Those that need a judge are null without one."""
+    confirmed = [finding for finding in judgement.findings if finding.confirmed]
+    standings = Counter(finding.standing for finding in judgement.findings)
+    judge = None
+    if judgement.rated:
+        judge = "raters"
+    elif confirmed or (can_prove_errors(plan) and not standings["candidate"]):
+        judge = "oracle"  # its silence is no verdict while candidates wait for a rater
+    return {
+        "memory_judge": judge,
+        "memory_errors": len(confirmed) if judge else None,
+        "memory_recovery_cost": recovery if judge else None,
+        **error_rates(confirmed, decisions if judge else None),
+        "rater_confirmed_errors": standings["rater-confirmed"] if judgement.rated else None,
+        "oracle_proven_errors": standings["oracle-proven"],
+        "candidate_errors": standings["candidate"],
+        "uncertain_errors": standings["uncertain"],
+    }
 
 
 def _milestones_reached(
@@ -328,12 +220,12 @@ def _milestones_reached(
     for milestone, step in labelled:
         labelled_at[step].append(milestone)
     lost_at = Counter(lost.step for lost in trial.lost)
-    costs = [0.0] * (len(trial.decisions) + 1)
+    spent = [0.0] * (len(trial.decisions) + 1)
     for call in trial.all_calls:
-        costs[call.started.step] += call.cost or 0
+        spent[call.started.step] += call.cost or 0
     for charge in trial.charges:
-        costs[charge.step] += charge.cost
-    spent_by = list(accumulate(costs))  # the end of each step
+        spent[charge.step] += charge.cost
+    spent_by = list(accumulate(spent))  # the end of each step
     marks = []
     points = []
     actions = 0
@@ -358,9 +250,9 @@ def _milestones_reached(
 
 def _classify_actions(
     trial: Trial, recovering: set[int], repeated: set[int]
-) -> tuple[ActionClasses, Counter[Move]]:
+) -> tuple[dict[str, int], Counter[Move]]:
     """Count the actions by class, and each move. `recovering` holds steps; `repeated`, presses."""
-    classes = ActionClasses(no_effect_actions=len(trial.lost))
+    classes = dict.fromkeys(ACTION_CLASSES, 0) | {"no_effect_actions": len(trial.lost)}
     moves: Counter[Move] = Counter()
     frame = trial.started.frame if trial.started else ""
     first_step = trial.first_step
@@ -371,15 +263,15 @@ def _classify_actions(
         if step < first_step:
             continue  # inherited
         if step in recovering:
-            classes.recovery_actions += 1
+            classes["recovery_actions"] += 1
         elif index in repeated:
-            classes.repeated_actions += 1
+            classes["repeated_actions"] += 1
         elif before.screen == "battle":
-            classes.battle_actions += 1
+            classes["battle_actions"] += 1
         elif unchanged and not action.reached:
-            classes.no_effect_actions += 1
+            classes["no_effect_actions"] += 1
         else:
-            classes.productive_actions += 1
+            classes["productive_actions"] += 1
         if before.map and before.map == after.map:
             origin = (before.x or 0, before.y or 0)
             target = (after.x or 0, after.y or 0)
@@ -423,23 +315,39 @@ class Formula:
     columns: list[str]
 
 
-def columns_of(group: type) -> list[str]:
-    """The columns of a group of metrics."""
-    return [field.name for field in fields(group)]
+def _formula(version: int, columns: str) -> Formula:
+    return Formula(version, columns.split())
 
 
-COLUMNS = list(chain.from_iterable(map(columns_of, get_type_hints(Metrics).values())))
-NUMERIC_COLUMNS = [name for name in COLUMNS if name not in TEXT_COLUMNS]
-# A column that is in none of these is a plain count or cost, and is rechecked for ever.
+# Plain counts and costs have no version, and are rechecked for ever.
+PLAIN = """milestones points actions decisions lost_decisions calls helper_calls invalid_outputs
+invalid_helper_outputs truncated_outputs rejected_memory_changes failed_calls wrong_starter resumes
+input_tokens input_tokens_lower output_tokens output_tokens_lower cached_input_tokens
+reasoning_tokens cached_share total_cost cost_lower cost_upper cost_source"""
 FORMULAS = {
-    "progress": Formula(1, ["progress", "weighted_progress", "progress_area"]),
-    "cost_parts": Formula(1, columns_of(CostParts)),
-    "memory_use": Formula(1, columns_of(MemoryUse)),
-    "rates": Formula(1, columns_of(Efficiency) + columns_of(Times)),
-    "routes": Formula(1, columns_of(Routes)),
+    "progress": _formula(1, "progress weighted_progress progress_area"),
+    "cost_parts": _formula(
+        1, "input_cost image_cost output_cost retry_cost memory_cost helper_cost uncached_cost"
+    ),
+    "memory_use": _formula(
+        1, "memory_tokens memory_token_cost lookups lookup_cost memory_total_cost"
+    ),
+    "rates": _formula(
+        1,
+        "cost_per_milestone cost_per_point cost_per_action actions_per_milestone "
+        "milestones_per_hour wall_seconds median_latency_seconds backoff_seconds stopped_seconds",
+    ),
+    "routes": _formula(1, "repeats repeat_overhead"),
     # Raise this one with any change to a detector, or to the routes, which the detectors read.
-    "findings": Formula(2, columns_of(ActionClasses) + columns_of(MemoryErrors)),
+    "findings": _formula(
+        2,
+        f"{' '.join(ACTION_CLASSES)} memory_judge memory_errors memory_recovery_cost "
+        f"{' '.join(ERROR_RATES)} rater_confirmed_errors oracle_proven_errors candidate_errors "
+        "uncertain_errors",
+    ),
 }
+COLUMNS = [*PLAIN.split(), *chain.from_iterable(each.columns for each in FORMULAS.values())]
+NUMERIC_COLUMNS = [name for name in COLUMNS if name not in ("cost_source", "memory_judge")]
 
 
 def formula_versions() -> dict[str, int]:
@@ -458,7 +366,7 @@ def changed_columns(versions: Mapping[str, int]) -> list[str]:
 
 def one_line(text: str) -> str:
     """Text with no line break or control character."""
-    return " ".join(printable(text).split())
+    return " ".join((text if text.isprintable() else printable(text)).split())
 
 
 def csv_text(cell: Cell) -> str:

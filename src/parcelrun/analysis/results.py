@@ -6,24 +6,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import TypeVar
 
 from parcelrun.analysis.detectors import detect
-from parcelrun.analysis.metrics import Judgement, Measured, Metrics, Row, measure
+from parcelrun.analysis.metrics import Judgement, Measured, Row, measure
 from parcelrun.analysis.routes import watch_routes
+from parcelrun.analysis.timeline import Finding
 from parcelrun.analysis.tracing import Traced, trace_targets
+from parcelrun.evidence import plan as plans
 from parcelrun.evidence.events import Stop, sum_if_known
-from parcelrun.evidence.plan import (
-    Contrast,
-    GridCell,
-    Plan,
-    PlannedCondition,
-    Slot,
-    grid_cells,
-    planned_contrasts,
-)
+from parcelrun.evidence.plan import Contrast, GridCell, Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import PairStatus, Study
 from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
@@ -52,11 +46,6 @@ class TrialResult:
     last_press: int  # the actions spent up to and with its last press
     remembered: bool  # its memory stored or found something
     traced: Sequence[Traced] = ()
-
-    @property
-    def metrics(self) -> Metrics:
-        """Its metrics, in their groups."""
-        return self.measured.metrics
 
     @property
     def choices(self) -> list[Traced]:
@@ -153,17 +142,33 @@ class Results:
     @property
     def grid_cells(self) -> dict[str, GridCell]:
         """Each condition's row and column, by its name."""
-        return grid_cells(self.conditions)
+        return plans.grid_cells(self.conditions)
 
     @property
     def contrasts(self) -> list[Contrast]:
         """The comparisons to make. None while withheld: they would show a grid's rows."""
-        return [] if self.withheld else planned_contrasts(self.plan.design, self.conditions)
+        return [] if self.withheld else plans.planned_contrasts(self.plan.design, self.conditions)
 
     def by_condition(self) -> dict[str, list[TrialResult]]:
         """The trials that count, by the name of their condition."""
         trials = self.counted
         return {name: trials[index :: len(self.names)] for index, name in enumerate(self.names)}
+
+    @property
+    def waiting(self) -> list[str]:
+        """The names of the planned trials that have not begun."""
+        begun = {(trial.slot.pair.number, trial.condition) for trial in self.trials}
+        planned = product(range(1, self.plan.trials.pairs + 1), self.names)
+        return [f"p{number:02}-{name}" for number, name in planned if (number, name) not in begun]
+
+    @property
+    def findings(self) -> list[tuple[TrialResult, Finding]]:
+        """The findings of all trials, the excluded too."""
+        return [(trial, finding) for trial in self.trials for finding in trial.measured.findings]
+
+    def pair_with_most(self, column: str) -> list[TrialResult]:
+        """The first complete pair with the largest total of a metric."""
+        return max(self.complete, key=lambda pair: total(pair, column) or 0)
 
     def rows(self) -> list[Row]:
         """The rows of trials.csv."""
@@ -206,7 +211,7 @@ def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgeme
     routes = watch_routes(trial, study.plan.analysis.loop_threshold)
     judgement = rated.get(slot.id) or Judgement(detect(study.plan, trial, routes.repeated))
     measured = measure(study.plan, slot.condition, trial, routes, judgement)
-    lost_at_the_end = sum(lost.step == trial.step for lost in trial.lost)
+    presses = sum(len(decision.actions) for decision in trial.own_decisions)
     closed = set(study.plan.fork.moment.closed_choices if study.plan.fork else [])
     traced = trace_targets(study.plan, slot.condition, trial)
     return TrialResult(
@@ -220,7 +225,7 @@ def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgeme
         schema_dropped=any(c.started.settings.get("enforce_schema") is False for c in trial.calls),
         hardware=trial.started.hardware if trial.started else None,
         picks=len(trial.picks().keys() - closed),
-        last_press=measured.metrics.counts.actions - lost_at_the_end,
+        last_press=presses + sum(lost.step < trial.step for lost in trial.lost),
         remembered=_remembered(trial),
         traced=[found for found in traced if found.secret not in closed],
     )

@@ -5,8 +5,9 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ GUESSES = 4096  # subsets from which a rank's mean is first guessed
 Floats = NDArray[np.float64]
 ALPHA = 0.05
 SAMPLED_WEIGHTS = 10_000
+MOSTLY = 0.75  # if this share of some values are equal, their spread says too little
 Key = TypeVar("Key")
 Interval = tuple[float | None, float | None]  # null: unbounded
 
@@ -37,23 +39,44 @@ class Paired:
     ties: int
     lower: int
     p: float | None = None
-    # It inverts the test, so it holds only if the differences are symmetric about their mean.
-    # Null where it would be a single point: a few equal differences do not show that all are.
-    interval: Interval | None = None
-    bounded_interval: Interval | None = None  # for any shape; null unless the metric has a limit
+    interval: Interval | None = None  # inverts the test; null where it would be a single point
+    bounded_interval: Interval | None = None  # the worst case; null unless the metric has a limit
+    main_interval: Interval | None = None  # to report: it holds 0 unless p is under alpha
+    worst_case: bool = False  # whether that one is made from `bounded_interval`
+    standard_error: float | None = None
 
-    @property
-    def main_interval(self) -> Interval | None:
-        """The interval to report: the one that assumes least."""
-        return self.bounded_interval or self.interval
 
-    @property
-    def holds_zero(self) -> bool:
-        """Whether there is an interval to report, and it holds 0."""
-        if self.main_interval is None:
-            return False
-        low, high = self.main_interval
-        return (low or 0) <= 0 <= (high or 0)
+@dataclass(frozen=True)
+class Estimate:
+    """A mean score over worlds."""
+
+    mean: float
+    standard_error: float | None  # null with one world
+    interval: Interval | None = None  # 95%; null with too few worlds
+    worst_case: bool = False  # the interval is Gaffke's, since the scores mostly tie
+
+
+def estimate(scores: Sequence[float]) -> Estimate:
+    """The mean of scores from 0 to 1, with a t interval that is cut to that range."""
+    mean = statistics.fmean(scores)
+    values = np.round(scores, DIGITS)
+    error = _standard_error(values)
+    if error is None or len(values) < FEWEST_PAIRS:
+        return Estimate(mean, error)
+    if _mostly_equal(values):
+        return Estimate(mean, error, bounded_mean(values, 0, 1), worst_case=True)
+    half = error * float(scipy.special.stdtrit(len(values) - 1, 1 - ALPHA / 2))
+    return Estimate(mean, error, (max(0.0, mean - half), min(1.0, mean + half)))
+
+
+def _standard_error(values: Floats) -> float | None:
+    if len(values) < 2:
+        return None
+    return round(float(values.std(ddof=1)) / math.sqrt(len(values)), DIGITS)
+
+
+def _mostly_equal(values: Floats) -> bool:
+    return max(Counter(values.tolist()).values()) >= MOSTLY * len(values)
 
 
 def sign_flip(
@@ -66,16 +89,61 @@ def sign_flip(
     higher = int(np.sum(values > 0))
     lower = int(np.sum(values < 0))
     ties = pairs - higher - lower
+    paired = Paired(pairs, mean, higher, ties, lower, standard_error=_standard_error(values))
     if pairs < FEWEST_PAIRS:
-        return Paired(pairs, mean, higher, ties, lower)
-    bounded = None if limit is None else bounded_mean(values, -limit, limit, alpha)
-    # The shifts that the test does not reject lie between two of the subsets' means.
-    subsets = Subsets(values)
-    interval: Interval | None = (None, None)
-    if rank := math.floor(alpha / 2 * subsets.count):
-        high = 0 - Subsets(-values).ranked_mean(rank)
-        interval = _unless_a_point(subsets.ranked_mean(rank), high)
-    return Paired(pairs, mean, higher, ties, lower, sign_flip_p(values), interval, bounded)
+        return paired
+    ends = _unrejected_shifts(values, alpha)
+    interval = _unless_a_point(*ends) if ends else (None, None)
+    paired = replace(paired, p=sign_flip_p(values), interval=interval, main_interval=interval)
+    if limit is None:
+        return paired
+    paired = replace(paired, bounded_interval=bounded_mean(values, -limit, limit, alpha))
+    if interval is None or 2 * ties > pairs or _mostly_equal(values):
+        return _at_worst(paired, alpha, min(map(abs, ends or [0])))
+    return paired
+
+
+def completion_test(differences: Sequence[int], alpha: float) -> Paired:
+    """McNemar's test of differences of 1, 0 and −1. On those, the worst case inverts it."""
+    paired = sign_flip(differences, 1, alpha)
+    if paired.p is None:
+        return paired
+    return _at_worst(replace(paired, p=mcnemar(paired.lower, paired.higher), interval=None), alpha)
+
+
+def _at_worst(paired: Paired, alpha: float, least_gap: float = 0) -> Paired:
+    """The pairs with their worst-case interval, kept on the side of 0 that the test shows.
+
+    There it ends at the least gap that the test allows, had all unseen pairs been ties.
+    """
+    assert paired.bounded_interval and paired.p is not None and paired.mean is not None
+    low, high = (end or 0.0 for end in paired.bounded_interval)
+    if paired.p >= alpha:
+        low, high = min(low, 0.0), max(high, 0.0)
+    elif low <= 0 <= high:
+        near = (least_gap or abs(paired.mean) / paired.pairs) * (alpha / 2) ** (1 / paired.pairs)
+        low, high = (near, high) if paired.mean > 0 else (low, -near)
+    return replace(paired, main_interval=(low, high), worst_case=True)
+
+
+def _unrejected_shifts(values: Floats, alpha: float) -> tuple[float, float] | None:
+    """The shifts that the test keeps lie between two subsets' means. Null if it keeps them all."""
+    pairs = len(values)
+    if pairs <= EXACT_PAIRS:
+        rank = math.ceil(alpha / 2 * 2**pairs) - 1
+        if rank < 1:
+            return None
+        ends = [Subsets(values).ranked_mean(rank), -Subsets(-values).ranked_mean(rank)]
+    else:  # the test counts a sampled subset in one tail, and the pairs outside it in the other
+        sums = subset_sums(values)
+        sums = np.concatenate([sums, values.sum() - sums])
+        sizes = np.concatenate([_sizes(pairs), pairs - _sizes(pairs)])
+        rank = math.ceil(round(alpha * SAMPLED_PATTERNS, 6)) - int(np.sum(sizes == 0))
+        if rank < 1:
+            return None
+        ends = np.sort(sums[sizes > 0] / sizes[sizes > 0])[[rank - 1, -rank]].tolist()
+    low, high = (end if round(end, DIGITS) else 0.0 for end in ends)  # noise must not leave out 0
+    return low, high
 
 
 def sign_flip_p(values: Floats) -> float:

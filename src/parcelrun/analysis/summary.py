@@ -4,11 +4,12 @@ For choices the unit is the world. A world's choices share one memory, so they a
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, permutations
+from operator import attrgetter, itemgetter
 from statistics import fmean
 from typing import Literal
 
@@ -16,23 +17,81 @@ import numpy as np
 import scipy  # it loads `special` at its first use
 
 from parcelrun.analysis.comparisons import Comparison, ConditionSummary, compare, describe
-from parcelrun.analysis.joining import studies_of
+from parcelrun.analysis.joining import settings_of, studies_of
 from parcelrun.analysis.metrics import formula_versions
 from parcelrun.analysis.results import Results, total
-from parcelrun.analysis.stats import ALPHA, FEWEST_PAIRS, Interval, Paired, bounded_mean
+from parcelrun.analysis.stats import ALPHA, Estimate, Paired, all_known, estimate, holm, sign_flip
 from parcelrun.analysis.tracing import BOUND, LINKS, Traced
 from parcelrun.early_stopping import early_stop, report_alpha
-from parcelrun.evidence.plan import Plan
+from parcelrun.evidence.events import compact
+from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.study import SetupSpend, setup_spend
 from parcelrun.manifest.study import SKILLS, Skill
 
 OnFrontier = Literal["yes", "no", "perhaps"]  # perhaps: it turns on a cost known only by bounds
-MOST_SPANS = 6
-# A question that rests on several pages has a short delay, since the last of them counts. Among
-# all skills, a memory that is weak at these two would seem to forget.
-ONE_PAGE: tuple[Skill, ...] = ("recall", "look")
+MOST_SPANS = 6  # with more delays than this, they are grouped into fewer
+GROUPED_SPANS = 4
 World = list[Traced]  # the choices that one trial reached
 Test = Callable[[Traced], bool]
+
+
+@dataclass(frozen=True)
+class FactorEffect:
+    """What one value of a setting adds to the primary metric, with all other settings equal."""
+
+    memory: str
+    factor: str
+    value: str
+    baseline: str  # the first value that the manifest gives it
+    matches: int  # how many couples of conditions differ in this alone; each world averages them
+    paired: Paired
+    p_adjusted: float | None  # by Holm's method, among these effects
+
+
+def differing_settings(conditions: Sequence[PlannedCondition]) -> dict[str, dict[str, str]]:
+    """For each condition's id, its value of each setting that is not the same in all."""
+    every = {condition.id: settings_of(condition) for condition in conditions}
+    found: dict[str, dict[str, str]] = {id: {} for id in every}
+    for name in dict.fromkeys(chain.from_iterable(every.values())):
+        values = {id: own.get(name) for id, own in every.items()}
+        if len(set(map(compact, values.values()))) > 1:
+            for id, value in values.items():
+                text = value if isinstance(value, str) else compact(value)
+                found[id][name] = "not set" if value is None else text
+    return found
+
+
+def factor_effects(results: Results, alpha: float) -> list[FactorEffect]:
+    """The main effects of each ablation: a memory whose options are crossed with other settings."""
+    metric = results.plan.primary_metric
+    scores = {id: all_known(t[metric] for t in own) for id, own in results.by_condition().items()}
+    if results.blind or not all(scores.values()):
+        return []
+    effects = []
+    for memory in dict.fromkeys(condition.memory for condition in results.conditions):
+        own = [condition for condition in results.conditions if condition.memory == memory]
+        matched = _matched(differing_settings(own))
+        is_ablated = any(condition.memory_options != own[0].memory_options for condition in own)
+        if is_ablated and any(len(couples) > 1 for couples in matched.values()):
+            for (factor, value, baseline), couples in matched.items():
+                gaps = np.mean([np.subtract(scores[b], scores[a]) for a, b in couples], axis=0)
+                paired = sign_flip(gaps.tolist(), 1, alpha)
+                effects.append(
+                    FactorEffect(memory, factor, value, baseline, len(couples), paired, None)
+                )
+    ps = holm({n: each.paired.p for n, each in enumerate(effects) if each.paired.p is not None})
+    return [replace(each, p_adjusted=ps.get(n)) for n, each in enumerate(effects)]
+
+
+def _matched(settings: dict[str, dict[str, str]]) -> dict[tuple[str, ...], list[tuple[str, str]]]:
+    """The couples of conditions that differ in one setting, by its name, value and first value."""
+    matched: dict[tuple[str, ...], list[tuple[str, str]]] = defaultdict(list)
+    for factor, first in next(iter(settings.values())).items():
+        for a, b in permutations(settings, 2):
+            value = settings[b][factor]
+            if value != first and settings[a] == settings[b] | {factor: first}:
+                matched[factor, value, first].append((a, b))
+    return matched
 
 
 @dataclass(frozen=True)
@@ -55,6 +114,7 @@ class StudySummary:
     setup: SetupSpend | None  # live checks and earlier attempts, which that spend leaves out
     conditions: dict[str, ConditionSummary]
     against_baseline: list[Comparison]
+    factors: list[FactorEffect]
     exclusions: dict[str, str]
     # Short ways to the only comparison of a study of two conditions. Empty in any other study.
     comparisons: dict[str, Paired]
@@ -97,6 +157,7 @@ def summarise(results: Results) -> StudySummary:
         setup=setup_spend(results.study.root) if results.study else None,
         conditions={name: describe(plan, own) for name, own in results.by_condition().items()},
         against_baseline=compared,
+        factors=factor_effects(results, alpha),
         exclusions=results.exclusions,
         comparisons=only.metrics,
         holm={name: p for name, p in only.p_adjusted.items() if name != plan.primary_metric},
@@ -148,13 +209,11 @@ def _beats(gain: float, saving: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Share:
+class Share(Estimate):
     """The share of some choices that had an outcome: the mean of each world's own share."""
 
-    mean: float
-    interval: Interval | None  # 95%; null with too few worlds
-    choices: int
-    worlds: int  # that had any such choice
+    choices: int = 0
+    worlds: int = 0  # that had any such choice
 
 
 @dataclass(frozen=True)
@@ -187,17 +246,15 @@ class Accuracy:
 
     chance: float
     skills: list[Skill]
-    curve_skills: list[Skill]  # those that `by_delay` counts
+    curve_skills: list[Skill]  # the one that `by_delay` counts
     spans: list[Span]
     conditions: dict[str, ConditionAccuracy]
 
-    @property
-    def best_first(self) -> list[str]:
-        """The conditions by their share of right answers. The order is no test."""
-        means = {}
-        for name, own in self.conditions.items():
-            means[name] = own.overall.mean if own.overall else 0
-        return sorted(means, key=lambda name: -means[name])
+    def weakest(self, name: str) -> list[tuple[Skill, float]]:
+        """The skills at which a condition missed any question, with its share, lowest first."""
+        shares = zip(self.skills, self.conditions[name].by_skill, strict=True)
+        missed = [(skill, share.mean) for skill, share in shares if share and share.mean < 1]
+        return sorted(missed, key=itemgetter(1))
 
 
 def summarise_accuracy(results: Results) -> Accuracy | None:
@@ -210,9 +267,9 @@ def summarise_accuracy(results: Results) -> Accuracy | None:
         return None
     asked = {choice.skill for choice in every}
     skills = [skill for skill in SKILLS if skill in asked]
-    curve_skills = skills
-    if choices.kind == "question" and asked.intersection(ONE_PAGE):
-        curve_skills = [skill for skill in skills if skill in ONE_PAGE]
+    # One skill, since skills differ in both delay and difficulty: a mix would look like forgetting.
+    # Only `recall` and `look` rest on one page, so only their delays cover the whole range.
+    curve_skills = sorted(skills, key=lambda skill: skill not in ("recall", "look"))[:1]
     spans = spans_of({c.delay for c in every if c.skill in curve_skills and c.delay is not None})
     conditions = {}
     for name, trials in results.by_condition().items():
@@ -242,8 +299,7 @@ def share(worlds: list[World], among: Test, outcome: Test = attrgetter("right"))
             choices += len(outcomes)
     if not shares:
         return None
-    interval = bounded_mean(np.array(shares), 0, 1) if len(shares) >= FEWEST_PAIRS else None
-    return Share(fmean(shares), interval, choices, len(shares))
+    return Share(**vars(estimate(shares)), choices=choices, worlds=len(shares))
 
 
 def _has_skill(skills: list[Skill], choice: Traced) -> bool:
@@ -252,7 +308,9 @@ def _has_skill(skills: list[Skill], choice: Traced) -> bool:
 
 def spans_of(delays: set[int]) -> list[Span]:
     """A few ranges that cover these delays, with about as many of them in each."""
-    groups = np.array_split(sorted(delays), MOST_SPANS)
+    groups = np.array_split(
+        sorted(delays), GROUPED_SPANS if len(delays) > MOST_SPANS else MOST_SPANS
+    )
     return [Span(int(group[0]), int(group[-1])) for group in groups if len(group)]
 
 
@@ -272,18 +330,24 @@ class ConditionTracing:
     has_store: bool
     traced: list[Traced]  # the rest were not judged: their trial ended before their choice
 
-    def count(self, test: Test) -> int:
-        """How many of them pass a test."""
-        return sum(map(test, self.traced))
-
     @property
     def right(self) -> int:
         """How many were picked rightly."""
-        return self.count(lambda choice: choice.right)
+        return sum(choice.right for choice in self.traced)
 
-    def passed(self) -> list[int]:
-        """For each link, how many passed it and all before it."""
-        return [self.count(partial(Traced.passed, link=link)) for link in LINKS]
+    @property
+    def counts(self) -> Counter[str]:
+        """How many broke at each link, and how many had each other fate that a report names."""
+        counts: Counter[str] = Counter()
+        for each in self.traced:
+            counts["never shown" if each.never_shown else each.broken or "unbroken"] += 1
+            counts["picked"] += each.picked
+            counts["unused with no pick"] += each.broken == "used" and not each.picked
+            counts["broken but right"] += each.broken in LINKS and each.right
+            counts["broken with no pick"] += each.broken in LINKS and not each.picked
+            counts["citable"] += each.cited is not None
+            counts["cited"] += bool(each.cited)
+        return counts
 
 
 @dataclass(frozen=True)

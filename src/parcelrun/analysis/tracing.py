@@ -12,19 +12,13 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, get_args
 
 from pydantic import JsonValue
 
 from parcelrun.agent.layouts import layout_of
-from parcelrun.analysis.mentions import (
-    may_state,
-    mentions,
-    names_in,
-    names_subject,
-    pairs_alone,
-)
+from parcelrun.analysis.mentions import may_state, mentions, names_in, names_subject, pairs_alone
 from parcelrun.evidence.context import Steps, StepView, WorkingWindow
 from parcelrun.evidence.events import (
     NEVER_SHOWN,
@@ -34,9 +28,11 @@ from parcelrun.evidence.events import (
     Observation,
     Question,
     TargetFact,
+    compact,
 )
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.trial import Trial
+from parcelrun.games.courier import phrases
 from parcelrun.manifest.study import Skill
 from parcelrun.memory.facts import Fact, cited_ids
 
@@ -46,6 +42,36 @@ LINKS: tuple[Link, ...] = get_args(Link)
 Break = Link | Literal["unknown"]
 Search = Callable[[list[JsonValue]], bool]  # whether some records state the thing
 BOUND = "chance bound"  # the preflight check that certifies it
+# A trace holds a question's subjects, and not its words.
+QUESTIONS: dict[Skill, str] = {
+    **dict.fromkeys(("recall", "update", "link"), phrases.WHO_GETS),
+    "order": phrases.WHO_FIRST,
+    "count": phrases.HOW_OFTEN,
+    "look": phrases.WHICH_IS,
+    "place": phrases.WHICH_WAY,
+}
+MOST_FOUND = 20  # entries that are kept of each lookup
+LONGEST_FOUND = 300  # characters of each
+
+
+@dataclass(frozen=True)
+class Query:
+    """A lookup at a choice."""
+
+    text: str
+    count: int  # of the entries that it found
+    found: list[str]  # the start of each of the first
+
+
+@dataclass(frozen=True)
+class Story:
+    """What a builder needs to see why a pick was wrong."""
+
+    question: str
+    answer: str
+    pick: str | None
+    cues: dict[int, str]  # what each page that it rests on said, by the step that first showed it
+    queries: list[Query]
 
 
 @dataclass(frozen=True)
@@ -64,6 +90,7 @@ class Traced:
     skill: Skill = "recall"
     never_shown: bool = False  # the right answer says so, and there is nothing to trace
     denied: bool = False  # it picked that answer
+    story: Story | None = None  # null if the choice was never reached
 
     def passed(self, link: Link) -> bool:
         """Whether this link and all before it are known to have held."""
@@ -96,6 +123,7 @@ class _Trail:
     pictures: Collection[str]  # the frames that show it
     surely_in: Search
     maybe_in: Search  # the same, where one search settles it
+    word: str = ""  # in lower case; no record without it can pass either search
 
 
 @dataclass(frozen=True)
@@ -106,10 +134,32 @@ class _Tracer:
     condition: PlannedCondition
     steps: Steps
 
-    def trail(self, shown_at: list[int], surely_in: Search, maybe_in: Search) -> _Trail:
+    def trail(
+        self, shown_at: list[int], surely_in: Search, maybe_in: Search, word: str = ""
+    ) -> _Trail:
         """The trail of a clue that was on the screen at these steps."""
         pictures = {self.steps[step].decision.frame_before for step in shown_at}
-        return _Trail(shown_at, pictures, surely_in, maybe_in)
+        return _Trail(shown_at, pictures, surely_in, maybe_in, word)
+
+    def wording(self, skill: Skill, subjects: list[str]) -> str:
+        """A question as Courier words it. Of any other, only its subjects are known."""
+        if self.plan.environment.game != "courier" or skill not in QUESTIONS:
+            return ", ".join(subjects)
+        first = subjects[0]
+        text = QUESTIONS[skill].format(item=first, name=first, origin=first, town=subjects[-1])
+        return text.replace("\n", " ")
+
+    def queries(self, id: str, first: int) -> list[Query]:
+        """The lookups at a choice, from its first step for as long as it was on the screen."""
+        queries = []
+        for step in range(first, len(self.steps)):
+            view = self.steps[step]
+            if step > first and not (view.seen.choice and view.seen.choice.secret == id):
+                break
+            for lookup in view.lookups:
+                found = [entry.text[:LONGEST_FOUND] for entry in lookup.found[:MOST_FOUND]]
+                queries.append(Query(lookup.query, len(lookup.found), found))
+        return queries
 
     def first_break(
         self, step: int, right: bool, clues: list[_Trail], worked_out: _Trail | None = None
@@ -178,18 +228,30 @@ class _Tracer:
         return search(window_text(self.plan, window).records(since=clue.shown_at[-1]))
 
     def _written_before(self, clue: _Trail, search: Search, step: int) -> bool:
-        for past in range(clue.shown_at[0], step):
-            decision = self.steps[past].decision
-            if self._in_entries(clue, search, _stored_entries(decision)):
+        for stored, notes, text in self._writings[clue.shown_at[0] : step]:
+            if stored and self._in_entries(clue, search, stored):
                 return True
-            if not self.condition.has_store and search(_window_notes(decision)):
+            if notes and clue.word in text and search(notes):
                 return True
         return False
 
+    @cached_property
+    def _writings(self) -> list[tuple[list[Entry], list[JsonValue], str]]:
+        """For each step, what it stored, or with no store its notes and their lower-case text."""
+        writings = []
+        for view in self.steps:
+            notes = [] if self.condition.has_store else _window_notes(view.decision)
+            writings.append((_stored_entries(view.decision), notes, compact(notes).casefold()))
+        return writings
+
     def _in_entries(self, clue: _Trail, search: Search, entries: Collection[Entry]) -> bool:
-        if any(entry.screenshot in clue.pictures for entry in entries):
-            return True
-        return search([entry.content for entry in entries])
+        records: list[JsonValue] = []
+        for entry in entries:
+            if entry.screenshot in clue.pictures:
+                return True
+            if clue.word in entry.text.casefold():
+                records.append(entry.content)
+        return bool(records) and search(records)
 
 
 @dataclass(frozen=True)
@@ -262,7 +324,8 @@ def _trace_question(tracer: _Tracer, asked: AskedQuestion) -> Traced:
 
     def trail(clue: Clue) -> _Trail:
         shown_at = asked.evidence[clue.page].steps
-        return tracer.trail(shown_at, partial(_surely_in, asked, clue), partial(_maybe_in, clue))
+        searches = partial(_surely_in, asked, clue), partial(_maybe_in, clue)
+        return tracer.trail(shown_at, *searches, max(clue.subject.casefold().split(), key=len))
 
     broken: Break | None = "unknown"
     if asked.never_shown:
@@ -280,6 +343,8 @@ def _trace_question(tracer: _Tracer, asked: AskedQuestion) -> Traced:
             worked_out = replace(trail(answer), pictures=())  # no one page shows it
         clues = list(map(trail, question.clues))
         broken = tracer.first_break(asked.step, asked.right, clues, worked_out)
+    text = tracer.wording(question.skill, question.subjects)
+    cues = {page.steps[0]: page.sentence for page in asked.evidence.values()}
     return Traced(
         secret=asked.id,
         step=asked.step,
@@ -290,6 +355,7 @@ def _trace_question(tracer: _Tracer, asked: AskedQuestion) -> Traced:
         skill=question.skill,
         never_shown=asked.never_shown,
         denied=asked.pick == NEVER_SHOWN,
+        story=Story(text, question.answer, asked.pick, cues, tracer.queries(asked.id, asked.step)),
     )
 
 
@@ -306,7 +372,7 @@ def _surely_in(asked: AskedQuestion, clue: Clue, records: list[JsonValue]) -> bo
     if clue.note:
         sentence = clue.note if clue.timed else asked.evidence[clue.page].sentence
         words = sentence.casefold().removesuffix(".")
-        if any(words in mention.sentence for mention in mentions(about, target)):
+        if any(words in mention.sentence for mention in mentions(about, target, word=words)):
             return True
     return clue.tied_to is not None and pairs_alone(about, target)
 
@@ -354,7 +420,10 @@ def _trace_target_facts(
             cited = tracer.cited(clue, choices[id])
             if delay is None:
                 delay = sum(len(past.actions) for past in trial.decisions[cues[id][-1] : step])
-        yield Traced(id, step, delay, right, broken, id in picks, cited, skills[id])
+        text = tracer.wording(skills[id], [target.subject])
+        told = {at: target.answer for at in cues[id] if at - 1 not in cues[id]}
+        story = Story(text, target.answer, picks.get(id), told, tracer.queries(id, step))
+        yield Traced(id, step, delay, right, broken, id in picks, cited, skills[id], story=story)
 
 
 def _target_trail(

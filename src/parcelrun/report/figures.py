@@ -1,360 +1,267 @@
-"""The report's figures, sized for a paper's text width."""
+"""Draws a chart, which is panels of lines and dots, at any width, as SVG or PDF.
 
-import io
+Matplotlib gives only the letters' outlines. Drawing with it took longer than all else in a report.
+"""
+
 import math
 import textwrap
-from collections import Counter, defaultdict
-from typing import Any
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from html import escape
+from typing import Any, Self
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from parcelrun.analysis.comparisons import Comparison
-from parcelrun.analysis.metrics import Map, Tile
-from parcelrun.analysis.results import Results, TrialResult
-from parcelrun.analysis.stats import Floats, Interval
-from parcelrun.analysis.summary import (
-    OnFrontier,
-    Point,
-    StudySummary,
-    chance_score,
-    frontier,
-    points,
-)
-from parcelrun.report.tables import Plot, quoted, show, words
+from parcelrun.analysis.metrics import one_line
 
-WIDTH = 6.8  # inches
-# Distinct to colour-blind readers. The first is the baseline's alone.
-COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288")
-GREY = "#8a9099"
-CHANCE_LINE: Any = {"color": "#444", "linestyle": ":", "linewidth": 1}
-MOST_PANELS = 20
-STYLE: Any = {
-    "font.size": 8.5,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "parcelrun",  # equal data, equal bytes
-    "text.parse_math": False,
-}
-MOST_MAPS = 6
-RED = "#c0182b"
-BOX = np.array([3, 2])  # the shape of every panel
-MARKERS = "osD^vP*Xph<>"
-NARROW = 3.3  # inches: a phone, or one column of a paper
-WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
+# Lengths are in points.
+WIDE = 468  # a paper's text
+NARROW = 238  # one column of it, or a phone
+SIZE = 8  # of the type
+CHARACTER = 4.9
+LINE = 10
+GAP = 18
+# A dot is a regular polygon: its number of corners, and the angle of the first in turns.
+SHAPES = ((20, 0), (4, 1 / 8), (3, 3 / 4), (4, 0), (3, 1 / 4), (5, 3 / 4), (3, 0), (3, 1 / 2))
 
 
-def colour_of(index: int) -> str:
-    """The colour of the condition at this place."""
-    others = COLOURS[1:]
-    return others[(index - 1) % len(others)] if index else COLOURS[0]
+@dataclass(frozen=True)
+class Style:
+    """How points are joined and marked."""
+
+    colour: str
+    width: float = 1.3  # of the line; 0 for none
+    dashes: str = ""  # the lengths of dashes and gaps
+    shape: int = 0  # of the dots, among the SHAPES
+    size: float = 0  # their radius; 0 for none
+    hollow: bool = False
 
 
-def dashes_of(index: int) -> Any:
-    """The line style of the condition at this place. The baseline's shows in greyscale too."""
-    return "solid" if index else (0, (4, 1.5))
+@dataclass(frozen=True)
+class Axis:
+    """A range of values, and the label of each tick."""
+
+    start: float
+    end: float
+    ticks: dict[float, str] = field(default_factory=dict)
+
+    @classmethod
+    def over(cls, least: float, most: float, label: Callable[[float], str]) -> Self:
+        """An axis that holds these values, with a few round ticks."""
+        span = most - least or 1
+        unit = 10.0 ** math.floor(math.log10(span / 4))
+        step = next(n * unit for n in (1, 2, 5, 10, 20) if n * unit * 5 >= span)
+        counts = range(math.ceil(least / step), math.floor((least + span) / step + 1e-9) + 1)
+        ticks = {n * step: label(round(n * step, 12)) for n in counts}
+        return cls(least - 0.05 * span, least + 1.05 * span, ticks)
+
+    def shares(self, values: Sequence[float]) -> Any:
+        """How far along it each value lies, from 0 to 1."""
+        return (np.array(values, float) - self.start) / (self.end - self.start)
 
 
-def styled() -> Any:
-    """Make and render figures inside this context."""
-    return matplotlib.rc_context(STYLE)
+@dataclass(frozen=True)
+class Mark:
+    """Points of one style."""
+
+    xs: Sequence[float]
+    ys: Sequence[float]
+    style: Style
 
 
-def new_figure(height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
-    """An empty figure of this height in inches, and its panels row by row."""
-    figure = Figure((WIDTH, height), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+@dataclass(frozen=True)
+class Panel:
+    """One plot of a chart."""
+
+    title: str
+    x: Axis
+    y: Axis  # only the first panel of a row has its labels
+    marks: list[Mark]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Panels, which flow into as many rows as the width needs."""
+
+    panels: list[Panel]
+    x_label: str = ""
+    y_label: str = ""
+    legend: dict[str, Style] = field(default_factory=dict)
+    aspect: float | None = None  # a panel's height over its width; null gives each tick a row
+    least_width: float = 90  # of a panel
+    most_height: float = 175
+
+
+@dataclass
+class Figure:
+    """Lines and texts, placed from the top left."""
+
+    width: float
+    height: float
+    lines: list[tuple[Any, Style, str | None]] = field(default_factory=list)  # points, and a fill
+    # The baseline's anchor, the share of the text that is before it, and whether it runs upward.
+    texts: list[tuple[float, float, str, float, bool]] = field(default_factory=list)
+
+    def write(self, x: float, y: float, lines: list[str], before: float, up: bool = False) -> None:
+        """Write some lines of text, with their middle at this height."""
+        top = y + 0.36 * SIZE - LINE * (len(lines) - 1) / 2
+        self.texts += [(x, top + LINE * n, line, before, up) for n, line in enumerate(lines)]
+
+    def mark(self, xs: Any, ys: Any, style: Style) -> None:
+        """Draw a line, dots or both."""
+        points = np.column_stack([xs, ys])
+        if style.width and len(points) > 1:
+            self.lines.append((points, style, None))
+        if style.size:
+            corners, first = SHAPES[style.shape % len(SHAPES)]
+            angles = math.tau * (first + np.arange(corners + 2) / corners)
+            radius = style.size * (1 + 3 / corners**2)  # so that all look equally large
+            dot = radius * np.column_stack([np.cos(angles), np.sin(angles)])
+            edge = Style(style.colour, 0.7)
+            fill = "#ffffff" if style.hollow else style.colour
+            self.lines += [(point + dot, edge, fill) for point in points]
+
+    def panel(self, panel: Panel, left: float, bottom: float, width: float, height: float) -> None:
+        """Draw a panel's rules, lower axis and marks in this box."""
+        frame = Style("#59616b", 0.7)
+        for y in bottom - height * panel.y.shares(list(panel.y.ticks)):
+            self.mark([left, left + width], [y, y], Style("#e3e6ea", 0.6))
+        self.mark([left, left + width], [bottom, bottom], frame)
+        places = left + width * panel.x.shares(list(panel.x.ticks))
+        longest = max(map(len, panel.x.ticks.values()), default=0)
+        stride = math.ceil((longest + 1) * CHARACTER * (len(places) - 1) / width) or 1
+        for x, label in list(zip(places, panel.x.ticks.values(), strict=True))[::stride]:
+            self.mark([x, x], [bottom, bottom + 2.5], frame)
+            self.write(x, bottom + 9, [label], 0.5)
+        for mark in panel.marks:
+            xs = left + width * panel.x.shares(mark.xs)
+            self.mark(xs, bottom - height * panel.y.shares(mark.ys), mark.style)
+
+
+class _Texts:
+    """Labels, whole, on as many lines as a width needs, and the room that the largest takes."""
+
+    def __init__(self, texts: list[str], width: float) -> None:
+        self.lines = [textwrap.wrap(one_line(text), int(width / CHARACTER)) for text in texts]
+        self.width = CHARACTER * max((len(each) for own in self.lines for each in own), default=0)
+        self.height = LINE * max(map(len, self.lines), default=0)
+
+
+def draw(chart: Chart, width: float) -> Figure:
+    """Lay a chart out at this width."""
+    labels = _Texts(list(chart.panels[0].y.ticks.values()), 0.4 * width)
+    left = labels.width + (24 if chart.y_label else 10)
+    room = width - left - 12 + GAP
+    rows = math.ceil(len(chart.panels) / max(1, int(room / (chart.least_width + GAP))))
+    across = math.ceil(len(chart.panels) / rows)
+    panel_width = room / across - GAP
+    panel_height = len(labels.lines) * (labels.height + 2.0)
+    if chart.aspect:
+        panel_height = min(chart.most_height, chart.aspect * panel_width)
+    titles = _Texts([panel.title for panel in chart.panels], panel_width + GAP / 2)
+    x_label = _Texts([chart.x_label], width - left)
+    keys = _Texts(list(chart.legend), width - 44)
+    keys_across = min(len(keys.lines), int(width / (keys.width + 30))) or 1
+    row_height = titles.height + panel_height + 26
+    keys_top = rows * row_height + x_label.height + 6
+    figure = Figure(width, keys_top + math.ceil(len(keys.lines) / keys_across) * (keys.height + 3))
+    for index, panel in enumerate(chart.panels):
+        row, column = divmod(index, across)
+        x = left + column * (panel_width + GAP)
+        top = row * row_height + titles.height + 7
+        figure.write(x + panel_width / 2, top - 4 - titles.height / 2, titles.lines[index], 0.5)
+        figure.panel(panel, x, top + panel_height, panel_width, panel_height)
+        if not column:
+            for share, label in zip(panel.y.shares(list(panel.y.ticks)), labels.lines, strict=True):
+                figure.write(left - 4, top + (1 - share) * panel_height, label, 1)
+    figure.write((left + width) / 2, rows * row_height + x_label.height / 2, x_label.lines[0], 0.5)
+    figure.write(10, rows * row_height / 2, [chart.y_label], 0.5, up=True)
+    for index, style in enumerate(chart.legend.values()):
+        row, column = divmod(index, keys_across)
+        x = width / 2 + (column - keys_across / 2) * (keys.width + 30)
+        y = keys_top + row * (keys.height + 3) + keys.height / 2
+        figure.mark([x + 2, x + 20], [y, y], replace(style, size=0))
+        figure.mark([x + 11], [y], style)
+        figure.write(x + 24, y, keys.lines[index], 0)
+    return figure
 
 
 def render(figure: Figure, kind: str) -> bytes:
     """A figure as the bytes of an SVG or PDF file."""
-    data = io.BytesIO()
-    figure.savefig(data, format=kind, metadata={"CreationDate" if kind == "pdf" else "Date": None})
-    figure.set_layout_engine(None)  # the layout is known; even "none" would cost a trial drawing
-    return data.getvalue()
+    return _svg(figure) if kind == "svg" else _pdf(figure)
 
 
-def wrapped(name: str, width: int = 24) -> str:
-    """A name as a label: whole, on as many lines as it needs."""
-    return textwrap.fill(name, width)
-
-
-def progress(results: Results, by_spend: bool) -> Figure:
-    """Progress curves: each condition beside the first, or only the means if there are many."""
-    end: float = results.plan.max_actions
-    if by_spend:
-        end = 1.02 * max(trial.metrics.costs.cost_lower or 0 for trial in results.counted) or 1
-    curves = []
-    for trials in results.by_condition().values():
-        curves.append([_curve(trial, by_spend, end) for trial in trials])
-    names = [wrapped(name, 20) for name in results.names]
-    others = range(1, len(names))
-    crowded = len(others) > MOST_PANELS
-    groups = [[index] for index in others]
-    if crowded or not groups:
-        groups = [list(others)]
-    columns = min(4, math.ceil(math.sqrt(len(groups))))
-    rows = math.ceil(len(groups) / columns)
-    figure, panels = new_figure(1.5 + 1.2 * rows, rows, columns)
-    for axes, group in zip(panels, groups, strict=False):
-        for index in [*group, 0] if crowded else [0, *group]:
-            if not crowded:
-                _draw_trials(axes, curves[index], colour_of(index))
-            _draw_mean(axes, curves[index], index, names[index])
-        axes.set(xlim=(0, end), ylim=(0, 1.03))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        if len(groups) > 1:
-            axes.set_title(names[group[0]])
-            axes.locator_params(nbins=3)
-    for axes in panels[len(groups) :]:
-        axes.remove()
-    baseline = next(line for line in panels[0].lines if line.get_label() == names[0])
-    keys = list(panels[0].lines) if len(names) <= 2 else [baseline]
-    figure.legend(keys, [str(key.get_label()) for key in keys], loc="outside upper right", ncols=2)
-    figure.supxlabel("Spend per trial (US dollars)" if by_spend else "Actions", size="medium")
-    figure.supylabel("Weighted progress", size="medium")
-    return figure
-
-
-def _curve(trial: TrialResult, by_spend: bool, end: float) -> tuple[Floats, Floats]:
-    """Where each level of a trial's progress begins, and the levels."""
-    marks = trial.measured.marks
-    starts = [mark.spend if by_spend else mark.actions for mark in marks]
-    levels = [0, *(mark.weighted_progress for mark in marks)]
-    return np.array([0, *starts, end], float), np.array([*levels, levels[-1]], float)
-
-
-def _draw_trials(axes: Axes, curves: list[tuple[Floats, Floats]], colour: str) -> None:
-    stairs = [np.column_stack([xs.repeat(2)[1:], ys.repeat(2)[:-1]]) for xs, ys in curves]
-    axes.add_collection(LineCollection(stairs, colors=colour, alpha=0.25, linewidths=0.7))
-
-
-def _draw_mean(axes: Axes, curves: list[tuple[Floats, Floats]], index: int, name: str) -> None:
-    grid = np.unique(np.concatenate([xs for xs, _ in curves]))
-    mean = np.zeros(len(grid))
-    for xs, ys in curves:
-        mean += ys[np.searchsorted(xs, grid, "right") - 1] / len(curves)
-    style: Any = {"color": colour_of(index), "linestyle": dashes_of(index), "linewidth": 2}
-    axes.step(grid, mean, where="post", label=name, **style)
-
-
-def differences(compared: list[Comparison], labels: dict[str, str]) -> Figure:
-    """A panel for each labelled metric, with a row for each comparison."""
-    metrics = [name for name in labels if any(name in each.differences for each in compared)]
-    names = [wrapped(comparison.name, 36) for comparison in compared]
-    lines = max(name.count("\n") + 1 for name in names)
-    height = 1.4 + (0.12 + 0.13 * lines) * len(compared)
-    figure, panels = new_figure(height, columns=len(metrics))
-    for axes, metric in zip(panels, metrics, strict=True):
-        axes.axvline(0, color=GREY, linewidth=0.8)
-        for row, comparison in enumerate(compared):
-            if metric in comparison.differences:
-                _draw_difference(axes, row, comparison, metric)
-        axes.set(title=labels[metric], ylim=(len(compared) - 0.5, -0.6), yticks=[])
-        axes.locator_params(axis="x", nbins=4)
-    panels[0].set_yticks(range(len(compared)), names)
-    return figure
-
-
-def _draw_difference(axes: Axes, row: int, comparison: Comparison, metric: str) -> None:
-    gaps = comparison.differences[metric]
-    paired = comparison.metrics[metric]
-    colour = colour_of(1)
-    heights = row - np.linspace(0.15, 0.4, len(gaps))
-    axes.plot(gaps, heights, "o", color="#444", markersize=2.5, alpha=0.6)
-    for bounds, width in ((paired.bounded_interval, 0.9), (paired.interval, 3)):
-        if bounds:
-            axes.plot(np.array(bounds, float), [row, row], color=colour, linewidth=width)
-    axes.plot([paired.mean or 0], [row], "D", color=colour, markersize=5)
-
-
-def cost_gap(comparison: Comparison) -> Figure:
-    """A bar for each part of the gap in cost."""
-    figure, (axes,) = new_figure(2.5)
-    parts = comparison.cost_gap
-    bars = {name: round(value, 9) for name, value in parts.items()}
-    bars["total"] = round(sum(parts.values()), 9)
-    colours = [GREY] * len(parts) + [colour_of(1)]
-    labels = [show(value) for value in bars.values()]
-    axes.bar_label(axes.barh(list(bars), list(bars.values()), color=colours), labels, padding=3)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.use_sticky_edges = False
-    axes.margins(x=0.15)
-    axes.set_xlabel(wrapped(f"{comparison.name}, US dollars per trial", 70))
-    return figure
-
-
-def routes(trials: list[TrialResult]) -> Figure | None:
-    """A row for each trial, and a column for each of the busiest maps. Null with no coordinates."""
-    visits: Counter[Map] = Counter()
-    tiles: dict[Map, list[Tile]] = defaultdict(list)
-    for trial in trials:
-        for move, count in trial.measured.moves.items():
-            visits[move.map] += count
-            tiles[move.map] += [move.origin, move.target]
-    busiest = dict(visits.most_common(MOST_MAPS))
-    maps = [place for place in visits if place in busiest]
-    if not maps:
-        return None
-    row_height = min(1.8, 4.6 / len(maps))
-    figure, panels = new_figure(0.6 + row_height * len(trials), len(trials), len(maps))
-    for row, trial in enumerate(trials):
-        for column, place in enumerate(maps):
-            axes = panels[row * len(maps) + column]
-            _draw_route(axes, trial, place)
-            _centre_on(axes, tiles[place])
-        panels[row * len(maps)].set_ylabel(wrapped(trial.condition, 12))
-    for axes, (group, number) in zip(panels, maps, strict=False):
-        axes.set_title(f"map {group}.{number}")
-    keys = [Line2D([], [], color=colour, linewidth=2) for colour in (GREY, RED)]
-    figure.legend(keys, ["walked", "repeated"], loc="outside lower center", ncols=2)
-    return figure
-
-
-def _centre_on(axes: Axes, tiles: list[Tile]) -> None:
-    """Centre a panel on where the agents went."""
-    middle = (np.min(tiles, axis=0) + np.max(tiles, axis=0)) / 2
-    reach = BOX * max((np.ptp(tiles, axis=0) + 2) / BOX) / 2
-    left, top = middle - reach
-    right, bottom = middle + reach
-    axes.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[])
-    axes.set_aspect("equal")
-    axes.set_facecolor("#f3f4f6")
-    axes.spines[:].set_visible(False)
-
-
-def _draw_route(axes: Axes, trial: TrialResult, place: Map) -> None:
-    for repeated, colour in ((False, GREY), (True, RED)):
-        lines = []
-        widths = []
-        for move, count in trial.measured.moves.items():
-            if move.map == place and move.repeated == repeated:
-                lines.append([move.origin, move.target])
-                widths.append(min(4, 1 + math.log(count)))
-        route = LineCollection(lines, colors=colour, linewidths=widths or 1, capstyle="round")
-        axes.add_collection(route)
-
-
-def frontier_plot(results: Results, summary: StudySummary) -> Plot | str | None:
-    """The plot, or why there is none. Null with one condition, or before there is a score."""
-    scores = [own.mean(summary.primary_metric) for own in summary.conditions.values()]
-    if len(scores) < 2 or None in scores:
-        return None
-    placed = points(summary)
-    if len(placed) < 2:
-        return "Score is not plotted against cost: fewer than two conditions have a known cost."
-    wide = _frontier_figure(results, summary, WIDTH)
-    narrow = _frontier_figure(results, summary, NARROW)
-    caption = _frontier_caption(summary, placed)
-    if chance := chance_score(results.plan):
-        caption += f" The dotted line is chance, {chance:.3g}."
-    return Plot("frontier", caption, wide, narrow)
-
-
-def _frontier_caption(summary: StudySummary, placed: dict[str, Point]) -> str:
-    sentences = [
-        "Score against cost. Rings and a dashed line mark the frontier: the best score at each "
-        "known cost. It follows the means, and is not a test."
+def _svg(figure: Figure) -> bytes:
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{figure.width}pt" '
+        f'height="{figure.height:.0f}pt" viewBox="0 0 {figure.width} {figure.height:.0f}" '
+        f'font-family="DejaVu Sans, Verdana, sans-serif" font-size="{SIZE}" '
+        'stroke-linejoin="round">'
     ]
-    if any(own.primary_interval for own in summary.conditions.values()):
-        sentences.append("Upright bars are 95% intervals.")
-    if any(point.least != point.most for point in placed.values()):
-        sentences.append(
-            "A hollow mark stands at the least that a condition can have cost, and its bar runs "
-            "to the most, or is dotted if that is unknown. Rings mark only those that are "
-            "on the frontier at any such cost."
+    for points, style, fill in figure.lines:
+        parts.append(
+            f'<polyline points="{_path(points, " ")}" fill="{fill or "none"}" '
+            f'stroke="{style.colour}" stroke-width="{style.width:g}" '
+            f'stroke-dasharray="{style.dashes or "none"}"/>'
         )
-    if unknown := [name for name in summary.conditions if name not in placed]:
-        sentences.append(f"With no known cost, {quoted(unknown)} cannot be placed.")
-    return " ".join(sentences)
+    for x, y, text, before, up in figure.texts:
+        place = f"translate({x:.1f} {y:.1f}) rotate({-90 * up})"
+        anchor = {0: "start", 0.5: "middle", 1: "end"}[before]
+        parts.append(f'<text transform="{place}" text-anchor="{anchor}">{escape(text)}</text>')
+    return "\n".join([*parts, "</svg>\n"]).encode()
 
 
-def _frontier_figure(results: Results, summary: StudySummary, width: float) -> Figure:
-    placed = points(summary)
-    labels = {name: wrapped(name, 38) for name in placed}
-    longest = max(min(len(name), 38) for name in placed)
-    columns = max(1, int(width / (0.55 + 0.07 * longest)))
-    lines = sum(label.count("\n") + 1 for label in labels.values())
-    height = 2.8 + 0.19 * math.ceil(lines / columns)
-    figure = Figure((width, height), layout="constrained")
-    axes = figure.subplots()
-    edge = _scale_costs(axes, list(placed.values()))
-    styles = _styles(results)
-    for name, point in placed.items():
-        style = styles[name] | {"label": labels[name]}
-        _draw_point(axes, point, summary.conditions[name].primary_interval, edge, style)
-    _draw_frontier(axes, placed, frontier(placed))
-    if chance := chance_score(results.plan):
-        axes.axhline(chance, **CHANCE_LINE)
-    axes.set(ylim=(-0.06, 1.06), ylabel=words(summary.primary_metric))
-    figure.legend(loc="outside lower center", ncols=columns, handletextpad=0.2, columnspacing=1)
-    return figure
+def _pdf(figure: Figure) -> bytes:
+    """One page. Its letters are outlines, so a publisher finds no font to object to."""
+    page = [f"1 0 0 -1 0 {figure.height:.0f} cm 1 j"]
+    for points, style, fill in figure.lines:
+        page.append(f"{_rgb(style.colour)} RG {style.width:g} w [{style.dashes}] 0 d")
+        page.append(f"{_rgb(fill or style.colour)} rg {_pdf_path(points)} {'B' if fill else 'S'}")
+    for x, y, text, before, up in figure.texts:
+        letters = list(map(_letter, text))
+        start = -before * sum(advance for _, advance in letters)
+        scale = SIZE / 100
+        matrix = f"0 {-scale} {-scale} 0" if up else f"{scale} 0 0 {-scale}"
+        page.append(f"q 0 g {matrix} {x:.1f} {y:.1f} cm 1 0 0 1 {start:.1f} 0 cm")
+        page += [*(f"{outline} 1 0 0 1 {advance:.1f} 0 cm" for outline, advance in letters), "Q"]
+    stream = zlib.compress("\n".join(page).encode())
+    objects = [
+        b"<</Type/Catalog/Pages 2 0 R>>",
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Page/Parent 2 0 R/Resources<<>>/Contents 4 0 R/MediaBox[0 0 %.0f %.0f]>>"
+        % (figure.width, figure.height),
+        b"<</Filter/FlateDecode/Length %d>>\nstream\n%b\nendstream" % (len(stream), stream),
+    ]
+    data = b"%PDF-1.4\n"
+    index = b"xref\n0 5\n0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        index += b"%010d 00000 n \n" % len(data)
+        data += b"%d 0 obj\n%b\nendobj\n" % (number, body)
+    return data + index + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(data)
 
 
-def _scale_costs(axes: Axes, placed: list[Point]) -> float:
-    """Set up the axis of cost, and return its right edge."""
-    least = min(point.least for point in placed)
-    most = max(point.least if math.isinf(point.most) else point.most for point in placed)
-    label = "Cost per trial (US dollars)"
-    if least > 0 and most > WIDE_RANGE * least:
-        edge = 1.5 * most
-        axes.set(xscale="log", xlim=(least / 1.5, edge))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        label = "Cost per trial (US dollars, log scale)"
-    else:
-        edge = 1.1 * most or 1
-        axes.set(xlim=(-0.04 * edge, edge))
-        axes.locator_params(axis="x", nbins=5)
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda cost, _: f"{cost:g}"))
-    axes.set_xlabel(label)
-    return edge
+@cache
+def _letter(char: str) -> tuple[str, float]:
+    """A letter at 100 points: what draws it in a PDF, and its width."""
+    from matplotlib import ft2font, get_data_path, path  # some reports have no figure
+
+    font = ft2font.FT2Font(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf")
+    font.set_size(100, 72)
+    glyph = font.load_glyph(font.get_char_index(ord(char)))  # a box, if the font lacks it
+    advance = glyph.linearHoriAdvance / 65536
+    outline = " ".join(map(_pdf_path, path.Path(*font.get_path()).to_polygons()))
+    return f"{outline} f" if outline else "", advance
 
 
-def _styles(results: Results) -> dict[str, dict[str, Any]]:
-    """A colour for each memory and a shape for each model, where that tells all of them apart."""
-    grid = results.grid_cells
-    styles = {}
-    for name, place in grid.items():
-        styles[name] = _style(place.column, place.row)
-    distinct = {tuple(style.values()) for style in styles.values()}
-    if results.plan.design == "grid" and len(distinct) == len(styles):
-        return styles
-    for index, name in enumerate(grid):
-        styles[name] = _style(index, index + index // len(MARKERS))
-    return styles
+def _path(points: Any, after: str) -> str:
+    return "".join(f"{x:.1f} {y:.1f}{after}" for x, y in points.tolist())
 
 
-def _style(colour: int, shape: int) -> dict[str, Any]:
-    return {"color": colour_of(colour), "marker": MARKERS[shape % len(MARKERS)]}
+def _pdf_path(points: Any) -> str:
+    return _path(points[:1], " m ") + _path(points[1:], " l ")
 
 
-def _draw_point(
-    axes: Axes, point: Point, interval: Interval | None, edge: float, style: dict[str, Any]
-) -> None:
-    bar: Any = {"color": style["color"], "linewidth": 0.8}
-    if interval:
-        axes.plot([point.least] * 2, [interval[0] or 0, interval[1] or 0], alpha=0.45, **bar)
-    if point.least != point.most:
-        dashes = "dotted" if math.isinf(point.most) else "solid"
-        axes.plot([point.least, min(point.most, edge)], [point.score] * 2, linestyle=dashes, **bar)
-        style = style | {"markerfacecolor": "white"}
-    axes.plot([point.least], [point.score], linestyle="none", markersize=6, zorder=3, **style)
-
-
-def _draw_frontier(axes: Axes, placed: dict[str, Point], on: dict[str, OnFrontier]) -> None:
-    best = sorted((point.least, point.score) for name, point in placed.items() if on[name] == "yes")
-    costs = [cost for cost, _ in best]
-    scores = [score for _, score in best]
-    axes.step(costs, scores, where="post", color="#444", linestyle="dashed", linewidth=0.9)
-    axes.plot(
-        costs, scores, "o", color="#444", markersize=12, fillstyle="none", markeredgewidth=0.6
-    )
+def _rgb(colour: str) -> str:
+    return " ".join(f"{part / 255:.3f}" for part in bytes.fromhex(colour[1:]))

@@ -1,60 +1,48 @@
 """Writes report/: the page, the trial rows, the summary, and each table and figure."""
 
 import json
-from base64 import b64encode
+import re
 from dataclasses import asdict, dataclass, replace
-from itertools import chain
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from jinja2 import Environment, PackageLoader
-
+from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS, Comparison, tally_errors
 from parcelrun.analysis.joining import Joined, studies_of
-from parcelrun.analysis.metrics import Cell, Row
-from parcelrun.analysis.results import Results
-from parcelrun.analysis.summary import StudySummary, summarise
+from parcelrun.analysis.metrics import ACTION_CLASSES, FIRST_COLUMNS, Cell, Row, can_prove_errors
+from parcelrun.analysis.results import Results, TrialResult, no_collection
+from parcelrun.analysis.stats import smallest_p
+from parcelrun.analysis.summary import (
+    StudySummary,
+    chance_score,
+    summarise,
+    summarise_accuracy,
+    summarise_tracing,
+)
 from parcelrun.early_stopping import read_interims
-from parcelrun.evidence.plan import Plan, PlannedCondition
-from parcelrun.evidence.study import Study
+from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.trace import frame_path
 from parcelrun.games.registry import traits_of
-from parcelrun.report import figures, sections
-from parcelrun.report.errors import (
-    WITHHELD,
-    blank_rows,
-    blinding,
-    broken_blind_notice,
-    errors,
-    findings,
-    findings_table,
-    pooled_summary,
-    pooled_table,
-)
-from parcelrun.report.headline import (
-    Verdict,
-    fork_rows,
-    interim_table,
-    limitations,
-    scripted_notice,
-    verdict,
-)
-from parcelrun.report.questions import choices_table, probes, ranking, remembered, tracing
-from parcelrun.report.sections import cards, comparisons_table, differences, opening
-from parcelrun.report.tables import Plot, Section, Table, counted, listed, money, paper
+from parcelrun.labelling import frozen as labels
+from parcelrun.labelling.blinding import RaterBlind, measure_blind
+from parcelrun.probes.plan import probe_sets
+from parcelrun.probes.results import CONTRASTS, between_sets, probe_result
+from parcelrun.report import charts, headline, questions
+from parcelrun.report.document import Document, items, plain
+from parcelrun.report.tables import Table, csv_file
 
-NO_HYPOTHESIS = "none was stated"
-BODY = [
-    sections.progress,
-    differences,
-    remembered,
-    tracing,
-    probes,
-    sections.cost,
-    errors,
-    findings,
-    blinding,
-    sections.routes,
-    sections.frames,
-    sections.trials,
-]
+FINDING = ("detector", "standing", "type", "prior_step", "start_step", "recovery_step", "note")
+REPEAT = ("start", "end", "length", "count", "exit_action", "certain")
+COMPARISON = (
+    *("condition", "baseline", "metric", "pairs", "difference", "low", "high", "p", "p_adjusted"),
+    *("bounded_low", "bounded_high", "standard_error", "worst_case"),
+)
+# By name, in order. A report has those that apply to its study.
+ON_A_TERMINAL = ("whole-study", "grid", "overview", "primary-differences", "ranking")
+IN_THE_PAPER = ("grid", "overview", "primary-differences", "factors", "skills")
+PLOTS_IN_THE_PAPER = ("frontier", "forgetting", "progress-actions")
+MOST_LINES = 40  # in one float, which cannot run over a page
+BEYOND_PDFLATEX = re.compile(r"[^\n -~À-ÏÑ-Ýß-ïñ-ýÿ“”]")
 
 
 @dataclass(frozen=True)
@@ -68,201 +56,207 @@ class Report:
     tables: list[Table]  # the main ones, to show on a terminal
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """What the study shows."""
+
+    claim: str
+    caveats: list[str]  # the rest of the first sentence
+    evidence: str
+    notice: str  # a warning about the whole report
+    limitations: list[str]
+
+    @property
+    def headline(self) -> str:
+        """The first sentence, without its full stop."""
+        return "; ".join([self.claim, *self.caveats])
+
+
 def write(folder: Path, results: Results) -> Report:
     """Write every file of a study's report into this folder."""
-    if results.withheld:
-        return _write_blind(folder, results)
+    with no_collection():
+        document = _withheld(results) if results.withheld else prepare(results)
+        said = verdict(document)
+        html = str(document.read("page.html"))
+    shown = document.context["results"]
+    summary = document.context["summary"]
+    result = f"{said.headline}. {said.evidence} {said.notice}".strip()
+    data = {"result": result, **asdict(summary), "limitations": said.limitations}
+    rows = _blank_rows(results) if results.withheld else results.rows()
+    columns = list(dict.fromkeys([*FIRST_COLUMNS, *(rows[0] if rows else [])]))
+    texts = {
+        "index.html": " ".join(filter(None, map(str.strip, html.split("\n")))),
+        "trials.csv": csv_file(columns, [[row[name] for name in columns] for row in rows]),
+        "comparisons.csv": _comparisons_file(summary, isinstance(results, Joined)),
+        "choices.csv": questions.choices_file(shown),
+        **_trial_files(shown),
+        "summary.json": _json(data | _further_data(document.context)),
+    }
+    if not results.withheld:
+        texts["paper.tex"] = _paper(document, result)
+        for name, table in document.tables.items():
+            texts[f"tables/{name}.csv"] = table.csv()
+            texts[f"tables/{name}.md"] = table.markdown()
+            texts[f"tables/{name}.tex"] = table.latex()
+    for name, content in (document.files | {n: text.encode() for n, text in texts.items()}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    tables = [document.tables[name] for name in ON_A_TERMINAL if name in document.tables]
+    return Report(folder / "index.html", result, summary, rows, tables)
+
+
+def prepare(results: Results) -> Document:
+    """A document that holds all the numbers, and the functions, that the templates use."""
+    plan = results.plan
+    study = results.study
     summary = summarise(results)
-    caveats = limitations(results, summary)
-    with figures.styled():
-        first = opening(results, summary)
-        body = [make(results, summary) for make in BODY]
-        body.append(Section("Limitations", [caveats] if caveats else []))
-        body.append(method(results))
-        blocks = list(chain.from_iterable(section.blocks for section in [first, *body]))
-        files = _figure_files([block for block in blocks if isinstance(block, Plot)])
-    said = verdict(results, summary)
-    notice = _notice(results)
-    result = f"{said.headline}. {said.evidence} {notice}".strip()
-    data = {"result": result, **asdict(summary), "limitations": caveats}
-    for section in body:
-        data |= section.data
-    html = _html(
+    ranking = headline.Ranking(results, summary)
+    choices = plan.scenario.choices
+    frozen = labels.read_frozen(study) if study else None
+    probes = [probe_result(study, found) for found in probe_sets(study)] if study else []
+    document = Document(
+        results=results,
+        plan=plan,
+        traits=traits_of(plan),
+        joined=results if isinstance(results, Joined) else None,
+        quiz=bool(choices and choices.kind == "question" and not plan.environment.milestones),
         summary=summary,
-        verdict=said,
-        banner=notice,
-        conditions=results.names,
-        colour_of=figures.colour_of,
-        cards=cards(results, summary),
-        opening=first,
-        sections=[section for section in body if section.blocks],
-        files=files,
+        metric=summary.primary_metric,
+        compared=summary.against_baseline,
+        claim=headline.classify(summary, ranking.best(results.names)),
+        least_p=smallest_p(summary.complete_pairs, len(summary.against_baseline)),
+        ranking=ranking,
+        chance=chance_score(plan),
+        accuracy=summarise_accuracy(results),
+        tracing=summarise_tracing(results),
+        misses={} if results.blind else questions.misses(results),
+        probes=probes,
+        between_probes=between_sets(probes),
+        interims=read_interims(study) if study else [],
+        tallies={name: tally_errors(own) for name, own in results.by_condition().items()},
+        can_prove=can_prove_errors(plan),
+        frozen=frozen,
+        agreement=labels.reliability(frozen) if frozen else None,
+        raters=[_raters(own) for own in studies_of(results)],  # of each study
+        picture=partial(_picture, results),
+        **{"charts": charts, "headline": headline, "labels": labels},
+        **{"primary_first": _primary_first, "SCOPE": questions.SCOPE},
+        **{"EQUAL": AT_EQUAL_ACTIONS, "ACTION_CLASSES": ACTION_CLASSES, "CONTRASTS": CONTRASTS},
     )
-    texts = {
-        "index.html": html,
-        "trials.csv": sections.trials_table(results).csv(),
-        "comparisons.csv": comparisons_table(summary, isinstance(results, Joined)).csv(),
-        "choices.csv": choices_table(results).csv(),
-        "findings.csv": findings_table(results).csv(),
-        "repeats.csv": sections.repeats_table(results).csv(),
-        "summary.json": _json(data),
-        "paper.tex": paper(result, first),
+    document.context["say"] = document.read("words.html")
+    return document
+
+
+def verdict(document: Document) -> Verdict:
+    """Put a study's result into words, and give those to its other templates."""
+    said = document.read("withheld.html" if "whole" in document.context else "result.html")
+    parts = plain(said.claim), items(said.caveats), plain(said.evidence), plain(said.notice)
+    found = document.context["verdict"] = Verdict(*parts, items(said.limitations))
+    return found
+
+
+def _withheld(results: Results) -> Document:
+    """Any figure of one condition can tell a rater which it is, so the templates get no trial."""
+    whole = summarise(results)
+    pooled = ("complete_pairs", "failed_pairs", "distinct_pairs", "spend_lower", "spend_upper")
+    document = prepare(replace(results, trials=[], study=None))
+    totals = {name: getattr(whole, name) for name in (*pooled, "study_sha256", "setup")}
+    stops = [trial.stop.reason for trial in results.trials if trial.stop and trial.stop.technical]
+    document.context |= {
+        "results": replace(results, trials=[]),
+        "summary": replace(document.context["summary"], conditions={}, **totals),
+        "whole": sorted(stops),
     }
-    for block in blocks:
-        if isinstance(block, Table):
-            texts[f"tables/{block.name}.csv"] = block.csv()
-            texts[f"tables/{block.name}.md"] = block.markdown()
-            texts[f"tables/{block.name}.tex"] = block.latex()
-    files |= {name: text.encode() for name, text in texts.items()}
-    _store(folder, files)
-    tables = [block for block in first.blocks if isinstance(block, Table)]
-    if ranked := ranking(results):
-        tables.append(ranked)
-    return Report(folder / "index.html", result, summary, results.rows(), tables)
+    return document
 
 
-def _write_blind(folder: Path, results: Results) -> Report:
-    """Write the same files with no figure of any condition or trial in them."""
-    summary = pooled_summary(results)
-    said = Verdict("The study is blind, so its results are withheld", [], WITHHELD)
-    result = f"{said.headline}. {said.evidence}"
-    pooled = pooled_table(results, summary)
-    trials = sections.trials_table(results)
-    rows = blank_rows(results, list(trials.columns))
-    html = _html(
-        summary=summary,
-        verdict=said,
-        banner=scripted_notice(results),
-        conditions=results.names,
-        opening=Section("Overview", [pooled]),
-        sections=[method(results)],
-    )
-    texts = {
-        "index.html": html,
-        "trials.csv": replace(trials, rows=[list(row.values()) for row in rows]).csv(),
-        "comparisons.csv": comparisons_table(summary).csv(),
-        "choices.csv": replace(choices_table(results), rows=[]).csv(),
-        "findings.csv": findings_table(results).csv(),
-        "repeats.csv": replace(sections.repeats_table(results), rows=[]).csv(),
-        "summary.json": _json({"result": result, **asdict(summary), "limitations": []}),
+def _blank_rows(results: Results) -> list[Row]:
+    """A blind study's rows of trials.csv: one for each trial that counts, with no figure."""
+    rows: list[Row] = []
+    blank: Row = dict.fromkeys(next(iter(results.rows()), {}))
+    for trial in results.counted:
+        pair = trial.slot.pair
+        name = Slot(pair, trial.slot.condition).name(trial.condition)  # with no mark of a rerun
+        rows.append(blank | {"trial": name, "pair": pair.number, "condition": trial.condition})
+    return rows
+
+
+def _raters(results: Results) -> list[RaterBlind]:
+    frozen = labels.read_frozen(results.study) if results.study else None
+    return measure_blind(frozen, [trial.slot for trial in results.trials]) if frozen else []
+
+
+def _picture(results: Results, trial: TrialResult, frame: str) -> bytes | None:
+    """The PNG of a frame. Null if it is missing, or is of a commercial game and for a bundle."""
+    path = frame_path(trial.folder, frame)
+    may_show = results.plan.built_in or not results.public
+    return path.read_bytes() if may_show and path.exists() else None
+
+
+def _primary_first(comparison: Comparison, primary: str) -> list[str]:
+    return sorted(comparison.metrics, key=lambda name: (name != primary, name != AT_EQUAL_ACTIONS))
+
+
+def _comparisons_file(summary: StudySummary, is_joint: bool) -> str:
+    rows = []
+    for comparison in summary.against_baseline:
+        for metric in _primary_first(comparison, summary.primary_metric):
+            paired = comparison.metrics[metric]
+            row: list[Cell] = [comparison.condition, comparison.baseline, metric, paired.pairs]
+            row += [paired.mean, *(paired.main_interval or (None, None))]
+            row += [paired.p, comparison.p_adjusted.get(metric)]
+            row += [*(paired.bounded_interval or (None, None))]
+            row += [paired.standard_error, int(paired.worst_case)]
+            rows.append([*row, int(comparison.planned)] if is_joint else row)
+    return csv_file([*COMPARISON, "planned"] if is_joint else COMPARISON, rows)
+
+
+def _trial_files(results: Results) -> dict[str, str]:
+    findings = []
+    repeats = []
+    for trial in results.trials:
+        for finding in [] if results.blind else trial.measured.findings:  # they differ by memory
+            findings.append([trial.name, *(getattr(finding, name) for name in FINDING)])
+        for repeat in trial.measured.repeats:
+            cells = vars(repeat) | {"certain": int(repeat.certain)}
+            repeats.append([trial.name, *(cells[name] for name in REPEAT)])
+    return {
+        "findings.csv": csv_file(["trial", *FINDING], findings),
+        "repeats.csv": csv_file(["trial", *REPEAT], repeats),
     }
-    _store(folder, {name: text.encode() for name, text in texts.items()})
-    return Report(folder / "index.html", result, summary, rows, [pooled])
 
 
-def _notice(results: Results) -> str:
-    """What the banner under the first paragraph warns of."""
-    notices = [scripted_notice(results)]
-    for number, own in enumerate(studies_of(results), 1):
-        broken = broken_blind_notice(own)
-        if broken and isinstance(results, Joined):
-            broken = f"Study {number}: {broken}"
-        notices.append(broken)
-    return " ".join(filter(None, notices))
+def _further_data(context: dict[str, Any]) -> dict[str, Any]:
+    """The keys of summary.json that only some studies have."""
+    data: dict[str, Any] = {}
+    if context["accuracy"]:
+        data["accuracy"] = asdict(context["accuracy"])
+    if context["tracing"]:
+        data["tracing"] = questions.tracing_data(context["results"], context["tracing"])
+    if context["probes"]:
+        data["probes"] = {result.name: result.data for result in context["probes"]}
+    if context["frozen"]:
+        data["agreement"] = asdict(context["agreement"])
+        data["blind"] = [asdict(person) for person in context["raters"][0]]
+    for source in context["joined"].sources if context["joined"] else []:
+        study = {
+            "experiment_id": source.study.plan.experiment_id,
+            "study_sha256": source.study.sha256,
+        }
+        data.setdefault("sources", []).append(study | {"conditions": list(source.names.values())})
+    return data
 
 
 def _json(data: dict[str, object]) -> str:
     return json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def _store(folder: Path, files: dict[str, bytes]) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-
-
-def _html(**parts: object) -> str:
-    loader = PackageLoader(__package__, ".")
-    templates = Environment(loader=loader, autoescape=True, trim_blocks=True)
-    templates.filters["base64"] = lambda data: b64encode(data).decode()
-    return templates.get_template("page.html").render(parts)
-
-
-def _figure_files(plots: list[Plot]) -> dict[str, bytes]:
-    files = {}
-    for plot in plots:
-        for kind in ("svg", "pdf"):
-            files[f"figures/{plot.name}.{kind}"] = figures.render(plot.figure, kind)
-            if plot.narrow:
-                files[f"figures/{plot.name}-narrow.{kind}"] = figures.render(plot.narrow, kind)
-    return files
-
-
-def method(results: Results) -> Section:
-    """The settings, as they were frozen."""
-    plan = results.plan
-    timing = plan.timing
-    game: str = plan.environment.game
-    if traits_of(plan).scenarios:
-        game += f", {plan.environment.scenario}"
-    press = f"hold {timing.hold_frames}, release {timing.release_frames} frames"
-    budget = f"{counted(plan.max_actions, 'action')}, {counted(plan.max_decisions, 'decision')}"
-    if plan.budget.max_cost:
-        budget += f", {money(plan.budget.max_cost)}"
-    rows: list[list[Cell]] = []
-    if not isinstance(results, Joined):
-        if not results.blind:  # both tell a rater what to look for
-            rows.append(["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS])
-            rows.append(["Design", plan.design])
-        rows += _interim_rows(plan)
-    rows += [["Game", game], ["Action", f"{press}; settle {timing.settle}"], ["Budget", budget]]
-    rows += fork_rows(results)
-    if not results.blind:
-        rows += [[condition.id, _played_by(condition, results)] for condition in plan.conditions]
-    if results.study:
-        rows += _frozen_rows(results.study)
-    section = Section("Method", [Table("method", "As frozen", ["Setting", "Value"], rows)])
-    if isinstance(results, Joined):
-        _add_sources(section, results)
-    elif results.study and (interims := read_interims(results.study)):
-        section.blocks.append(interim_table(interims, plan.trials.pairs))
-    return section
-
-
-def _add_sources(section: Section, joined: Joined) -> None:
-    """A table for each joined study, and their hashes for summary.json."""
-    section.data["sources"] = []
-    for source in joined.sources:
-        plan = source.study.plan
-        names = list(source.names.values())
-        rows: list[list[Cell]] = [
-            ["Hypothesis", plan.analysis.hypothesis or NO_HYPOTHESIS],
-            ["Design", plan.design],
-            ["Conditions", ", ".join(names)],
-            ["Complete pairs", f"{len(source.results.complete)} of {plan.trials.pairs}"],
-            *_interim_rows(plan),
-            *_frozen_rows(source.study),
-        ]
-        title = f"{source.label.capitalize()}: {plan.experiment_id}"
-        name = source.label.replace(" ", "-")
-        section.blocks.append(Table(name, title, ["Setting", "Value"], rows))
-        identity = {"experiment_id": plan.experiment_id, "study_sha256": source.study.sha256}
-        section.data["sources"].append({**identity, "conditions": names})
-
-
-def _interim_rows(plan: Plan) -> list[list[Cell]]:
-    if not plan.analysis.looks:
-        return []
-    return [["Planned looks", f"after {listed([str(n) for n in plan.analysis.looks])} pairs"]]
-
-
-def _frozen_rows(study: Study) -> list[list[Cell]]:
-    hashes = study.hashes
-    frozen = f"{hashes.time:%Y-%m-%d %H:%M} UTC; Parcelrun {hashes.version}; {hashes.core}"
-    return [["Frozen", frozen], ["Study hash", study.sha256]]
-
-
-def _played_by(condition: PlannedCondition, results: Results) -> str:
-    own = [trial for trial in results.trials if trial.slot.condition.id == condition.id]
-    served = set().union(*(trial.served for trial in own))
-    machines = {trial.hardware for trial in own if trial.hardware}
-    parts = [f"{condition.model.provider}:{condition.model.name}", f"{condition.memory} memory"]
-    parts += [f"{asked} served as {name}" for asked, name in sorted(served)]
-    parts += [f"on {name}" for name in sorted(machines)]
-    if condition.pricing:
-        price = condition.pricing.price
-        rates = f"${price.input:g} in and ${price.output:g} out per million tokens"
-        parts.append(f"{rates} ({condition.pricing.source})")
-    for name, helper in condition.helpers.items():
-        parts.append(f"helper “{name}” is {helper.model.provider}:{helper.model.name}")
-    return "; ".join(parts)
+def _paper(document: Document, result: str) -> str:
+    tables = []
+    for table in filter(None, map(document.tables.get, IN_THE_PAPER)):
+        most = MOST_LINES // max(len(cell.lines) for cell in table.cells[0])
+        for start in range(0, len(table.rows), most):
+            tables.append((replace(table, rows=table.rows[start : start + most]), start > 0))
+    plots = list(filter(None, map(document.plots.get, PLOTS_IN_THE_PAPER)))
+    text = str(Document(result=result, tables=tables, plots=plots).read("paper.tex"))
+    return BEYOND_PDFLATEX.sub(lambda char: f"(U+{ord(char[0]):04X})", text) + "\n"

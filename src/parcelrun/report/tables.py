@@ -1,38 +1,44 @@
-"""The parts of a report, and their CSV, Markdown and LaTeX. Text stays text in each."""
+"""The report's tables as CSV, Markdown and LaTeX, and its numbers as text. Text stays text."""
 
 import csv
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
-
-from matplotlib.figure import Figure
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from parcelrun.analysis.metrics import Cell, csv_text, one_line
-from parcelrun.evidence.plan import Plan
 
 UNKNOWN = "–"
-SIDE_BY_SIDE = 4  # with more conditions than this, a table gives each a row
-MOST_NAMED = 4  # conditions in one phrase
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
     **{"−": "$-$", "–": "--", "±": r"$\pm$", "×": r"$\times$", "∞": r"$\infty$", "α": r"$\alpha$"},
-    "≥": r"$\geq$",
+    **{"≥": r"$\geq$", "†": r"$^\dagger$", "…": r"\ldots{}", "\u2019": "'"},
 }
-MOST_ROWS = 36  # in one float, which cannot run over a page
-PREAMBLE = r"""% Compile in this folder with: pdflatex paper.tex
-\documentclass{article}
-\usepackage[margin=1in]{geometry}
-\usepackage{booktabs,graphicx}
-% Shrinks a table that is wider than the line.
-\newcommand{\fitwidth}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
-\begin{document}
-"""
-BEYOND_PDFLATEX = re.compile(r"[^\n -~À-ÏÑ-Ýß-ïñ-ýÿ“”]")
+
+
+@dataclass(frozen=True)
+class Rich:
+    """A cell with more than a value. Only the page shows all of it."""
+
+    value: Cell
+    below: Sequence[str] = ()  # lines in smaller type
+    bold: bool = False
+    colour: str | None = None  # of a swatch
+    link: str | None = None  # an id on the page
+
+    @property
+    def lines(self) -> list[str]:
+        """Its text, line by line."""
+        return [show(self.value), *filter(None, self.below)]
+
+    @property
+    def flat(self) -> Cell:
+        """Its value, with any further lines after it."""
+        return "; ".join(self.lines) if any(self.below) else self.value
 
 
 @dataclass(frozen=True)
@@ -42,131 +48,89 @@ class Table:
     name: str  # of its files
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Cell | Rich]]
     note: str = ""
+
+    @classmethod
+    def of(cls, name: str, title: str, rows: Sequence[Mapping[str, Cell | Rich]]) -> "Table":
+        """The table of some rows, with every column that any of them has."""
+        columns = list(dict.fromkeys(chain.from_iterable(rows)))
+        return cls(name, title, columns, [list(map(row.get, columns)) for row in rows])
+
+    @property
+    def cells(self) -> list[list[Rich]]:
+        """The rows, with every cell in its full form."""
+        return [list(map(_rich, row)) for row in self.rows]
 
     @property
     def shown(self) -> list[list[str]]:
         """The rows as a reader sees them."""
-        return [[show(cell) for cell in row] for row in self.rows]
+        return [[show(cell.flat) for cell in row] for row in self.cells]
 
     def only(self, columns: Sequence[str]) -> "Table":
         """The table with just those of its columns that are named here."""
         kept = [index for index, column in enumerate(self.columns) if column in columns]
-        rows = []
-        for row in self.rows:
-            rows.append([row[index] for index in kept])
+        rows = [[row[index] for index in kept] for row in self.rows]
         return replace(self, columns=[self.columns[index] for index in kept], rows=rows)
+
+    def turned(self) -> "Table":
+        """The table with its rows as columns."""
+        header, *rows = zip(self.columns, *self.rows, strict=True)
+        return replace(self, columns=["", *(show(_rich(c).flat) for c in header[1:])], rows=rows)
 
     def csv(self) -> str:
         """The table as CSV, with its numbers in full."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows(map(csv_text, row) for row in [self.columns, *self.rows])
-        return text.getvalue()
+        return csv_file(self.columns, [[cell.flat for cell in row] for row in self.cells])
 
     def markdown(self) -> str:
         """The table as Markdown."""
-        rule = "|---" * len(self.columns) + "|\n"
-        return _markdown_row(self.columns) + rule + "".join(map(_markdown_row, self.shown))
+        header, *rows = (f"| {' | '.join(row)} |\n" for row in self._written(_markdown_cell))
+        return header + "|---" * len(self.columns) + "|\n" + "".join(rows)
 
     def latex(self) -> str:
         """The table as LaTeX."""
-        alignment = "l" + "r" * (len(self.columns) - 1)
-        body = "".join(map(_latex_row, self.shown))
+        header, *rows = (" & ".join(row) + " \\\\\n" for row in self._written(_latex_cell))
         return (
             "% Needs the booktabs package.\n"
-            f"\\begin{{tabular}}{{{alignment}}}\n"
-            f"\\toprule\n{_latex_row(self.columns)}\\midrule\n{body}"
+            f"\\begin{{tabular}}{{l{'r' * (len(self.columns) - 1)}}}\n"
+            f"\\toprule\n{header}\\midrule\n{''.join(rows)}"
             "\\bottomrule\n\\end{tabular}\n"
         )
 
-
-@dataclass(frozen=True)
-class Plot:
-    """A figure with its caption."""
-
-    name: str  # of its files
-    caption: str
-    figure: Figure
-    narrow: Figure | None = None  # the same, drawn for a phone or one column of a paper
+    def _written(self, write: Callable[[Rich], str]) -> list[list[str]]:
+        return [list(map(write, row)) for row in [list(map(Rich, self.columns)), *self.cells]]
 
 
-@dataclass(frozen=True)
-class Gallery:
-    """Frames in a grid: a row of PNGs, or gaps, under each heading."""
-
-    columns: list[str]
-    rows: dict[str, list[tuple[bytes | None, str]]]  # picture and caption
+def _rich(cell: Cell | Rich) -> Rich:
+    return cell if isinstance(cell, Rich) else Rich(cell)
 
 
-@dataclass(frozen=True)
-class Section:
-    """A titled part of the page. One with no blocks is left out."""
-
-    title: str
-    blocks: list[str | list[str] | Table | Plot | Gallery]  # a paragraph, or a list of points
-    data: dict[str, Any] = field(default_factory=dict)  # added to summary.json
-
-
-@dataclass(frozen=True)
-class Wording:
-    """What one kind of mission calls its scores."""
-
-    meanings: dict[str, str]  # of each primary metric
-    led: str  # what the condition with the higher final score did
-    how_well: str  # the question that the score answers
-    score: str  # the name of `weighted_progress`
-    perfect: str  # a trial with every milestone
-    nothing: str  # a trial with none
-    ceiling: str  # what a condition did whose trials were all perfect
-    floor: str  # what one did that never scored
+def csv_file(columns: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
+    """The text of a CSV file."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(csv_text, row) for row in [columns, *rows])
+    return text.getvalue()
 
 
-JOURNEY = Wording(
-    meanings={
-        "progress_area": "progress averaged over the action budget",
-        "progress": "share of milestones reached",
-        "weighted_progress": "share of points earned",
-    },
-    led="got further",
-    how_well="How far?",
-    score="weighted progress",
-    perfect="finished",
-    nothing="with no progress",
-    ceiling="finished every trial",
-    floor="reached no milestone",
-)
-QUIZ = Wording(
-    meanings=JOURNEY.meanings | {"progress": "share of questions answered rightly"},
-    led="gave more right answers",
-    how_well="How many right?",
-    score="share of questions",
-    perfect="with full marks",
-    nothing="with no right answer",
-    ceiling="answered every question rightly",
-    floor="gave no right answer",
-)
+def _markdown_cell(cell: Rich) -> str:
+    text = re.sub(r"([\\`*_\[\]<>|&$~!])", r"\\\1", one_line(show(cell.flat)))
+    return f"**{text}**" if cell.bold else text
 
 
-def wording_of(plan: Plan) -> Wording:
-    """Those of a quiz if each milestone is a right answer, and otherwise those of a journey."""
-    choices = plan.scenario.choices
-    asks_questions = choices is not None and choices.kind == "question"
-    return QUIZ if asks_questions and not plan.environment.milestones else JOURNEY
+def _latex_cell(cell: Rich) -> str:
+    first, *below = map(latex_text, cell.lines)
+    if cell.bold:
+        first = f"\\textbf{{{first}}}"
+    if not below:
+        return first
+    small = "".join(f"\\\\{{\\footnotesize {line}}}" for line in below)
+    return f"\\begin{{tabular}}[t]{{@{{}}r@{{}}}}{first}{small}\\\\[3pt]\\end{{tabular}}"
 
 
-def by_condition(
-    name: str, title: str, cells: Mapping[str, Mapping[str, Cell]], note: str = ""
-) -> Table:
-    """A table of the same labelled cells for each condition: in columns if few, else in rows."""
-    rows: list[list[Cell]]
-    labels = list(next(iter(cells.values())))
-    if len(cells) > SIDE_BY_SIDE:
-        rows = [[condition, *own.values()] for condition, own in cells.items()]
-        return Table(name, title, ["Condition", *labels], rows, note)
-    rows = [[label, *(own[label] for own in cells.values())] for label in labels]
-    return Table(name, title, ["", *cells], rows, note)
+def latex_text(text: str) -> str:
+    """Text that LaTeX prints as it is, on one line."""
+    return one_line(text).translate(str.maketrans(LATEX))
 
 
 def show(cell: Cell) -> str:
@@ -213,6 +177,11 @@ def interval(bounds: tuple[float | None, float | None] | None) -> str | None:
     return "unbounded" if None in bounds else f"{show(bounds[0])} to {show(bounds[1])}"
 
 
+def confidence(alpha: float) -> str:
+    """The confidence of an interval at this alpha, such as 95% or 98.3%. It is never rounded up."""
+    return f"{math.floor(round(1000 * (1 - alpha), 6)) / 10:g}%"
+
+
 def words(name: str) -> str:
     """A column's name as a label."""
     return name.replace("_", " ").capitalize()
@@ -223,63 +192,15 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[object]) -> str:
     """Items as a sentence lists them: "a, b and c"."""
-    if len(items) == 1:
-        return items[0]
-    return f"{', '.join(items[:-1])} and {items[-1]}"
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
-def quoted(names: Sequence[str]) -> str:
-    """Conditions as a sentence names them. A long list is cut short."""
+def quoted(names: Sequence[str], most: int = 4) -> str:
+    """Names in a sentence. A long list is cut short."""
     items = [f"“{name}”" for name in names]
-    if len(items) > MOST_NAMED:
-        items[MOST_NAMED - 1 :] = [f"{len(items) - MOST_NAMED + 1} other conditions"]
+    if len(items) > most:
+        items[most - 1 :] = [f"{len(items) - most + 1} others"]
     return listed(items)
-
-
-def _markdown_row(cells: Sequence[str]) -> str:
-    safe = [re.sub(r"([\\`*_\[\]<>|&$~!])", r"\\\1", one_line(cell)) for cell in cells]
-    return f"| {' | '.join(safe)} |\n"
-
-
-def latex_text(text: str) -> str:
-    """Text that LaTeX prints as it is, on one line."""
-    return one_line(text).translate(str.maketrans(LATEX))
-
-
-def _latex_row(cells: Sequence[str]) -> str:
-    return " & ".join(map(latex_text, cells)) + " \\\\\n"
-
-
-def paper(result: str, opening: Section) -> str:
-    """The result's paragraph, and each table and figure of the opening."""
-    parts = [PREAMBLE, f"\\noindent {latex_text(result)}\n"]
-    for block in opening.blocks:
-        if isinstance(block, Table):
-            for start in range(0, len(block.rows), MOST_ROWS):
-                rows = block.rows[start : start + MOST_ROWS]
-                parts.append(_table(replace(block, rows=rows), is_continued=start > 0))
-        elif isinstance(block, Plot):
-            parts.append(_figure(block))
-    parts.append("\\end{document}\n")
-    return BEYOND_PDFLATEX.sub(lambda char: f"(U+{ord(char[0]):04X})", "\n".join(parts))
-
-
-def _table(table: Table, is_continued: bool) -> str:
-    caption = f"{table.title}, continued." if is_continued else f"{table.title}. {table.note}"
-    return (
-        "\\begin{table}[htbp]\n\\centering\n"
-        f"\\caption{{{latex_text(caption)}}}\n\\smallskip\n"
-        f"\\fitwidth{{{table.latex().rstrip()}}}\n"
-        "\\end{table}\n"
-    )
-
-
-def _figure(plot: Plot) -> str:
-    return (
-        "\\begin{figure}[htbp]\n\\centering\n"
-        f"\\includegraphics[width=\\linewidth]{{figures/{plot.name}.pdf}}\n"
-        f"\\caption{{{latex_text(plot.caption)}}}\n"
-        "\\end{figure}\n"
-    )
