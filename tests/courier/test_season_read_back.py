@@ -5,16 +5,15 @@ from itertools import combinations
 
 import pytest
 from courier.season_studies import season_study
+from support import reports
 from support.studies import results, run
 
 import parcelrun
-from parcelrun.analysis.summary import summarise
 from parcelrun.analysis.tracing import asked_questions
 from parcelrun.evidence.study import Study
 from parcelrun.games.courier import phrases
 from parcelrun.labelling.packet import ShownTrial
 from parcelrun.players.season import ReadQuestion, gather, solve
-from parcelrun.report.sections import overview_table
 from parcelrun.web.steps import timeline_of
 
 
@@ -44,7 +43,7 @@ def test_a_quiz_is_not_reported_as_a_journey(quiz):
         "The primary metric, share of questions answered rightly, is"
     )
     page = report.page.read_text()
-    assert "7 of 7 with full marks" in page
+    assert ">Accuracy<" in page
     for word in ("got further", "How far", "Finished", "7 finished"):
         assert word not in page
 
@@ -54,7 +53,7 @@ def test_milestones_of_the_users_own_are_not_called_answers(quiz):
     plan = measured.plan
     environment = plan.environment.model_copy(update={"milestones": plan.scenario.milestones})
     own = replace(measured, plan=plan.model_copy(update={"environment": environment}))
-    assert "Finished" in overview_table(own, summarise(own)).columns
+    assert "Finished" in reports.shown(own).tables["overview"].columns
 
 
 def test_the_timeline_marks_each_call_even_on_pages_that_follow_each_other(quiz):

@@ -1,16 +1,17 @@
 """What `fork` and `init --from` refuse, so that no study is other than it seems."""
 
 import pytest
+from support.reports import said
 from support.studies import cli
 
 import parcelrun
 from parcelrun import BadInput, limits
+from parcelrun.analysis.results import Results
 from parcelrun.evidence.context import Steps
 from parcelrun.forks.records import continuing, read_origin
 from parcelrun.games.starts import local_rom_path, pair_rom
 from parcelrun.memory.history import Context
 from parcelrun.memory.registry import BUILT_IN, memory_traits
-from parcelrun.report.headline import what_was_forked
 from parcelrun.study.planning import draft_plan
 
 TRIAL = "p01-facts"
@@ -98,9 +99,10 @@ def test_a_fork_keeps_its_helper_models(fork):
 
 def test_the_report_counts_milestones_left_only_if_an_oracle_can(fork):
     plan = draft_plan(fork)
-    assert list(what_was_forked(plan))[-1].endswith("with 4 milestones left to reach.")
+    names = {each.id: each.id for each in plan.conditions}
+    assert "with 4 milestones left to reach." in said(Results(plan, names, [])).evidence
     rated = [each.model_copy(update={"when": None}) for each in plan.scenario.milestones]
     for milestones in ([], rated):
         scenario = plan.scenario.model_copy(update={"milestones": milestones})
-        sentences = list(what_was_forked(plan.model_copy(update={"scenario": scenario})))
-        assert sentences[-1] == "Only what follows is counted."
+        unrun = Results(plan.model_copy(update={"scenario": scenario}), names, [])
+        assert "Only what follows is counted." in said(unrun).evidence

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.labelling import STEPS, answer, error, reject_all
+from support.reports import shown
 from support.studies import results, rows, run, write_study
 
 import parcelrun
@@ -22,7 +23,6 @@ from parcelrun.labelling.collect import Archive, adjudicator_session, rater_sess
 from parcelrun.labelling.frozen import RoomFigures, room_figures
 from parcelrun.labelling.labels import MARGIN, ReviewWindow, unflagged_windows
 from parcelrun.manifest.study import Environment
-from parcelrun.report.errors import errors
 
 COUNTS = ("rater_confirmed_errors", "oracle_proven_errors", "candidate_errors", "uncertain_errors")
 
@@ -52,8 +52,8 @@ def counts(root):
 
 
 def tables(root):
-    section = errors(results(root), None)
-    return {b.name: {r[0]: r[1:] for r in b.rows} for b in section.blocks if hasattr(b, "rows")}
+    table = shown(results(root)).tables["memory-errors"]
+    return {table.name: {row[0]: list(row[1:]) for row in table.rows}}
 
 
 def both(root):

@@ -12,7 +12,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from types import SimpleNamespace
 from typing import NamedTuple
 
 from parcelrun.analysis import costs
@@ -89,11 +88,6 @@ class Measured:
     findings: Sequence[Finding]
     finding_frames: dict[int, str]  # the frame's hash at each step that a finding cites
     trajectory: str  # equal for equal frames and presses
-
-    @property
-    def metrics(self) -> SimpleNamespace:
-        """The count of actions, where the viewer looks for it."""
-        return SimpleNamespace(counts=SimpleNamespace(actions=self.row["actions"]))
 
 
 def measure(

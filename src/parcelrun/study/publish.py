@@ -74,7 +74,7 @@ def joint_report(paths: Sequence[Path], folder: Path) -> "Report":
 
 
 def _write(folder: Path, results: Results) -> "Report":
-    # Only now, so that Matplotlib takes the memory that the trials have given back.
+    # Only now, so that Jinja takes the memory that the trials have given back.
     from parcelrun.report import page
 
     return page.write(folder, results)

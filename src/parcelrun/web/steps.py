@@ -30,7 +30,6 @@ from parcelrun.evidence.events import (
 )
 from parcelrun.evidence.trace import RAW, Call, RawLines
 from parcelrun.evidence.trial import Trial
-from parcelrun.games.courier import phrases
 from parcelrun.labelling.frozen import ratings
 from parcelrun.labelling.packet import Scene, ShownStep, ShownTrial
 from parcelrun.manifest.load import Settings
@@ -44,14 +43,6 @@ from parcelrun.verify.trial import rerun_memory
 SEQUELS = {
     "decision_lost": "No reply could be used, so this decision was lost. It cost one action.",
     "paused": "The study paused here. The bad replies before this do not count.",
-}
-# A trace holds a question's subjects, and not its words.
-WORDING = {
-    **dict.fromkeys(("recall", "update", "link"), phrases.WHO_GETS),
-    "order": phrases.WHO_FIRST,
-    "count": phrases.HOW_OFTEN,
-    "look": phrases.WHICH_IS,
-    "place": phrases.WHICH_WAY,
 }
 TRIAL_CHARS = 32  # of a trial's id in the name of a fork, which must be short enough for an id
 Place = tuple[str, int | None, int | None]  # map, x, y
@@ -323,7 +314,7 @@ def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
         questions=_questions(shown, result.traced),
         memory_changes=_memory_changes(trial),
         findings=findings,
-        actions=measured.metrics.counts.actions,
+        actions=int(measured.row["actions"] or 0),
         calls=len(trial.all_calls),
         forks=_forks(trial),
     )
@@ -339,16 +330,12 @@ def _questions(shown: ShownTrial, traced: Sequence[Traced]) -> list[ShownQuestio
         if seen.choice:
             steps[seen.choice.secret].append(step)
             choices[seen.choice.secret] = seen.choice
-    facts = {fact.id: ([fact.subject], fact.answer) for fact in trial.started.secrets}
-    picks = trial.picks()
     questions = []
     for each in traced:
-        if each.step is None:
+        if each.step is None or each.story is None:
             continue
         id = each.secret
         choice = choices.get(id)
-        asked = choice.question if choice else None
-        subjects, answer = (asked.subjects, asked.answer) if asked else facts[id]
         last_step = max(steps[id], default=each.step)
         queries = []
         for step in range(each.step, last_step + 1):
@@ -357,25 +344,16 @@ def _questions(shown: ShownTrial, traced: Sequence[Traced]) -> list[ShownQuestio
             id=id,
             step=each.step,
             last_step=last_step,
-            text=_wording(shown.study.plan.environment.game, each.skill, subjects),
+            text=each.story.question,
             options=choice.options if choice else {},
-            answer=answer,
-            pick=picks.get(id),
+            answer=each.story.answer,
+            pick=each.story.pick,
             right=each.right,
             broken=each.broken,
             queries=queries,
         )
         questions.append(question)
     return questions
-
-
-def _wording(game: str, skill: str, subjects: list[str]) -> str:
-    """A question as Courier words it. Of another game's, only the subjects are known."""
-    if game != "courier" or skill not in WORDING:
-        return ", ".join(subjects)
-    first = subjects[0]
-    text = WORDING[skill].format(item=first, name=first, origin=first, town=subjects[-1])
-    return text.replace("\n", " ")
 
 
 def _forks(trial: Trial) -> list[ShownFork]:
