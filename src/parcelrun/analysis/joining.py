@@ -22,12 +22,10 @@ from parcelrun.evidence import plan as plans
 from parcelrun.evidence.events import Json
 from parcelrun.evidence.plan import Check, Contrast, GridCell, Pair, Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import PROMPT, PairStatus, Study
-from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.model import BOOKKEEPING, ModelSettings
 from parcelrun.memory.registry import memory_traits
 from parcelrun.plugins.files import files_of_plugin
 
-# These change no request, so two labs' conditions have the same model whatever they say.
-BOOKKEEPING = ("api_key_env", "price", "timeout_seconds", "service_tier", "hardware")
 NOT_SHARED = "not every study has this world"
 NOT_COMPLETE = "another study has no complete pair in this world"
 Visit = tuple[str, int]  # a world, and how many earlier pairs of the same study had it

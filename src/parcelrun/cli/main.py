@@ -50,7 +50,10 @@ MaxCost = Annotated[
     ),
 ]
 Port = Annotated[
-    int, Option(min=0, max=65535, metavar="N", show_default=False, help="Default: a free one.")
+    int,
+    Option(
+        min=0, max=65535, metavar="N", show_default=False, help="Default: its usual one, if free."
+    ),
 ]
 
 
@@ -305,11 +308,11 @@ def fork(
 def view(study: FolderOrBundle, port: Port = 0) -> None:
     """Watch the trials step by step, live or afterwards."""
     from parcelrun.evidence.bundle import opened
-    from parcelrun.web.server import serve, usual_port
+    from parcelrun.web.server import serve
     from parcelrun.web.viewer import viewer
 
     with opened(study) as root:
-        serve(viewer(root, study), port or usual_port(study))
+        serve(viewer(root, study), port)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import sha256
+from parcelrun.evidence.events import sha256, spellings
 from parcelrun.evidence.files import drafting, file_sha256, write_whole
 from parcelrun.evidence.integrity import (
     ATTRIBUTES,
@@ -43,7 +43,6 @@ from parcelrun.manifest.model import (
     SHORTEST_SECRET,
     ModelSettings,
     holds_key,
-    spellings,
 )
 from parcelrun.manifest.study import Condition
 from parcelrun.version import VERSION

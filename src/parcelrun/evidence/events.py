@@ -6,10 +6,12 @@ A step is a decision's index, from 0. Money is in US dollars.
 import hashlib
 import json
 import math
+import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
 
@@ -430,3 +432,9 @@ def derive_seed(*parts: int | str) -> int:
 def sum_if_known(values: Sequence[float | None]) -> float | None:
     """The sum of some amounts. Null if any value is unknown."""
     return None if None in values else dollars(math.fsum(filter(None, values)))
+
+
+def spellings(key: str) -> set[str]:
+    """The ways in which a key may be written in text, in JSON and in a URL."""
+    escaped = json.dumps(key)[1:-1]
+    return {key, escaped, escaped.replace("/", "\\/"), quote(os.fsencode(key), safe="")}

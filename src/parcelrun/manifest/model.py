@@ -3,13 +3,12 @@
 `--model` and `--model-config` give the same settings outside a manifest.
 """
 
-import json
 import os
 import platform
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
@@ -211,12 +210,6 @@ def holds_key(name: str, value: JsonValue) -> bool:
     return bool(
         KEY_WORD.search(words) and not OTHER_USE.search(words) and KEY_LIKE.fullmatch(value)
     )
-
-
-def spellings(key: str) -> set[str]:
-    """The ways in which a key may be written in text, in JSON and in a URL."""
-    escaped = json.dumps(key)[1:-1]
-    return {key, escaped, escaped.replace("/", "\\/"), quote(os.fsencode(key), safe="")}
 
 
 def hardware_of(model: ModelSettings) -> str | None:

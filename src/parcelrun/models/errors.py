@@ -3,7 +3,6 @@
 Two faults hide behind a successful reply: another model answered, or the prompt was truncated.
 """
 
-import json
 import os
 import re
 from collections import defaultdict, deque
@@ -12,11 +11,11 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from time import time
-from urllib.parse import quote
 
 from parcelrun.errors import Halted
-from parcelrun.evidence.events import CallFinished, Outcome
+from parcelrun.evidence.events import CallFinished, Outcome, spellings
 from parcelrun.evidence.trace import CallLog
+from parcelrun.manifest.model import SHORTEST_SECRET
 from parcelrun.models.protocol import Request, Response
 
 MAX_WAIT = 900.0  # seconds; told to wait longer, the study pauses
@@ -51,7 +50,6 @@ GRADE = re.compile(
 WORD = re.compile(r"[a-z]{3}")
 PARAMETERS = re.compile(r"[\d.]+b(?![a-z])")
 
-SHORTEST_SECRET = 8  # a local server's placeholder, such as "x", would mangle every reply
 HOME = f"{Path.home()}{os.sep}"
 ACCOUNT = re.compile(
     r"\b(org|proj|user|acct|account|wrkspc|team|sk)[-_](?=[\w*-]*[A-Z\d*])[\w*-]{4,}"
@@ -405,8 +403,7 @@ def without_account(message: str) -> str:
 def redact(text: str, key: str | None) -> str:
     """The text without the key, in any of its spellings, and without the user's home folder."""
     if key and len(key) >= SHORTEST_SECRET:
-        escaped = json.dumps(key)[1:-1]
-        for form in {key, escaped, escaped.replace("/", "\\/"), quote(key, safe="")}:
+        for form in spellings(key):
             text = text.replace(form, "[key]")
     # A local server names its model by its file, and the record is published.
     if len(HOME) >= SHORTEST_SECRET:

@@ -37,7 +37,7 @@ from parcelrun.evidence.study import (
     trials_due,
 )
 from parcelrun.evidence.trace import LogWriter
-from parcelrun.forks.records import inherit
+from parcelrun.forks.records import inherit, served_to_parent
 from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import console_at_start, load_start, pair_rom
 from parcelrun.models.caller import Signals, find_control
@@ -185,6 +185,8 @@ class _TrialPool(Pool[Slot]):
         for slot in study.slots():
             if served := self._status.trials[slot.id].served_model:
                 self.signals.first_served(slot.condition.model, served)
+        for model, served in served_to_parent(study):
+            self.signals.first_served(model, served)
 
     def next_task(self) -> Slot | None:
         playing = defaultdict(list)
