@@ -25,6 +25,7 @@ def play(emulator, presses):
     return emulator.frame().sha256, emulator.ram.read(EWRAM, EWRAM_SIZE)
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(DEFAULT_BUTTONS), min_size=1, max_size=8))
 def test_a_restored_snapshot_plays_on_like_the_machine_that_took_it(presses):
     with Emulator(ROM) as first, Emulator(ROM) as second:

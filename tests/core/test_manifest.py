@@ -92,6 +92,7 @@ def test_a_pasted_key_is_refused_and_not_echoed(read, old, new):
     assert "secret" not in str(error.value).replace("test_a_pasted", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

@@ -158,6 +158,7 @@ def test_every_decision_is_in_the_summary_or_in_the_store(answered, interval, re
             assert set(shown) == set(memory.store)
 
 
+@pytest.mark.slow
 def test_built_in_and_example_plugins_conform(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     for policy in (*POLICIES, load_class("notebook:Notebook")):

@@ -209,6 +209,7 @@ ANY_JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.sampled_from([Facts, State]), ANY_JSON, KEYS, st.sampled_from(list(REPLY)[:4]))
 def test_no_memory_part_or_description_stops_the_action(kind, value, key, field):
     sound = RECORD if kind is State else {"used": [], "operations": [FACT]}

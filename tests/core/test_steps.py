@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,6 +8,7 @@ from parcelrun.evidence.study import Study
 from parcelrun.evidence.trial import Trial
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 60), min_size=1, max_size=6))
 def test_steps_read_lazily_and_in_any_order_hold_what_was_sent(finished, wanted):
     study = Study(finished)

@@ -61,6 +61,7 @@ def said(entries):
     return [" / ".join(entry.content["observation"]["landmarks"]) for entry in entries]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Notes, Retrieval, Album])
 def test_it_conforms(kind):
     check_policy(kind)
@@ -100,6 +101,7 @@ def test_a_lookup_prefers_the_phrase_and_gives_its_results_oldest_first():
     assert played.search("landmarks") == played.search("?") == played.shown() == []
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(TEXTS, TEXTS), max_size=15))
 def test_a_new_policy_finds_what_one_with_an_index_does(turns):
     played = Played(Album, memory_max_images=4)

@@ -29,6 +29,7 @@ print(episode.secrets, [action.frame for action in episode.actions])
 """
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_frames():
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "7"}
     other = subprocess.check_output([sys.executable, "-c", FINGERPRINT], env=environment, text=True)
@@ -40,6 +41,7 @@ def test_the_dice_never_change():
     assert Rng(1, "world").shuffled(range(8)) == [7, 6, 0, 1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(SYSTEM_CORE is None, reason="needs libretro-mgba")
 @pytest.mark.parametrize("scenario", list(SCENARIOS))
 def test_the_system_core_plays_the_same_game(scenario, monkeypatch):

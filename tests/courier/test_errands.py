@@ -58,6 +58,7 @@ def test_gossip_leaves_the_delays_as_they_were_set():
     assert [secret.delay for secret in secrets] == [0, 2, 4, 8] * 2
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(dials, timings, seeds)
 def test_nothing_crosses_the_night_whatever_the_timing(dials, timing, seed):
@@ -94,6 +95,7 @@ def test_a_press_one_frame_early_picks_no_one():
         assert console.press("LEFT").reading.picks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "cue"), [("window", "once"), ("facts", "never")])
 def test_without_memory_or_a_cue_the_score_is_chance(memory, cue):
     hits, choices = errand_hits(memory, "reader", range(4), count=24, delays=[0], cue=cue)
@@ -148,6 +150,7 @@ def test_a_choice_takes_an_answer_on_the_third_press_and_no_later(presses, timin
         assert picked.frame == missed.frame  # so stalling cannot carry a secret to the next choice
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(dials, st.sampled_from([{}, {"settle": "fixed", "hold_frames": 8, "release_frames": 24}]))
 @example({}, {})

@@ -46,6 +46,7 @@ def test_a_vector_plays_as_its_environments_do_alone(scenario, mode):
     assert truncated.all() and list(next_pairs) == [2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", DIALS)
 def test_a_seed_and_a_studys_presses_give_that_studys_trial(scenario, tmp_path):
     environment = {"scenario": scenario} | ({scenario: DIALS[scenario]} if DIALS[scenario] else {})

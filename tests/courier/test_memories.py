@@ -14,6 +14,8 @@ from parcelrun.evidence.study import Study
 from parcelrun.memory.protocol import BuiltInMemory
 from parcelrun.memory.registry import memory_traits
 
+pytestmark = pytest.mark.slow
+
 NEW = ("notes", "retrieval", "album", "context")
 HARD = {"count": 8, "held": 8, "corrections": 4, "delays": [2], "distractors": 1}
 
@@ -47,7 +49,6 @@ def test_only_a_memory_with_pictures_knows_how_people_look(tmp_path):
     assert progress["retrieval"] < progress["album"] == progress["context"] == 1
 
 
-@pytest.mark.slow
 def test_a_new_built_in_memory_takes_one_file_and_its_entry_in_the_registry(tmp_path):
     """In a copy of the package, since trials run in processes that import it anew."""
     package = shutil.copytree(Path(parcelrun.__file__).parent, tmp_path / "src/parcelrun")

@@ -66,6 +66,7 @@ def test_the_night_takes_the_name_and_the_way_home_from_the_window(with_facts, w
             assert dawn.before.map == TOWN_MAP
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(timings, st.integers(0, 2**32))
 def test_no_timing_and_no_presses_get_past_the_night_unseen(with_facts, timing, seed):
@@ -137,6 +138,7 @@ def test_a_clean_run_keeps_clean_facts(with_facts):
     assert kinds == {"objective", "location", "inventory", "warning"}
 
 
+@pytest.mark.slow
 def test_closing_the_bag_leaves_the_screen_as_it_was(with_facts):
     with booted(study(), SEEDS[0]) as console:
         for action in with_facts[0].actions:
@@ -151,6 +153,7 @@ def test_walking_takes_few_frames(with_facts):
     assert frames[len(frames) // 2] <= 32
 
 
+@pytest.mark.slow
 def test_it_is_playable_at_a_fixed_32_frames():
     episode = play(study(settle="fixed", hold_frames=8, release_frames=24), 1)
     assert episode.reached == list(STORY)
@@ -170,6 +173,7 @@ def test_hidden_state_does_not_reach_the_request():
     assert requests[0] == requests[1]
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.integers(0, 2**63 - 1))
 def test_no_presses_make_it_hang_or_unwinnable(seed):

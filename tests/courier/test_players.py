@@ -48,6 +48,7 @@ def test_the_reader_finds_the_name_in_any_policys_records(memory):
     assert len(play(study(memory, agent=agent, scenario="errands", errands=dials), 1).reached) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("memory", "agent", "scale"),
     [

@@ -38,6 +38,7 @@ def pages_and_questions(episode):
     return pages, episode.steps[len(pages) :]
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.integers(16, 70), st.lists(st.sampled_from(SKILLS), min_size=3), seeds)
 def test_whoever_kept_every_screenshot_can_answer_every_question(load, skills, seed):
@@ -112,6 +113,7 @@ def test_two_lookups_find_all_that_a_question_needs():
     assert lookups.keys() == {1, 2}
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(timings, seeds)
 def test_nothing_crosses_the_night_whatever_the_timing(timing, seed):
@@ -127,6 +129,7 @@ def test_without_the_night_the_carrier_would_succeed():
     assert len(play(plan, 1, [0, 1, 2, 3], nights=False).reached) == 4
 
 
+@pytest.mark.slow
 def test_without_memory_the_score_is_one_in_five():
     dials = {"load": 16, "skills": ["recall", "look"]}
     scores = [season_hits("window", player, range(6), **dials) for player in ("reader", "carrier")]

@@ -1,6 +1,9 @@
 """`season` tells the memories apart. benchmarks/season.py measures the same at full size."""
 
+import pytest
 from courier.season_studies import LAST_SIXTEEN, decision_cost, hits
+
+pytestmark = pytest.mark.slow
 
 CAPPED = ["facts", "notes", LAST_SIXTEEN]
 

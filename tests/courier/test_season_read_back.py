@@ -16,6 +16,8 @@ from parcelrun.labelling.packet import ShownTrial
 from parcelrun.players.season import ReadQuestion, gather, solve
 from parcelrun.web.steps import timeline_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def quiz(tmp_path_factory):

@@ -13,6 +13,8 @@ from parcelrun.manifest.load import load
 from parcelrun.manifest.study import Manifest
 from parcelrun.study.planning import plan_for
 
+pytestmark = pytest.mark.slow
+
 
 def season_study(root, memories=("window", "facts"), **dials):
     environment = {"scenario": "season", "season": {"load": 20} | dials}

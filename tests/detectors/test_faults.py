@@ -11,6 +11,8 @@ from parcelrun.manifest.model import ModelSettings
 from parcelrun.players import reader
 from parcelrun.players.reader import make_player
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_injected_fault_is_found_once_and_nothing_else(results):
     assert {result.fault for result in results} == {*reader.FAULTS, "clean"} - {"restart"}

@@ -54,6 +54,7 @@ def play(root, rom):
     assert parcelrun.verify_study(root).replayed
 
 
+@pytest.mark.slow
 def test_a_grid_is_compared_within_its_rows_and_columns(rom, tmp_path):
     def answer(number, body):
         return Answer(json.dumps(REPLY | {"action": body["model"].upper()}), model=body["model"])

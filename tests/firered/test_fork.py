@@ -13,6 +13,7 @@ from parcelrun.games.starts import local_text
 FIRERED = {"game": "firered", "buttons": ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "WAIT"]}
 
 
+@pytest.mark.slow
 def test_a_bundle_forks_with_the_rom_and_the_forks_bundle_has_no_assets(rom, tmp_path):
     def answer(number, body):
         return Answer(json.dumps(REPLY | {"action": ["LEFT", "RIGHT"][number % 2]}))

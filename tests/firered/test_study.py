@@ -17,6 +17,7 @@ from parcelrun.version import VERSION
 HOSTED = "anthropic:claude-haiku-4-5"
 
 
+@pytest.mark.slow
 def test_a_model_that_presses_as_the_walker_does_scores_every_milestone(rom, tmp_path, monkeypatch):
     presses = []
     press = Console.press

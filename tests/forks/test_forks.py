@@ -62,6 +62,7 @@ def test_the_report_says_what_was_edited_and_for_which_moment(wiped, choices):
     assert len({row["world"] for row in report.trials}) == 1
 
 
+@pytest.mark.slow
 def test_a_fork_needs_no_parent_and_counts_only_its_own(errands, choices, tmp_path):
     step = choices[1]
     parent = errands.trial(errands.find(TRIAL))
@@ -109,6 +110,7 @@ def test_a_choice_that_was_missed_before_the_fork_is_not_held_against_it(wiped, 
         fork(wiped, choices[0] - 1, tmp_path / "early", name)
 
 
+@pytest.mark.slow
 def test_a_changed_recipient_sends_reader_to_that_door(tmp_path):
     study = run(write_study(tmp_path / "parent", memories=["facts"], actions=400))
     trial = study.trial(study.find(TRIAL))
@@ -139,6 +141,7 @@ def test_forgetting_a_fact_ends_its_conflicts(errands):
     assert left.entry.content["object"] == "Bob" and "conflicts_with" not in left.entry.content
 
 
+@pytest.mark.slow
 def test_a_new_model_that_never_replies_pauses_and_then_resumes(errands, choices, tmp_path):
     with Server(lambda number, _: Answer("no" if number < 2 else None)) as server:
         model = {"model": "openai-compatible:m", "base_url": server.url}
@@ -151,6 +154,7 @@ def test_a_new_model_that_never_replies_pauses_and_then_resumes(errands, choices
     parcelrun.verify_study(root)
 
 
+@pytest.mark.slow
 def test_a_stateful_policy_is_replayed_for_free_or_wiped(tmp_path):
     errands = {"scenario": "errands", "errands": {"count": 2, "held": 2, "delays": [0]}}
     with Helped() as server:
@@ -208,6 +212,7 @@ def test_broken_json_is_named(errands, tmp_path):
     assert done.returncode == 2 and done.stderr.startswith("parcelrun: --set f1 takes a JSON")
 
 
+@pytest.mark.slow
 def test_a_trial_that_was_given_up_before_it_caught_up_verifies(errands, choices, tmp_path):
     root = fork(errands, choices[0], tmp_path / "fork")
     study = freeze(root, draft_plan(root))
@@ -239,6 +244,7 @@ def test_a_fork_is_not_joined_copied_or_probed_as_a_sample(errands, wiped, tmp_p
         parcelrun.probe_study(wiped)
 
 
+@pytest.mark.slow
 def test_season_forks_with_pictures_and_lookups_between_two_questions(tmp_path):
     season = {"scenario": "season", "season": {"load": 16, "questions": 3, "skills": ["recall"]}}
     parent = run(write_study(tmp_path / "parent", READER, ["album"], 1, 200, environment=season))
@@ -253,6 +259,7 @@ def test_season_forks_with_pictures_and_lookups_between_two_questions(tmp_path):
     assert parcelrun.verify_study(root).replayed
 
 
+@pytest.mark.slow
 def test_a_decision_that_the_parent_lost_uses_its_budget_but_is_not_the_forks(tmp_path):
     with Server(lambda number, _: Answer("no" if number in (1, 2) else None)) as server:
         parent = run(write_study(tmp_path / "parent", server.model(), ["facts"], actions=5))

@@ -68,6 +68,7 @@ def test_an_edited_plugin_leaves_the_evidence_as_it_was(played, edited, tmp_path
     assert "frozen/code/words.py: changed" in complaint(edited)
 
 
+@pytest.mark.slow
 def test_a_fork_has_the_frozen_code_and_a_copy_the_newest(edited, tmp_path):
     root = run(fork(edited, tmp_path / "fork", forget=["d1"])).root
     for trial in trials(root).values():

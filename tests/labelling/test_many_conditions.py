@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import pytest
 from starlette.testclient import TestClient
 from support.labelling import answer, reject_all
 from support.server import Answer, Server
@@ -21,6 +22,8 @@ from parcelrun.labelling.collect import (
 from parcelrun.labelling.frozen import ratings, read_frozen, room_figures
 from parcelrun.labelling.packet import Packet, write_packet
 from parcelrun.web.viewer import viewer
+
+pytestmark = pytest.mark.slow
 
 ANIMALS = ("zebra", "quokka", "walrus", "gecko")
 STEPS = 12

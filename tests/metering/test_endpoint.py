@@ -340,6 +340,7 @@ def test_the_helpers_are_listed_and_asking_for_a_count_pauses_nothing(meter):
             workspace.client.with_options(api_key="wrong").models.list()
 
 
+@pytest.mark.slow
 def test_a_large_request_and_300_long_vectors_are_served(through):
     data = [{"index": index, "embedding": [-0.012345678901234567] * 1536} for index in range(300)]
     answer = Answer(body={"data": data, "usage": {"prompt_tokens": 2000}})

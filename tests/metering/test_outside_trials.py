@@ -14,6 +14,8 @@ from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.study import setup_spend
 from parcelrun.study.runner import Observer
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ERRANDS = {"scenario": "errands", "errands": {"count": 1}}
 

@@ -22,6 +22,8 @@ from parcelrun.study.planning import draft_plan
 from parcelrun.study.runner import Observer
 from parcelrun.verify.calls import call_problems
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 POLICY = """
 import os, random

@@ -50,6 +50,7 @@ def test_replies_out_of_order_and_retries_reach_their_own_questions(world):
     parcelrun.verify_study(world)
 
 
+@pytest.mark.slow
 def test_the_cap_counts_calls_in_flight_and_pauses_only_when_nothing_more_fits(world):
     with Server(lambda *_: Answer(delay=0.1)) as server:
         settings = config(world, server, max_output_tokens=400)

@@ -6,6 +6,7 @@ import numpy as np
 POWER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/probe_power.py"))
 
 
+@pytest.mark.slow
 def test_a_probe_costs_one_call_a_choice_and_a_trial_two_at_least(tmp_path):
     trials = POWER["trials"](tmp_path / "study", 1, [0])
     probes = POWER["probes"](tmp_path / "study", ["intact"])

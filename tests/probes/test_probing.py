@@ -40,6 +40,7 @@ def evidence(root):
     return {p: p.read_bytes() for p in (root / "trials").rglob("*") if p.is_file()}
 
 
+@pytest.mark.slow
 def test_from_scripted_runs_to_a_published_result(six_worlds, tmp_path, monkeypatch):
     root = shutil.copytree(six_worlds, tmp_path / "study")
     before = evidence(root)
@@ -93,6 +94,7 @@ def test_no_bound_is_claimed_without_the_certificate(world):
     assert "Binomial" not in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memories", [("history", "state"), ("summary", "facts")])
 def test_nothing_gives_a_removed_answer_away(tmp_path, memories):
     """Though `carrier` repeats each secret in its goal and in every observation."""

@@ -111,6 +111,7 @@ def test_a_kill_between_a_stop_and_its_checksums(root):
     assert "p02-facts/trace.jsonl: not in SHA256SUMS" in complaint(root)
 
 
+@pytest.mark.slow
 def test_a_running_study_verifies_at_any_moment(tmp_path):
     looks = 0
     with Server(lambda *_: Answer(delay=0.01)) as server, ThreadPoolExecutor() as pool:

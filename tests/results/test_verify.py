@@ -196,6 +196,7 @@ def test_forgeries_with_every_hash_recomputed(root, forge, expected):
     assert f"{TRACE}, {expected}" in complaint(root)
 
 
+@pytest.mark.slow
 def test_any_value_changed_in_a_decision_is_caught_without_a_traceback(root):
     honest = json.dumps(events(root))
 
@@ -218,12 +219,14 @@ def test_any_value_changed_in_a_decision_is_caught_without_a_traceback(root):
     check()
 
 
+@pytest.mark.slow
 def test_an_edited_report_row(study_copy):
     table = study_copy / "report/trials.csv"
     table.write_text(table.read_text().replace("facts,SUCCESS,8", "facts,SUCCESS,9", 1))
     assert "report/trials.csv, p01-facts: milestones" in complaint(study_copy)
 
 
+@pytest.mark.slow
 def test_a_bundle_verifies_reports_and_runs_again_elsewhere(root, tmp_path):
     (root / "notes.txt").write_text("private")
     ours = parcelrun.report_study(root).page.with_name("trials.csv").read_bytes()
@@ -277,6 +280,7 @@ def test_a_damaged_bundle_is_a_clear_error(tmp_path, at, junk):
         parcelrun.verify_study(tmp_path / "b.zip")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["courier2", "mine:Game"])
 def test_another_name_for_the_game_excuses_no_replay(study_copy, game):
     study = Study(study_copy)

@@ -92,6 +92,7 @@ def test_a_model_with_no_valid_reply_pauses_and_is_then_asked_afresh(tmp_path):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_under_one_policy_has_that_result_in_either_order(tmp_path):
     def fail_with_facts(number, body):
         return BAD if "operations" in read_request(body).schema else GOOD
@@ -117,6 +118,7 @@ def test_a_model_that_fails_under_every_policy_pauses_and_verifies(tmp_path):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_wrappings_and_eager_lists_change_no_press_and_skip_no_name(tmp_path):
     def messy(number, body):
         reply = json.loads(server.player.ask(read_request(body), 0).text)
@@ -148,6 +150,7 @@ def test_wrappings_and_eager_lists_change_no_press_and_skip_no_name(tmp_path):
 OUTAGE = Answer(text="The upstream service is temporarily unavailable.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["window", "summary"])
 @pytest.mark.parametrize("down_from", [1, 2, 3, 5, 6])
 def test_an_outage_that_answers_200_pauses_and_costs_nothing(tmp_path, memory, down_from):
@@ -205,6 +208,7 @@ def test_a_weak_model_is_scored_though_a_control_fails_now_and_then(tmp_path):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_trial_borrows_a_control_only_until_it_has_its_own(tmp_path):
     with Server(lambda number, _: BAD if number in (4, 5, 8, 9) else GOOD) as server:
         run(write_study(tmp_path, server.model(), ("window", "history"), actions=4), jobs=1)

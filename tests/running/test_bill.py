@@ -45,6 +45,7 @@ def bills(root, server, dry_run=True):
     return listener.bill, server.billed - before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "memories"), [("parcel", ["facts"]), ("errands", ["window", "summary"])]
 )
@@ -59,6 +60,7 @@ def test_perfect_play_costs_the_bottom_of_the_range(tmp_path, scenario, memories
     assert "at most" not in str(bill)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", ["summary", "asking:Asking"])
 def test_a_whole_budget_costs_the_top_with_a_memorys_own_calls(tmp_path, memory):
     with Metered() as server:
@@ -70,6 +72,7 @@ def test_a_whole_budget_costs_the_top_with_a_memorys_own_calls(tmp_path, memory)
     assert bill.low is None
 
 
+@pytest.mark.slow
 def test_a_season_is_priced_by_its_length_and_by_condition(tmp_path):
     listener = Listener()
     season = {"scenario": "season", "season": {"load": 16, "questions": 8, "skills": ["recall"]}}
@@ -144,6 +147,7 @@ def small(root, model, **blocks):
     return write_study(root, model, environment=environment, **blocks)
 
 
+@pytest.mark.slow
 def test_a_live_check_measures_thinking_and_stays_on_record(tmp_path):
     listener = Listener()
     with Metered(thinking=2000) as server:
@@ -170,6 +174,7 @@ def test_a_live_check_measures_thinking_and_stays_on_record(tmp_path):
         parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_cache_discount_counts_only_once_a_live_check_has_measured_it(tmp_path):
     class Caching(Metered):
         def answer(self, number, body):
@@ -217,6 +222,7 @@ def test_a_live_check_that_is_declined_buys_nothing(tmp_path):
     assert (server.ledger, setup_spend(tmp_path)) == ([], None)
 
 
+@pytest.mark.slow
 def test_a_live_check_of_a_frozen_study_is_listed(tmp_path):
     with Metered() as server:
         run(small(tmp_path, server.model(), memories=["window"], actions=1))

@@ -54,6 +54,7 @@ def presses(root):
     }
 
 
+@pytest.mark.slow
 def test_32_trials_never_pass_the_cap_and_a_higher_one_gives_the_same_presses(tmp_path):
     with Server(lambda *_: Answer(delay=0.05)) as server:
         model = server.model(max_output_tokens=400)
@@ -135,6 +136,7 @@ def test_a_cap_must_be_an_amount(tmp_path, cap):
         run(write_study(tmp_path), max_cost=cap)
 
 
+@pytest.mark.slow
 def test_a_policys_charges_are_in_the_bill_and_under_the_cap(tmp_path):
     listener = Listener()
     write_study(tmp_path, memories=["charging:Paying"], actions=8)
@@ -147,6 +149,7 @@ def test_a_policys_charges_are_in_the_bill_and_under_the_cap(tmp_path):
     assert (len(trial.charges), trial.stop) == (3, None)
 
 
+@pytest.mark.slow
 def test_an_episode_takes_a_cap(tmp_path):
     write_study(tmp_path)
     (tmp_path / "model.yaml").write_text("{provider: scripted, name: reader}")
@@ -178,6 +181,7 @@ def test_a_trial_waits_for_anothers_reserve(tmp_path):
         first.reserve(0.2, wait)
 
 
+@pytest.mark.slow
 def test_waiting_for_room_is_not_charged_to_a_trials_clock(tmp_path):
     with Server(lambda *_: Answer(json.dumps(REPLY), delay=0.4)) as server:
         model = server.model(max_output_tokens=100_000)  # a reserve of $0.40, so one at a time

@@ -60,6 +60,7 @@ def test_an_edit_before_a_valid_reply_keeps_the_attempt_and_its_spend(corrected,
         run(corrected)
 
 
+@pytest.mark.slow
 def test_check_freezes_an_edited_study_again(corrected):
     parcelrun.check_study(corrected)
     assert Study(corrected).plan.conditions[0].model.name == "my-vlm"

@@ -38,6 +38,7 @@ def scripted(*answers):
     return Server(lambda number, _: answers[number] if number < len(answers) else Answer())
 
 
+@pytest.mark.slow
 def test_a_storm_of_faults(tmp_path):
     random, slow = Random(1), {5: Answer(drop=True), 9: Answer(json.dumps(POISON), delay=3)}
     script = [slow.get(n) or random.choice(FAULTS + [Answer()] * 14) for n in range(2000)]
@@ -104,6 +105,7 @@ def test_a_technical_failure_reruns_the_trial_and_keeps_the_original(tmp_path):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 500, 529])
 def test_an_outage_pauses_the_study_and_costs_no_trial(tmp_path, status):
     with Server(lambda n, _: Answer(status=status, headers=NOW) if n > 1 else Answer()) as server:
@@ -125,6 +127,7 @@ def test_a_fault_that_passes_only_slows_the_trial(tmp_path, faults):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_reruns_are_capped(tmp_path):
     script = [Answer(), *ONE_REQUEST_FAILS] * 3
     with scripted(*script) as server, pytest.raises(parcelrun.ParcelrunError, match="Pair 1 could"):
@@ -133,6 +136,7 @@ def test_reruns_are_capped(tmp_path):
     assert [row["pair"] for row in rows(tmp_path) if row["included"]] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_server_that_cuts_prompts_pauses_the_study_until_it_is_mended(tmp_path):
     context = 10**6
 
@@ -204,6 +208,7 @@ def test_a_blind_study_quotes_no_server(tmp_path):
     assert not any(word in printed for word in ("zebra", "-window", "-facts"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -228,6 +233,7 @@ def test_some_faults_halt_the_whole_study_resumably(tmp_path, fault, message):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_server_that_cannot_enforce_a_schema_still_works(tmp_path):
     refusal = Answer(status=400, body={"error": {"message": "response_format is not supported"}})
     with Server(lambda _, body: refusal if "response_format" in body else Answer()) as server:

@@ -18,6 +18,7 @@ def test_export_prints_the_hash_that_verify_prints_for_the_bundle(tmp_path):
     assert line in cli("verify", tmp_path / "bundle.zip").stdout
 
 
+@pytest.mark.slow
 def test_a_budget_too_small_for_the_mission_is_named_before_money_is_spent(tmp_path):
     with Server() as server:
         model = server.model(price={"input": 1, "output": 4})

@@ -56,6 +56,7 @@ def flex(server, **more):
     } | more
 
 
+@pytest.mark.slow
 def test_waiting_for_capacity_is_free_and_off_the_clock(play):
     def script(number, body):
         if number == 0:

@@ -40,6 +40,7 @@ def test_more_pictures_than_the_model_takes_are_refused(tmp_path, memory, agent,
             run(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_check_that_saw_nothing_stored_does_not_pass(tmp_path):
     (tmp_path / "forgetful.py").write_text(FORGETFUL)
     memories = ["window", "state", "notes", "facts", "retrieval", "forgetful:Forgetful"]

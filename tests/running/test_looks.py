@@ -18,6 +18,8 @@ from parcelrun.study import runner
 from parcelrun.study.checks import check_power
 from parcelrun.study.planning import draft_plan
 
+pytestmark = pytest.mark.slow
+
 ERRANDS = {"scenario": "errands", "errands": {"count": 4, "distractors": 0}}
 FIRST = "looks/08-pairs.json"
 

@@ -116,7 +116,8 @@ def test_a_forged_lookup_is_refused(eager, edit, complaint):
 def test_each_request_has_its_own_repair_and_a_lost_decision_keeps_its_lookups(tmp_path):
     bad = Answer("no")
     bare = Answer('{"lookup": "kettle"}')
-    script = [says(), bad, bare, bad, bad, bare, bare, says(lookup="None.")]
+    control = says()
+    script = [says(), bad, bare, bad, bad, control, bare, bare, says(lookup="None.")]
     with Server(lambda number, body: script[number]) as server:
         run(study_of(tmp_path, server))
     trial = only_trial(tmp_path)

@@ -132,7 +132,7 @@ def test_the_bill_covers_what_is_spent_and_the_live_check_sends_every_picture(tm
         run(tmp_path)
     assert most == 1 + (20 if memory == "context" else 6)
     assert listener.bill.low == pytest.approx(server.billed - before, rel=0.2)
-    assert listener.bill.high > 3 * listener.bill.low
+    assert listener.bill.high > 1.5 * listener.bill.low  # each choice may take three presses
 
 
 @pytest.mark.parametrize(

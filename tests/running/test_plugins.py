@@ -267,6 +267,7 @@ OWN = {
 OTHER = ("plot.py", "json.py", ".env", "kit/notes.txt", "kit/api_keys.json", "loose/unused.py")
 
 
+@pytest.mark.slow
 def test_a_plugin_is_frozen_exported_and_copied_whole(tmp_path):
     root = plugin_study(tmp_path / "study", top="import helper, json")
     for name, text in (OWN | dict.fromkeys(OTHER, "")).items():

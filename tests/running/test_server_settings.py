@@ -52,6 +52,7 @@ class Uncounting(Metered):
         return Answer(text, usage={"prompt_tokens": 100, "completion_tokens": 100})
 
 
+@pytest.mark.slow
 def test_a_live_check_goes_by_the_passwords_where_the_count_never_moves(tmp_path):
     with Uncounting() as server:
         write_study(

@@ -113,6 +113,7 @@ def test_a_model_that_fails_under_every_policy_pauses_after_one_try_at_each(tmp_
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_fault_pauses_the_whole_pair_and_a_rerun_plays_beside_the_rest(tmp_path):
     with Server(lambda number, _: Answer(status=401 if number == 7 else 200, delay=0.2)) as server:
         with pytest.raises(parcelrun.Halted, match="not accepted"):

@@ -30,6 +30,7 @@ def example(root, url, *changes):
     return root
 
 
+@pytest.mark.slow
 def test_the_example_manifest_runs_and_its_rows_equal_the_servers_ledger(tmp_path):
     with Server() as server:
         example(tmp_path, server.url, ("max_actions: 300", "max_actions: 12"))
@@ -72,6 +73,7 @@ def test_a_mistake_is_one_message_before_anything_is_frozen(tmp_path, change, st
     assert not (tmp_path / "frozen").exists()
 
 
+@pytest.mark.slow
 def test_init_check_and_the_planned_report(tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
     with Server() as server:
@@ -96,6 +98,7 @@ def test_init_check_and_the_planned_report(tmp_path, monkeypatch):
         parcelrun.init_study(root)
 
 
+@pytest.mark.slow
 def test_an_unwinnable_setup_fails_its_dry_run(tmp_path):
     write_study(tmp_path, environment={"settle": "fixed", "hold_frames": 1, "release_frames": 1})
     with pytest.raises(parcelrun.CheckFailed, match="never reached"):
@@ -197,6 +200,7 @@ def test_no_request_holds_the_step_the_budget_or_the_oracle(finished):
     assert "300" not in request.system
 
 
+@pytest.mark.slow
 def test_one_episode_from_an_unguarded_script(tmp_path):
     (tmp_path / "model.yaml").write_text("{provider: scripted, name: reader}")
     example(tmp_path, "http://127.0.0.1:1", ("max_actions: 300", "max_actions: 5"))
@@ -211,6 +215,7 @@ def test_one_episode_from_an_unguarded_script(tmp_path):
     assert (done.stdout, done.stderr) == ("began\n[(5, 0)]\n[(5, 0)]\n", "")
 
 
+@pytest.mark.slow
 def test_a_key_echoed_by_a_server_is_in_no_file_or_output(tmp_path):
     key = "sk-planted/0123456789"
     echo = json.dumps({"error": {"message": f"Bad key {key}"}}).replace("/", "\\/").encode()
@@ -266,6 +271,7 @@ def test_a_damaged_study_is_not_run_and_a_result_cannot_be_given_up(study_copy):
         run(study_copy)
 
 
+@pytest.mark.slow
 def test_a_home_folder_never_enters_the_record(tmp_path):
     environment = os.environ | {"HOME": "/home/someone"}
     with Server(lambda *_: Answer(model="/home/someone/m.gguf")) as server:

@@ -27,6 +27,7 @@ def forge(root, column, value):
         writer.writerows(rows)
 
 
+@pytest.mark.slow
 def test_a_changed_formula_is_not_rechecked_and_verify_says_so(stored, monkeypatch):
     root = stored("errands")
     changed = {"progress_area": 0.123}

@@ -132,6 +132,7 @@ class Mended(Facts):
         return super().read(store)[:1]
 
 
+@pytest.mark.slow
 def test_a_changed_policy_is_not_rechecked_and_verify_says_so(stored, monkeypatch):
     root = stored("parcel")
     monkeypatch.setitem(BUILT_IN, "facts", Mended)
@@ -166,6 +167,7 @@ FORGERIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_forgery_is_caught_with_or_without_its_policy(stored, monkeypatch, version):
     monkeypatch.setattr(Facts, "version", version)

@@ -256,6 +256,7 @@ def test_a_courier_study_is_played_from_its_first_frame(finished, tmp_path):
                 session.save_start()
 
 
+@pytest.mark.slow
 def test_no_trial_waits_in_a_study_that_stopped_early(tmp_path):
     errands = {"scenario": "errands", "errands": {"count": 4}}
     models = [{"provider": "scripted", "name": name} for name in ("random", "reader")]
