@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 POWER = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/probe_power.py"))
 
