@@ -202,6 +202,17 @@ def test_text_stays_text_in_a_figure(text):
 
 
 @pytest.mark.figures
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")
+def test_a_pdf_has_real_text_and_is_always_the_same():
+    label = "a − b × “α” ≥ † é Ж (\\)"
+    first = figures.render(one_panel(label), "pdf")
+    figures.render(one_panel("other letters"), "pdf")
+    assert figures.render(one_panel(label), "pdf") == first
+    assert first.count(b"/BaseFont") == first.count(b"/FontFile2") == 1  # it is embedded
+    assert label in subprocess.check_output(["pdftotext", "-", "-"], input=first).decode()
+
+
+@pytest.mark.figures
 @pytest.mark.skipif(not shutil.which("pdftoppm"), reason="needs pdftoppm")
 def test_a_pdf_has_its_dot_where_the_figure_puts_it(tmp_path):
     figure = one_panel(f"{HOSTILE} 模型", figures.Mark([1], [1], figures.Style("#ff0000", size=4)))

@@ -1,21 +1,19 @@
-"""Draws a chart, which is panels of lines and dots, at any width, as SVG or PDF.
-
-Matplotlib gives only the letters' outlines. Drawing with it took longer than all else in a report.
-"""
+"""Draws a chart, which is panels of lines and dots, at any width, as SVG or PDF."""
 
 import math
 import textwrap
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from html import escape
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from parcelrun.analysis.metrics import one_line
 
+FONT = Path(__file__).parent / "font/DejaVuSans.ttf"
 # Lengths are in points.
 WIDE = 468  # a paper's text
 NARROW = 238  # one column of it, or a phone
@@ -201,8 +199,9 @@ def _svg(figure: Figure) -> bytes:
         'stroke-linejoin="round">'
     ]
     for points, style, fill in figure.lines:
+        path = " ".join(f"{x:.1f} {y:.1f}" for x, y in points.tolist())
         parts.append(
-            f'<polyline points="{_path(points, " ")}" fill="{fill or "none"}" '
+            f'<polyline points="{path}" fill="{fill or "none"}" '
             f'stroke="{style.colour}" stroke-width="{style.width:g}" '
             f'stroke-dasharray="{style.dashes or "none"}"/>'
         )
@@ -214,54 +213,37 @@ def _svg(figure: Figure) -> bytes:
 
 
 def _pdf(figure: Figure) -> bytes:
-    """One page. Its letters are outlines, so a publisher finds no font to object to."""
-    page = [f"1 0 0 -1 0 {figure.height:.0f} cm 1 j"]
-    for points, style, fill in figure.lines:
-        page.append(f"{_rgb(style.colour)} RG {style.width:g} w [{style.dashes}] 0 d")
-        page.append(f"{_rgb(fill or style.colour)} rg {_pdf_path(points)} {'B' if fill else 'S'}")
+    from reportlab.pdfgen.canvas import Canvas  # some reports have no figure
+
+    height = round(figure.height)
+    # `invariant` leaves out the time, so that a figure is always the same bytes.
+    page = Canvas(None, (figure.width, height), invariant=True, initialFontName=_font())
+    page.setFontSize(SIZE)
+    page.setLineJoin(1)
     for x, y, text, before, up in figure.texts:
-        letters = list(map(_letter, text))
-        start = -before * sum(advance for _, advance in letters)
-        scale = SIZE / 100
-        matrix = f"0 {-scale} {-scale} 0" if up else f"{scale} 0 0 {-scale}"
-        page.append(f"q 0 g {matrix} {x:.1f} {y:.1f} cm 1 0 0 1 {start:.1f} 0 cm")
-        page += [*(f"{outline} 1 0 0 1 {advance:.1f} 0 cm" for outline, advance in letters), "Q"]
-    stream = zlib.compress("\n".join(page).encode())
-    objects = [
-        b"<</Type/Catalog/Pages 2 0 R>>",
-        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        b"<</Type/Page/Parent 2 0 R/Resources<<>>/Contents 4 0 R/MediaBox[0 0 %.0f %.0f]>>"
-        % (figure.width, figure.height),
-        b"<</Filter/FlateDecode/Length %d>>\nstream\n%b\nendstream" % (len(stream), stream),
-    ]
-    data = b"%PDF-1.4\n"
-    index = b"xref\n0 5\n0000000000 65535 f \n"
-    for number, body in enumerate(objects, 1):
-        index += b"%010d 00000 n \n" % len(data)
-        data += b"%d 0 obj\n%b\nendobj\n" % (number, body)
-    return data + index + b"trailer\n<</Size 5/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % len(data)
+        page.saveState()
+        page.translate(x, height - y)
+        page.rotate(90 * up)
+        page.drawString(-before * page.stringWidth(text), 0, text)
+        page.restoreState()
+    for points, style, fill in figure.lines:
+        page.setStrokeColor(style.colour)
+        page.setFillColor(fill or style.colour)
+        page.setLineWidth(style.width)
+        page.setDash(list(map(float, style.dashes.split())))
+        first, *others = [(x, height - y) for x, y in points.tolist()]
+        path = page.beginPath()
+        path.moveTo(*first)
+        for point in others:
+            path.lineTo(*point)
+        page.drawPath(path, fill=bool(fill))
+    return bytes(page.getpdfdata())
 
 
 @cache
-def _letter(char: str) -> tuple[str, float]:
-    """A letter at 100 points: what draws it in a PDF, and its width."""
-    from matplotlib import ft2font, get_data_path, path  # some reports have no figure
+def _font() -> str:
+    """Register the font, and give its name. ReportLab's own have no Greek or Cyrillic."""
+    from reportlab.pdfbase import pdfmetrics, ttfonts
 
-    font = ft2font.FT2Font(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf")
-    font.set_size(100, 72)
-    glyph = font.load_glyph(font.get_char_index(ord(char)))  # a box, if the font lacks it
-    advance = glyph.linearHoriAdvance / 65536
-    outline = " ".join(map(_pdf_path, path.Path(*font.get_path()).to_polygons()))
-    return f"{outline} f" if outline else "", advance
-
-
-def _path(points: Any, after: str) -> str:
-    return "".join(f"{x:.1f} {y:.1f}{after}" for x, y in points.tolist())
-
-
-def _pdf_path(points: Any) -> str:
-    return _path(points[:1], " m ") + _path(points[1:], " l ")
-
-
-def _rgb(colour: str) -> str:
-    return " ".join(f"{part / 255:.3f}" for part in bytes.fromhex(colour[1:]))
+    pdfmetrics.registerFont(ttfonts.TTFont(FONT.stem, FONT, asciiReadable=False))
+    return FONT.stem
