@@ -106,6 +106,13 @@ def test_no_pick_is_no_false_answer_and_unreached_choices_are_told(season):
     assert "22 choices of window, 22 choices of album" in shown(cut).text
 
 
+def test_a_trial_that_was_cut_short_is_not_called_faultless(season):
+    measured = results(season)
+    right = [replace(RIGHT, skill="recall"), replace(RIGHT, skill="look")]
+    cut = replace(measured, trials=[replace(trial, traced=right) for trial in measured.trials])
+    assert shown(cut).column("overview", "Weakest skills") == ["24 questions never reached"] * 2
+
+
 def test_a_quiz_has_accuracy_and_nothing_of_a_journey(season):
     report = shown(results(season))
     assert {"skills", "forgetting", "false-answers"} < set(report.figures)

@@ -254,6 +254,16 @@ def test_the_sign_flip_test_agrees_with_listing_every_subset(hundredths):
     assert paired.interval == (None if expected[0] == expected[1] else pytest.approx(expected))
 
 
+def test_a_gap_between_models_gives_no_credit_to_a_memory(stage):
+    weak, strong = stage.trial(20), stage.trial(60)
+    played = {"a/window": weak, "a/facts": weak, "b/window": strong, "b/facts": strong}
+    staged = staged_grid(stage, played)
+    lucky = replace(staged.trials[3], measured=stage.trial().measured)
+    words = said(replace(staged, trials=[*staged.trials[:3], lucky, *staged.trials[4:]]))
+    assert words.claim.startswith("“facts” scored highest with “b")
+    assert words.caveats[0] == "no difference between memories is shown"
+
+
 @pytest.fixture
 def wide_report(stage, tmp_path_factory):
     played = {}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from support.reports import said
+from support.reports import said, shown
 from support.server import Answer, Server
 from support.staging import Stage
 from support.studies import READER, run, write_study
@@ -14,7 +14,7 @@ import parcelrun
 from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS
 from parcelrun.analysis.results import evaluate
 from parcelrun.analysis.summary import summarise
-from parcelrun.report.tables import money
+from parcelrun.report.tables import interval, money, p_value
 
 RANDOM = {"provider": "scripted", "name": "random"}
 
@@ -95,6 +95,50 @@ def test_six_ties_at_the_ceiling_claim_no_equality(stage):
         and "a worst case" in words.evidence
         and "0 to 0" not in words.evidence
     )
+
+
+def test_equal_leads_are_not_called_ties(stage):
+    words = said(stage.results({"a": [stage.trial(60)] * 6, "b": [stage.trial()] * 6}))
+    assert "ahead in 6" in words.evidence and "the differences are mostly equal" in words.evidence
+
+
+@pytest.mark.parametrize(
+    ("p", "level", "text"),
+    [(1 / 32, 0.05, "0.031"), (51 / 1024, 0.05, "0.0498"), (0.0166, 0.05 / 3, "0.0166")],
+)
+def test_rounding_never_takes_a_p_across_the_level(p, level, text):
+    assert p_value(p, level) == text
+
+
+@pytest.mark.parametrize(
+    ("bounds", "decimals", "text"),
+    [
+        ((0.731, 0.796), 2, "0.73 to 0.80"),
+        ((0.7601, 0.7634), 2, "0.7601 to 0.7634"),
+        ((-120.4, -119.9), None, "−120.40 to −119.90"),
+    ],
+)
+def test_rounding_never_makes_an_interval_a_point(bounds, decimals, text):
+    assert interval(bounds, decimals) == text
+
+
+def test_a_p_that_is_adjusted_at_equal_actions_is_called_so(stage):
+    whole, cut = [stage.trial()] * 8, [stage.trial(60, "COST_BUDGET_EXHAUSTED")] * 8
+    words = said(stage.results({"a": whole, "b": cut, "c": cut}))
+    assert (
+        "0 of 2 comparisons with a (p under 0.05 after Holm\u2019s adjustment, also at"
+        in words.evidence
+    )
+    assert "b − a is 0 (Holm p = 1), c − a is 0 (Holm p = 1)." in words.evidence
+
+
+def test_no_condition_is_best_while_another_is_not_scored(stage):
+    whole = stage.trial()
+    scores = ["milestones", "points", "progress", "weighted_progress", "progress_area"]
+    row = whole.measured.row | dict.fromkeys(scores)
+    unrated = replace(whole, measured=replace(whole.measured, row=row, marks=[]))
+    report = shown(stage.results({"a": [unrated] * 2, "b": [whole] * 2}))
+    assert "Progress is not scored yet" in report.text and "best first" not in report.text
 
 
 def test_a_finished_study_with_a_failed_pair_is_not_interim(stage):

@@ -17,7 +17,7 @@ from parcelrun.report import figures, tables
 from parcelrun.report.tables import Rich, Table
 
 SIDE_BY_SIDE = 4  # with more conditions than this, a table gives each a row
-FORMATS = "show money money_between percent interval confidence words counted listed quoted"
+FORMATS = "show money money_between percent interval p_value confidence words counted listed quoted"
 
 
 def plain(value: Any) -> Any:

@@ -128,8 +128,9 @@ class Ranking:
 
     def __init__(self, results: Results, summary: StudySummary) -> None:
         self.results = results
-        self.scores = {name: own.score for name, own in summary.conditions.items() if own.score}
-        self.points = points(summary)
+        scores = {name: own.score for name, own in summary.conditions.items() if own.score}
+        self.scores = scores if len(scores) == len(summary.conditions) else {}  # all or none
+        self.points = points(summary) if self.scores else {}
         self.on = frontier(self.points)
         self.order = sorted(results.names, key=lambda name: -self._mean(name))
         self._cells = results.grid_cells

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from parcelrun.analysis.metrics import Cell, csv_text, one_line
+from parcelrun.analysis.stats import Interval
 
 UNKNOWN = "–"
 LATEX = {
@@ -170,11 +171,25 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.0%}"
 
 
-def interval(bounds: tuple[float | None, float | None] | None) -> str | None:
-    """An interval in words. Null if there is none."""
+def interval(bounds: Interval | None, decimals: int | None = None) -> str | None:
+    """An interval in words, with enough digits that it never reads as a point. Null with none."""
     if bounds is None:
         return None
-    return "unbounded" if None in bounds else f"{show(bounds[0])} to {show(bounds[1])}"
+    low, high = bounds
+    if low is None or high is None:
+        return "unbounded"
+    ends = [show(low), show(high)]
+    if decimals:
+        ends = [f"{end:,.{decimals}f}".replace("-", "−") for end in (low, high)]
+    if low < high and ends[0] == ends[1]:
+        return interval(bounds, 1 - min(0, math.floor(math.log10(high - low))))
+    return " to ".join(ends)
+
+
+def p_value(p: float, level: float) -> str:
+    """A p with two digits, or as many more as keep it on its side of the level."""
+    texts = (f"{p:.{digits}g}" for digits in range(2, 18))
+    return next(text for text in texts if (float(text) < level) == (p < level))
 
 
 def confidence(alpha: float) -> str:
