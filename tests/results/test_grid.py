@@ -264,6 +264,12 @@ def test_a_gap_between_models_gives_no_credit_to_a_memory(stage):
     assert words.caveats[0] == "no difference between memories is shown"
 
 
+def test_no_control_character_reaches_the_page_or_the_result(stage, tmp_path):
+    played = {"a\x1b[31m\u202e": [stage.trial(60)], "b": [stage.trial()]}
+    report = page.write(tmp_path, stage.results(played))
+    assert "31m" in report.result and (report.result + report.page.read_text()).isprintable()
+
+
 @pytest.fixture
 def wide_report(stage, tmp_path_factory):
     played = {}

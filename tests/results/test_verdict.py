@@ -97,6 +97,12 @@ def test_six_ties_at_the_ceiling_claim_no_equality(stage):
     )
 
 
+def test_equal_scores_are_given_no_error_of_zero(stage):
+    report = shown(stage.results({"a": [stage.trial(60)] * 6, "b": [stage.trial()] * 6}))
+    assert "Standard error" not in report.tables["overview"].columns and "± 0" not in report.text
+    assert "0" not in report.column("differences", "Standard error")
+
+
 def test_equal_leads_are_not_called_ties(stage):
     words = said(stage.results({"a": [stage.trial(60)] * 6, "b": [stage.trial()] * 6}))
     assert "ahead in 6" in words.evidence and "the differences are mostly equal" in words.evidence

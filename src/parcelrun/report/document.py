@@ -11,6 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Undefined
 from markupsafe import Markup
 
+from parcelrun.analysis.metrics import one_line
 from parcelrun.analysis.stats import ALPHA, FEWEST_PAIRS
 from parcelrun.evidence.events import compact
 from parcelrun.report import figures, tables
@@ -22,7 +23,7 @@ FORMATS = "show money money_between percent interval p_value confidence words co
 
 def plain(value: Any) -> Any:
     """What a template wrote, as plain text. Any other value is left as it is."""
-    return value.striptags() if isinstance(value, Markup) else value
+    return one_line(value.striptags()) if isinstance(value, Markup) else value
 
 
 def items(html: str) -> list[str]:

@@ -9,7 +9,14 @@ from typing import Any
 
 from parcelrun.analysis.comparisons import AT_EQUAL_ACTIONS, Comparison, tally_errors
 from parcelrun.analysis.joining import Joined, studies_of
-from parcelrun.analysis.metrics import ACTION_CLASSES, FIRST_COLUMNS, Cell, Row, can_prove_errors
+from parcelrun.analysis.metrics import (
+    ACTION_CLASSES,
+    FIRST_COLUMNS,
+    Cell,
+    Row,
+    can_prove_errors,
+    one_line,
+)
 from parcelrun.analysis.results import Results, TrialResult, no_collection
 from parcelrun.analysis.stats import smallest_p
 from parcelrun.analysis.summary import (
@@ -85,7 +92,7 @@ def write(folder: Path, results: Results) -> Report:
     rows = _blank_rows(results) if results.withheld else results.rows()
     columns = list(dict.fromkeys([*FIRST_COLUMNS, *(rows[0] if rows else [])]))
     texts = {
-        "index.html": " ".join(filter(None, map(str.strip, html.split("\n")))),
+        "index.html": " ".join(filter(None, map(one_line, html.split("\n")))),
         "trials.csv": csv_file(columns, [[row[name] for name in columns] for row in rows]),
         "comparisons.csv": _comparisons_file(summary, isinstance(results, Joined)),
         "choices.csv": questions.choices_file(shown),
