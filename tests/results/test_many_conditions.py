@@ -75,7 +75,7 @@ def test_one_trial_of_three_is_played_again_and_its_pair_counts_once(tmp_path):
         parcelrun.abort_trial(tmp_path, spoiled["trial"], "Wrong key.")
         server.script = lambda *_: Answer()
         run(tmp_path)
-    assert any("report is older" in note for note in parcelrun.verify_study(tmp_path).notes)
+    assert not (tmp_path / "report/trials.csv").exists()  # play has outdated it
     report = parcelrun.report_study(tmp_path)
     counted = {row["condition"]: row["rerun"] for row in report.trials if row["included"]}
     assert counted == dict.fromkeys(MEMORIES[:3], 0) | {spoiled["condition"]: 1}
