@@ -57,4 +57,4 @@ def test_a_line_that_is_chained_but_is_no_json_is_damaged(tmp_path):
 def test_the_large_libraries_are_not_loaded_while_trials_are_read():
     code = "import sys, parcelrun.verify.study, parcelrun.study.publish; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"matplotlib", "scipy.special"} & set(loaded)
+    assert not {"reportlab", "scipy.special"} & set(loaded)

@@ -63,6 +63,7 @@ def test_five_pairs_are_only_described_and_six_can_just_reach_significance():
     assert stats.sign_flip([0.1 + 0.2 - 0.3] * 9).p == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pairs", [6, 12])
 @pytest.mark.parametrize("draw", ["normal", "skewed", "tied"])
 def test_false_positives_stay_at_five_percent(pairs, draw):

@@ -27,6 +27,7 @@ def base(tmp_path_factory):
     return played(tmp_path_factory.mktemp("base"), ["window", "facts"], pairs=3)
 
 
+@pytest.mark.slow
 def test_a_bundle_and_a_study_share_a_baseline_on_the_worlds_that_both_played(base, tmp_path):
     bundle = parcelrun.export_study(base, output=tmp_path / "base.zip")
     other = played(tmp_path / "other", ["window", "history"], pairs=2, experiment_id="lab")
@@ -65,6 +66,7 @@ def test_conditions_that_differ_in_model_and_memory_are_not_compared(base, tmp_p
     assert "“history” is compared with no other condition" in report.page.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("edit", "varied"), [("", "nothing"), ("# reworked\n", "memory")])
 def test_a_plugin_that_was_edited_between_studies_is_another_memory(tmp_path, edit, varied):
     code = (Path(__file__).parents[2] / "examples/notebook.py").read_text()
@@ -128,6 +130,7 @@ def test_an_alias_served_as_two_models_is_not_one_model(tmp_path, second, varied
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("second", "varied"), [("1.0", "nothing"), ("2.0", "memory")])
 def test_a_plugin_on_another_version_of_its_library_is_another_memory(
     tmp_path, monkeypatch, second, varied

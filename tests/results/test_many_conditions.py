@@ -25,6 +25,7 @@ COLUMNS = [
 ]
 
 
+@pytest.mark.slow
 def test_five_memories_give_four_comparisons_from_five_trials_a_pair(tmp_path):
     study = run(write_study(tmp_path, memories=MEMORIES, pairs=2, actions=20, environment=ERRANDS))
     report = parcelrun.report_study(tmp_path)
@@ -65,6 +66,7 @@ def test_a_blind_report_names_no_condition_model_or_memory(tmp_path):
             assert word not in path.read_bytes(), path
 
 
+@pytest.mark.slow
 def test_one_trial_of_three_is_played_again_and_its_pair_counts_once(tmp_path):
     with Server(lambda number, _: Answer(status=401) if number >= 3 else Answer()) as server:
         with pytest.raises(parcelrun.Halted):

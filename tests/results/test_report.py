@@ -100,6 +100,7 @@ def test_only_confirmed_errors_count_and_overlapping_spans_count_once(finished):
     assert (unjudged["memory_error_rate"], unjudged["candidate_errors"]) == (None, 1)
 
 
+@pytest.mark.slow
 def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
     players = [{"provider": "scripted", "name": name} for name in ("reader", "random")]
     conditions = [{"id": model["name"], "model": model} for model in players]
@@ -116,6 +117,7 @@ def test_a_models_study_at_the_floor_claims_nothing(tmp_path):
     ] == [(8, None)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_figures_and_tables_come_in_every_form(finished, tmp_path):
     report = parcelrun.report_study(finished, output=tmp_path).page.parent
@@ -137,6 +139,7 @@ def test_figures_and_tables_come_in_every_form(finished, tmp_path):
     assert "Delta progress area" in csv_rows(report / "tables/pairs.csv")[0]
 
 
+@pytest.mark.slow
 def test_an_animation_has_a_frame_for_each_action(finished, tmp_path):
     with Image.open(
         parcelrun.animate_trial(finished, "p01-facts", output=tmp_path / "a.gif")

@@ -181,6 +181,7 @@ def test_holm_covers_the_planned_comparisons_and_says_when_it_allows_nothing(sta
     assert "a difference is shown in 2 of 3 comparisons with base" in said(results).evidence
 
 
+@pytest.mark.slow
 def test_a_cost_cap_on_the_dearer_of_two_equal_players_names_no_winner(tmp_path):
     conditions = [
         {"id": id, "memory": "facts", "model": READER | {"price": {"input": rate, "output": rate}}}
@@ -208,6 +209,7 @@ def test_a_small_cost_never_reads_as_nothing(amount, text):
     assert money(amount) == text
 
 
+@pytest.mark.slow
 def test_the_report_shows_what_a_live_check_spent(tmp_path):
     with Server(lambda *_: Answer(text="I cannot read it.")) as server:
         write_study(tmp_path, server.model(), ["window"], actions=1)
@@ -235,6 +237,7 @@ def test_a_decision_lost_in_play_is_an_action_and_its_calls_are_retry_cost(tmp_p
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_memory_that_stayed_empty_is_named_in_the_first_sentence(tmp_path):
     run(write_study(tmp_path, memories=["window", "facts", "history"], actions=1, model=RANDOM))
     first = parcelrun.report_study(tmp_path).result.split(". ")[0]
