@@ -46,17 +46,16 @@ TROUBLES = [
     [{"finish": "error"}],
     [{"model": "another-model"}],
     [{"usage": {}}],
-    [{"text": OUTAGE}] * 3,  # a reply, its repair, and the control call
-    [{"text": OUTAGE}] * 6,  # and the second try too, which pauses
-    [{"text": ""}] * 3,
     ["kill the trials"],
 ]
+# Each lasts through a decision's reply, repair and control, and through its second try.
+OUTAGES = [[{"text": text}] * 6 for text in (OUTAGE, "", '{"error": "busy"}', "<h1>502</h1>")]
 
 
 class Plumbing(Server):
     """Bills what it generates. With a `random`, it makes trouble for the model `rough`."""
 
-    def __init__(self, random=None):
+    def __init__(self, random=None, troubles=()):
         super().__init__(self.answer)
         self.random = random
         self.prices = {"calm": PRICE, "rough": PRICE}
@@ -66,7 +65,7 @@ class Plumbing(Server):
         if random:
             self.prices["rough"] = {"input": random.uniform(2, 15), "output": random.uniform(8, 75)}
             self.faults = [{}] * random.randrange(8) + ["kill the runner"]
-            for trouble in random.sample(TROUBLES, len(TROUBLES)):
+            for trouble in random.sample(troubles, len(troubles)):
                 self.faults += [{}] * random.randrange(1, 6) + trouble
 
     def answer(self, number, body):
@@ -112,11 +111,11 @@ class Plumbing(Server):
         )
 
 
-def finish(root):
+def finish(root, jobs=2):
     """Resume after each pause, as a user would."""
     for _ in TROUBLES:
         with suppress(parcelrun.Halted):
-            return parcelrun.run_study(root, jobs=2, dry_run=False, max_cost=AMPLE_CAP)
+            return parcelrun.run_study(root, jobs=jobs, dry_run=False, max_cost=AMPLE_CAP)
     pytest.fail("The study keeps pausing.")
 
 
@@ -137,17 +136,18 @@ def undisturbed(tmp_path_factory):
     return presses(root), parcelrun.report_study(root).result
 
 
+@pytest.mark.parametrize(("troubles", "jobs"), [(TROUBLES, 2), (OUTAGES, 1)], ids=["faults", "200"])
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.slow
 def test_plumbing_changes_no_press_and_no_verdict_and_all_spend_is_on_record(
-    tmp_path, undisturbed, seed
+    tmp_path, undisturbed, seed, troubles, jobs
 ):
-    with Plumbing(Random(seed)) as server:
+    with Plumbing(Random(seed), troubles) as server:
         server.write_study(tmp_path)
-        command = [*COMMAND, "run", tmp_path, "--skip-dry-run", "--jobs", "2"]
+        command = [*COMMAND, "run", tmp_path, "--skip-dry-run", "--jobs", str(jobs)]
         server.runner = subprocess.Popen(command, start_new_session=True)
         assert server.runner.wait(120) == -signal.SIGKILL
-        finish(tmp_path)
+        finish(tmp_path, jobs)
     assert not server.faults
     report = parcelrun.report_study(tmp_path)
     assert (presses(tmp_path), report.result) == undisturbed

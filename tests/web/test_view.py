@@ -26,12 +26,12 @@ WALK = REPLY | {
     "action": "LEFT",
     "then": ["RIGHT", "DOWN"],
 }
-# Step 2 of `album`: a lookup, two bad replies that lose the decision, an outage, then a press.
+# Step 2 of `album`: a lookup, a lost decision and its control, an outage, then a press.
 MESS = {
     2: Answer('Let me think back. {"lookup": "hall"}'),
     3: Answer(f"I would go left. {MARKUP}"),
     4: Answer("Left, I said!"),
-    5: Answer(status=429, headers={"Retry-After": "0"}),
+    6: Answer(status=429, headers={"Retry-After": "0"}),
 }
 
 
@@ -96,7 +96,7 @@ def test_a_messy_step_keeps_what_was_sent_apart_from_what_was_not(tab, messy):
     root, received = messy
     page = tab(viewer(root), "#p01-album/2")
     expect(page.locator("#purposes")).to_have_text(
-        "decision, lookup, repair, set aside, lookup, lookup"
+        "decision, lookup, repair, set aside, control, lookup, lookup"
     )
     press(page, "r")
     expect(page.locator("#replies")).to_contain_text(f"I would go left. {MARKUP}")
@@ -105,7 +105,7 @@ def test_a_messy_step_keeps_what_was_sent_apart_from_what_was_not(tab, messy):
     expect(page.locator("#said")).to_contain_text("hall (2 results)")
     on_top = pictures(page, page.locator("#also-sent"))
     on_top += pictures(page, page.locator(".frames figure").first)
-    assert on_top == [image.png for image in received[6].images]
+    assert on_top == [image.png for image in received[7].images]
     expect(page.locator("#presses figcaption")).to_have_text(
         ["Not sent: after press 1, LEFT", "Not sent: after press 2, RIGHT"]
     )

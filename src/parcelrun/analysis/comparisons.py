@@ -192,7 +192,9 @@ def cut_short_by(plan: Plan, trial: TrialResult) -> StopReason | None:
     """The early stop that kept a trial from spending its actions, if one did."""
     if trial.stop is None or trial.stop.reason not in EARLY_STOPS:
         return None
-    return trial.stop.reason if (trial["actions"] or 0) < plan.max_actions else None
+    if (trial["actions"] or 0) < plan.max_actions:
+        return trial.stop.reason
+    return None
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,9 @@ class Results:
     @property
     def contrasts(self) -> list[Contrast]:
         """The comparisons to make. None while withheld: they would show a grid's rows."""
-        return [] if self.withheld else plans.planned_contrasts(self.plan.design, self.conditions)
+        if self.withheld:
+            return []
+        return plans.planned_contrasts(self.plan.design, self.conditions)
 
     def by_condition(self) -> dict[str, list[TrialResult]]:
         """The trials that count, by the name of their condition."""

@@ -319,7 +319,9 @@ def chance_score(plan: Plan) -> float | None:
     choices = plan.scenario.choices
     if not (choices and choices.after_night) or plan.environment.milestones:
         return None
-    return choices.chance if plan.primary_metric in ("progress", "weighted_progress") else None
+    if plan.primary_metric in ("progress", "weighted_progress"):
+        return choices.chance
+    return None
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,9 @@ class _Tracer:
         is_settled = (
             clues[0].surely_in is clues[0].maybe_in and not self.condition.has_private_store
         )
-        return at_worst if is_settled or at_worst == weakest_link(strict=False) else "unknown"
+        if is_settled or at_worst == weakest_link(strict=False):
+            return at_worst
+        return "unknown"
 
     def never_written(self, clue: _Trail) -> bool:
         """Whether the trial ended with a clue unwritten, and gone from the window too."""

@@ -199,7 +199,9 @@ class Study:
         There they also find any file that was not frozen.
         """
         copied = [name for name in self.hashes.files if self.as_frozen(name) != name]
-        return self.root if all(map(self._is_unchanged, copied)) else self.root / CODE
+        if all(map(self._is_unchanged, copied)):
+            return self.root
+        return self.root / CODE
 
     def _is_unchanged(self, name: str) -> bool:
         return self.holds(name) and file_sha256(self.root / name) == self.hashes.files[name]

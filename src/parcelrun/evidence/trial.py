@@ -223,6 +223,8 @@ def read_stop(folder: Path) -> Stop | None:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - LONGEST_STOP))
             line = file.read().splitlines(keepends=True)[-1]
-        return Stop.model_validate_json(unchained(line)) if line.endswith(b"\n") else None
+        if line.endswith(b"\n"):
+            return Stop.model_validate_json(unchained(line))
+        return None
     except (FileNotFoundError, IndexError, ValidationError):
         return None

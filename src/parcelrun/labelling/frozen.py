@@ -256,7 +256,9 @@ def _finding(case: Case, round: LabellingRound) -> Finding | None:
     if not isinstance(label, ErrorLabel):
         return None
     if label.verdict == "REJECTED" or label.type is None or label.severity is None:
-        return candidate.model_copy(update={"standing": "rejected"}) if candidate else None
+        if candidate:
+            return candidate.model_copy(update={"standing": "rejected"})
+        return None
     if proven and label.verdict == "UNCERTAIN":
         return candidate  # doubt does not undo a proof
     return Finding(

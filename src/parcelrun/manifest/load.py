@@ -133,7 +133,9 @@ def suggestion(word: str, known: list[str]) -> str:
     """Advice for a mistyped word: the nearest known one, or else all of them."""
     close = difflib.get_close_matches(word.lower(), [name.lower() for name in known], n=1)
     spelling = {name.lower(): name for name in known}
-    return f"did you mean '{spelling[close[0]]}'?" if close else f"use one of {', '.join(known)}"
+    if close:
+        return f"did you mean '{spelling[close[0]]}'?"
+    return f"use one of {', '.join(known)}"
 
 
 def _respell(value: Any, keywords: list[str]) -> Any:
@@ -215,9 +217,13 @@ def _value_typo(text: str, keys: tuple[str, ...]) -> str | None:
 
 def _unquoted(node: Node) -> str | None:
     """A value as it was typed. Null if it is in quotes, or is a block or a list."""
-    return str(node.value) if isinstance(node, ScalarNode) and not node.style else None
+    if isinstance(node, ScalarNode) and not node.style:
+        return str(node.value)
+    return None
 
 
 def _first_word(key: Node) -> str:
     """A key's name. Any more may be a value that lacks its colon."""
-    return str(key.value).partition(" ")[0] if isinstance(key, ScalarNode) else "a key"
+    if isinstance(key, ScalarNode):
+        return str(key.value).partition(" ")[0]
+    return "a key"

@@ -247,7 +247,9 @@ class WordIndex:
         return [number for (number,) in rows]
 
     def _spaced(self, text: str) -> str:
-        return UNSPACED.sub(r" \g<0> ", text) if self._splits and not text.isascii() else text
+        if self._splits and not text.isascii():
+            return UNSPACED.sub(r" \g<0> ", text)
+        return text
 
 
 def _terms(words: list[str]) -> list[str]:

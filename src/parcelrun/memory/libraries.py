@@ -264,7 +264,9 @@ class LangMem(Library):
             log.removeFilter(self._note_dropped)
         changes = self._changes(store)
         repaired_in_vain = self._calls > self._passes and not changes
-        return changes if self._is_usable and not repaired_in_vain else [*changes, _lost()]
+        if self._is_usable and not repaired_in_vain:
+            return changes
+        return [*changes, _lost()]
 
     @property
     def _passes(self) -> int:

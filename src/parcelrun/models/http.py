@@ -368,7 +368,9 @@ def _flaw(request: HelperRequest, response: Response) -> str | None:
     body = read_body(response.raw or "")
     if request.path == EMBEDDINGS:
         vectors = [dig(item, "embedding") for item in items(body, "data")]
-        return None if vectors and all(map(_is_vector, vectors)) else "the reply lacks its vectors"
+        if vectors and all(map(_is_vector, vectors)):
+            return None
+        return "the reply lacks its vectors"
     if tool_calls(body):
         return None
     text = THINKING.sub("", response.text or "").strip()

@@ -316,4 +316,6 @@ def _text(choice: Any) -> str:
         return text
     # A schema leaves a model no way to close its thinking, so some servers file the reply as that.
     thought = (string(message, "reasoning_content") or string(message, "reasoning") or "").strip()
-    return thought if thought.startswith("{") and thought.endswith("}") else text
+    if thought.startswith("{") and thought.endswith("}"):
+        return thought
+    return text

@@ -423,7 +423,9 @@ def items(value: Any, *path: str | int) -> list[Any]:
 def amount(value: Any, *path: str | int) -> float | None:
     """The number at this path, if it could be a count or a cost."""
     found = dig(value, *path)
-    return found if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT else None
+    if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT:
+        return found
+    return None
 
 
 def count(value: Any, *path: str | int) -> int | None:
@@ -436,7 +438,9 @@ def string(value: Any, *path: str | int) -> str | None:
     """The text at this path."""
     found = dig(value, *path)
     # JSON can carry half a surrogate pair, which cannot be written to a file.
-    return found.encode(errors="replace").decode() if isinstance(found, str) else None
+    if isinstance(found, str):
+        return found.encode(errors="replace").decode()
+    return None
 
 
 def given(**fields: Any) -> dict[str, Any]:

@@ -199,4 +199,6 @@ def routes(ranking: Ranking, trials: list[TrialResult], repeated: str) -> Chart 
                 marks.append(Mark(xs, ys, Style(colour, min(4, 1 + math.log(count)))))
         panels.append(Panel(f"{trial.condition}, {place[0]}.{place[1]}", *box, marks))
     legend = {repeated: Style(INK, 2)}
-    return Chart(panels, legend=legend, aspect=2 / 3, most_height=WIDE) if panels else None
+    if panels:
+        return Chart(panels, legend=legend, aspect=2 / 3, most_height=WIDE)
+    return None

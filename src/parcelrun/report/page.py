@@ -190,7 +190,9 @@ def _blank_rows(results: Results) -> list[Row]:
 
 def _raters(results: Results) -> list[RaterBlind]:
     frozen = labels.read_frozen(results.study) if results.study else None
-    return measure_blind(frozen, [trial.slot for trial in results.trials]) if frozen else []
+    if frozen:
+        return measure_blind(frozen, [trial.slot for trial in results.trials])
+    return []
 
 
 def _picture(results: Results, trial: TrialResult, frame: str) -> bytes | None:

@@ -319,7 +319,9 @@ def _largest_prompt_chars(plan: Plan, condition: PlannedCondition) -> int:
 
 def _most_pictures(plan: Plan, condition: PlannedCondition, sample: Sample) -> int:
     """How many screenshots a condition's memory can add to a request."""
-    return caps_for(condition.memory, plan.agent).images if sample.has_pictures else 0
+    if sample.has_pictures:
+        return caps_for(condition.memory, plan.agent).images
+    return 0
 
 
 def _password_question(plan: Plan, chars: int, picture: Screenshot, added: int = 0) -> Request:
@@ -370,7 +372,9 @@ def _cap(root: Path, samples: Samples, conditions: list[PlannedCondition]) -> fl
 
     def worst_case(request: Request, planned: PlannedCondition | PlannedHelper) -> float:
         tokens = input_bound(request, planned.model, plan.environment.scale)
-        return cost_bound(tokens, planned.model, planned.price) if planned.price else 0
+        if planned.price:
+            return cost_bound(tokens, planned.model, planned.price)
+        return 0
 
     cap = 0.0
     for condition in conditions:

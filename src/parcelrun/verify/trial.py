@@ -334,7 +334,9 @@ def rerun_memory(
     plan: Plan, condition: PlannedCondition, trial: Trial, steps: Steps
 ) -> MemoryReplay | None:
     """The rerun of a trial's memory, or null if this release does not have that version of it."""
-    return MemoryReplay(plan, condition, trial, steps) if can_rerun(condition) else None
+    if can_rerun(condition):
+        return MemoryReplay(plan, condition, trial, steps)
+    return None
 
 
 def memory_problems(plan: Plan) -> Iterator[str]:

@@ -163,6 +163,7 @@ class ViewedTrial(ShownTrial):
         requests = self._possible_requests(step)
         if step and any(call.is_control for call in calls):  # it repeats an earlier request
             requests |= self._possible_requests(step - 1)
+            requests |= self._possible_requests(trial.first_step)
         lookups = {lookup.call: lookup for lookup in trial.lookups_at(step)}
         sequels = {}
         for each in trial.rounds_at(step):
