@@ -423,9 +423,7 @@ def items(value: Any, *path: str | int) -> list[Any]:
 def amount(value: Any, *path: str | int) -> float | None:
     """The number at this path, if it could be a count or a cost."""
     found = dig(value, *path)
-    if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT:
-        return found
-    return None
+    return found if type(found) in (int, float) and 0 <= found < LARGEST_AMOUNT else None
 
 
 def count(value: Any, *path: str | int) -> int | None:
