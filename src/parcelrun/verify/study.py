@@ -314,7 +314,8 @@ def _report_problems(results: Results, study: Study, notes: list[str]) -> Iterat
     How it may differ is decided by the study, and never by what the report says of itself.
     """
     if not (study.root / TABLE).exists():
-        if study.is_bundle:
+        has_report = (study.root / TABLE).parent.exists()  # with none, no figure is claimed
+        if study.is_bundle and has_report:
             yield f"{TABLE}: missing"
         return
     if (run := latest_run(study.root)) and run.state == "alive":
