@@ -51,9 +51,8 @@ def counts(root):
     return [[row[name] for name in COUNTS] for row in rows(root)]
 
 
-def tables(root):
-    table = shown(results(root)).tables["memory-errors"]
-    return {table.name: {row[0]: list(row[1:]) for row in table.rows}}
+def shown_table(root, name):
+    return {row[0]: list(row[1:]) for row in shown(results(root)).tables[name].rows}
 
 
 def both(root):
@@ -77,7 +76,7 @@ def test_verdicts_count_only_once_frozen(planted, verdict, expected):
 
 
 def test_rates_are_given_twice_and_doubt_is_never_added(planted):
-    assert tables(planted)["memory-errors"]["Error rate, any fact shown"] == ["≥ 4.17"] * 2
+    assert shown_table(planted, "memory-errors")["Error rate, any fact shown"] == ["≥ 4.17"] * 2
     for session in both(planted):
         for key in windows(planted, 4):
             session.save(answer(session, key, "CONFIRMED", in_prompt=False, recovery_step=10))
@@ -86,7 +85,7 @@ def test_rates_are_given_twice_and_doubt_is_never_added(planted):
         for number, run_id in enumerate(session.material.brief.runs):
             session.save(error(run_id, f"{number:016}", 0, 2, "UNCERTAIN"))
     unblind(Study(planted))
-    table, one = tables(planted)["memory-errors"], 100 / STEPS
+    table, one = shown_table(planted, "memory-errors"), 100 / STEPS
     assert {name: values[0] for name, values in table.items()} == {
         "Rater-confirmed": 1,
         "Oracle-proven": 1,
@@ -192,7 +191,7 @@ def test_added_spans_are_matched_or_disputed(planted):
     judge.save(error(run_id, "c" * 16, 20, None, "REJECTED") | {"notes": "A slip."})
     unblind(Study(planted))
     assert sorted(row["memory_recovery_cost"] for row in rows(planted)) == [2, 2 + 18 - 13]
-    assert tables(planted)["agreement"]["Added spans: F1"] == [2 / 3]
+    assert shown_table(planted, "agreement")["Added spans: F1"] == [2 / 3]
 
 
 def test_raters_score_a_game_with_no_oracle_in_a_study_that_declared_none(tmp_path):
@@ -210,13 +209,16 @@ def test_raters_score_a_game_with_no_oracle_in_a_study_that_declared_none(tmp_pa
             session.save(label | {"reached_step": step})
         for step, room in enumerate(rooms):
             session.save({"kind": "room", "run_id": run_id, "room": room, "step": step})
+        with pytest.raises(BadInput, match=f"{name} has 1 label left"):
+            Archive(Study(root)).finished_books()
+        session.save({"kind": "rooms", "run_id": run_id})
     judge = adjudicator_session(root)
     assert [case.key for case in judge.disputes] == [f"{run_id}:far"]
     judge.save(label | {"reached_step": None, "notes": "It stops short."})
     unblind(Study(root))
     (row,) = rows(root)
     assert (row["progress"], row["progress_area"]) == (0.5, 0.3)  # from the fifth action of ten
-    assert tables(root)["rooms"] == {"window": [2, 2, 0.5]}
+    assert shown_table(root, "rooms") == {"window": [2, 2, 0.5]}
     labels = frozen.read_frozen(Study(root))
     assert room_figures(labels, ["p01-window"]) == RoomFigures(walks=2, rooms=2, returns=0.5)
     assert room_figures(labels, ["p02-window"]) is None

@@ -204,7 +204,11 @@ class Archive:
 
     def _owed(self, book: dict[str, Label]) -> int:
         """How many labels a rater has yet to give or to finish."""
-        missing = sum(key not in book for key in self.round.brief.asked())
+        brief = self.round.brief
+        asked = brief.asked()
+        if brief.rooms and self.round.version > 2:
+            asked += [run_id for run_id, outline in brief.runs.items() if outline.steps]
+        missing = sum(key not in book for key in asked)
         unfinished = sum(isinstance(x, ErrorLabel) and x.unfinished for x in book.values())
         return missing + unfinished
 

@@ -300,7 +300,8 @@ class LabellingRound(Record):
     trials: dict[Token, str]  # each trial's id, by its `run_id`
     candidates: dict[Token, Finding]  # by window, as the detectors gave them when it was drawn
     # In version 1 the agent's words were always shown, and a label could override a proof.
-    # Before version 3, added errors at one decision were one case only if their spans overlapped.
+    # Before version 3, added errors at one decision were one case only if their spans overlapped,
+    # and a rater owed no word that a trial's rooms were all named.
     version: Literal[1, 2, 3] = 1
 
 
