@@ -1,10 +1,17 @@
 """The memories that keep past decisions: not at all, whole, summarised, or to be looked up."""
 
+import math
 import re
 import sqlite3
 import weakref
+from array import array
+from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Entry, MemoryChange, Observation, compact
@@ -35,6 +42,11 @@ LETTERS = (
 SYLLABLES = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af\uac00-\ud7a3"  # Han and Hangul
 UNSPACED = re.compile(f"[{LETTERS}{SYLLABLES}]")
 LETTER = re.compile(f"[{LETTERS}]")  # it tells nothing alone
+GAP = -1  # the token between two texts
+# BM25's constants, as FTS5 has them.
+K1 = 1.2
+B = 0.75
+LEAST_WEIGHT = 1e-6  # of a term that half of the texts hold, or more
 
 
 class Window(BuiltInMemory):
@@ -212,21 +224,37 @@ class Album(Retrieval):
 
 
 class WordIndex:
-    """A full-text index, in SQLite's FTS5, of texts numbered from 0."""
+    """A full-text index of texts numbered from 0, which ranks them exactly as SQLite's FTS5 does.
+
+    SQLite splits and stems the words. NumPy scores the texts, since SQLite scores one at a time.
+    """
 
     def __init__(self, splits: bool = True) -> None:
         self.size = 0
         self._splits = splits  # unspaced scripts into their characters
+        self._lengths = array("q")  # of each text, in tokens
+        # All the texts lie end to end, with a gap after each so that no phrase spans two.
+        self._token_at = array("q")
+        self._text_at = array("q")
+        self._places: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))  # by token
+        self._tokens_of_word: dict[str, list[int]] = {}
+        self._token_of_stem: dict[bytes, int] = {}
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.text_factory = bytes  # the stemmer can cut a character in two
         weakref.finalize(self, self._database.close)
-        self._database.execute(
-            "CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='porter unicode61')"
+        self._database.executescript(
+            "CREATE VIRTUAL TABLE word USING fts5(text, content='', tokenize='porter unicode61');"
+            "CREATE VIRTUAL TABLE stems USING fts5vocab(word, instance)"
         )
 
     def add(self, text: str) -> None:
         """Add a text under the next number."""
-        row = (self.size, self._spaced(text))
-        self._database.execute("INSERT INTO texts(rowid, text) VALUES (?, ?)", row)
+        tokens = self._tokens(self._spaced(text))
+        for token in [*tokens, GAP]:
+            self._places[token].append(len(self._token_at))
+            self._token_at.append(token)
+            self._text_at.append(self.size)
+        self._lengths.append(len(tokens))
         self.size += 1
 
     def best(self, query: str, most: int) -> list[int]:
@@ -235,16 +263,56 @@ class WordIndex:
         terms = _terms(self._spaced(" ".join(words)).split())
         if self._splits:
             terms = [term for term in terms if not LETTER.fullmatch(term)] or terms
-        if not terms:
-            return []
-        # Quoted, or a query's own words would be read as syntax. Rounded, or the last bit of a
-        # logarithm could order two texts differently on the machine that verifies them.
-        rows = self._database.execute(
-            "SELECT rowid FROM texts WHERE texts MATCH ? "
-            "ORDER BY round(bm25(texts), 9), rowid DESC LIMIT ?",
-            (" OR ".join(f'"{term}"' for term in terms), most),
-        )
-        return [number for (number,) in rows]
+        scores = self._scores(terms)
+        found = np.flatnonzero(scores)[::-1]
+        if len(found) > most:  # leave out those that no rounding can lift among the best
+            found = found[scores[found] > np.sort(scores)[-most] - 2e-9]
+        # Rounded, or the last bit of a logarithm could order two texts differently on the machine
+        # that verifies them. SQLite and NumPy round a half differently.
+        distinct, which = np.unique(scores[found], return_inverse=True)
+        rounded = [self._database.execute("SELECT round(?, 9)", [-s]).fetchone() for s in distinct]
+        order = np.argsort(np.ravel(rounded)[which], kind="stable")
+        return [int(number) for number in found[order[:most]]]
+
+    def _scores(self, terms: list[str]) -> NDArray[np.float64]:
+        """Each text's BM25 score, which is 0 if it holds none of these words and phrases."""
+        scores = np.zeros(self.size)
+        lengths = np.array(self._lengths)
+        if not lengths.any():
+            return scores
+        damping = K1 * (1 - B + B * lengths / lengths.mean())
+        for term in terms:
+            counts = self._counts(self._tokens(term))
+            holding = np.count_nonzero(counts)
+            rarity = math.log((self.size - holding + 0.5) / (holding + 0.5))
+            weight = rarity if rarity > 0 else LEAST_WEIGHT
+            scores += weight * (counts * (K1 + 1) / (counts + damping))
+        return scores
+
+    def _counts(self, phrase: list[int]) -> NDArray[np.intp]:
+        """How often each text holds these tokens in a row."""
+        places = np.array(self._places[phrase[0]] if phrase else [], dtype=np.int64)
+        for token in phrase[1:]:
+            places += 1
+            places = places[np.asarray(self._token_at)[places] == token]
+        return np.bincount(np.asarray(self._text_at)[places], minlength=self.size)
+
+    def _tokens(self, text: str) -> list[int]:
+        """A text as tokens, each of which is the number of a stem."""
+        tokens = []
+        for word in text.split():
+            if word not in self._tokens_of_word:
+                self._learn(word)
+            tokens += self._tokens_of_word[word]
+        return tokens
+
+    def _learn(self, word: str) -> None:
+        """Have SQLite index a word alone, and read back its stems."""
+        self._database.execute("INSERT INTO word VALUES (?)", [word])
+        stems = self._database.execute("SELECT term FROM stems ORDER BY offset").fetchall()
+        self._database.rollback()
+        known = self._token_of_stem
+        self._tokens_of_word[word] = [known.setdefault(stem, len(known)) for (stem,) in stems]
 
     def _spaced(self, text: str) -> str:
         if self._splits and not text.isascii():
