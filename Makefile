@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-EXTRAS := test,lint,ray,mem0,langmem
+EXTRAS := test,lint,ray,mem0,langmem,agents
 
 .PHONY: install demo test test-slow lint cartridge bench
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, get_origin
 from pydantic import Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
+from parcelrun import limits
 from parcelrun.agent.layouts import (
     BEFORE_SCHEMA,
     MAX_LANDMARKS,
@@ -303,8 +304,6 @@ def fixed_prompt(
 
     The game says what its `controls` do, and whether its oracle tells kinds of screen apart.
     """
-    if "WAIT" in plan.environment.buttons:
-        controls += " WAIT presses nothing, and counts as an action."
     screenshots = "the current screenshot"
     if plan.agent.window_frames > 1:
         screenshots = f"up to {plan.agent.window_frames} screenshots, the current one last"
@@ -313,7 +312,7 @@ def fixed_prompt(
         "milestones": _milestones(plan),
         "buttons": ", ".join(plan.environment.buttons),
         "scoring": _scoring(plan),
-        "controls": controls.strip(),
+        "controls": _controls(plan, controls),
         "actions": _actions(plan.agent.max_actions_per_decision, reads_screens),
         "screenshots": screenshots,
         "window": plan.agent.window_decisions,
@@ -329,6 +328,27 @@ def fixed_prompt(
         if name not in used:
             raise BadInput(f"The prompt must contain ${name}, which states the model's limits.")
     return prompt.safe_substitute(values)
+
+
+def outside_prompt(plan: Plan, memory: MemorySystem | None, controls: str) -> str:
+    """What an outside agent is told. It has no `memory` if its folder is emptied each night."""
+    template = Template(files(__package__).joinpath("outside.md").read_text("utf-8"))
+    return template.substitute(
+        task=plan.scenario.task,
+        milestones=plan.scenario.milestones_in_brief or _milestones(plan),
+        scoring=_scoring(plan),
+        buttons=", ".join(plan.environment.buttons),
+        controls=_controls(plan, controls),
+        memory=memory.instructions if memory else "Your working folder is emptied each night.",
+        calls=limits.CALLS_A_PRESS,
+        losing=_losing(plan),
+    )
+
+
+def _controls(plan: Plan, controls: str) -> str:
+    if "WAIT" in plan.environment.buttons:
+        controls += " WAIT presses nothing, and counts as an action."
+    return controls.strip()
 
 
 def _milestones(plan: Plan) -> str:

@@ -54,6 +54,9 @@ class LayoutTwo:
 
         With `must_press`, an agent that could look things up is told that no lookup is left.
         """
+        if condition.model.is_outside:  # it is given the screen, and keeps all else itself
+            screen = Screenshot(window.frames[-1], b"")
+            return Request(condition.prompt, "", (screen,), condition.reply_schema)
         remembered: list[str] = []  # the frames of the entries, in order
         entries = list(memory)
         records = _records(entries, remembered)
@@ -85,6 +88,8 @@ class LayoutTwo:
 
     def repair(self, request: Request, reply: str | None, problem: str) -> Request:
         """The request, with the problem as `rejected`. A model that saw its reply would copy it."""
+        if not request.text:  # an outside agent is only started again
+            return request
         rejected = compact({"problem": problem[:MAX_PROBLEM]})
         return replace(request, text=f'{request.text[:-1]},"rejected":{rejected}}}')
 

@@ -189,8 +189,8 @@ class PlannedCondition(Record):
 
     @property
     def has_private_store(self) -> bool:
-        """Whether its memory may hold things that it never logged. A built-in one logs all."""
-        return self.stateful and self.policy_version is None
+        """Whether it may hold things that were never logged, as a plug-in or outside agent may."""
+        return self.model.is_outside or (self.stateful and self.policy_version is None)
 
 
 class Moment(Record):

@@ -17,6 +17,8 @@ from parcelrun.manifest.load import Settings, is_stored, read_yaml, validate
 
 THINKING_OUTPUT_TOKENS = 32_768  # the default over HTTP; halved, it meets older models' maxima
 PLAIN_OUTPUT_TOKENS = 4096  # the default for scripted players and plug-ins
+OUTSIDE = "mcp"  # the provider of an outside agent
+OUTSIDE_FIELDS = {"provider", "name", "options", "timeout_seconds", "price", "hardware"}
 FLEX_PROVIDERS = ("openai", "gemini")
 FLEX_TIMEOUT_SECONDS = 1800  # the default; both providers say that a call can queue for 15 minutes
 TIER_OPTIONS = frozenset({"service_tier", "serviceTier"})
@@ -83,6 +85,14 @@ class Price(Rates):
     tiers: list[Tier] = []
 
 
+class OutsideOptions(Settings):
+    """The `options` of an outside agent."""
+
+    command: list[str] = Field(min_length=1)
+    env: dict[str, str] = {}  # more variables for it
+    text_only: bool = False  # it is meant to send its model no picture
+
+
 class ModelSettings(Settings):
     """A condition's `model` block."""
 
@@ -104,6 +114,21 @@ class ModelSettings(Settings):
     hardware: str | None = None  # of a local server, for the record
     enforce_schema: bool = True  # false: the schema is only in the prompt
     options: dict[str, JsonValue] = {}  # more body fields, or a scripted player's or plug-in's own
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether this is an outside agent: a command with its own loop, which plays over MCP."""
+        return self.provider == OUTSIDE
+
+    @property
+    def is_users_code(self) -> bool:
+        """Whether this is a plug-in or an outside agent."""
+        return ":" in self.provider or self.is_outside
+
+    @property
+    def outside(self) -> OutsideOptions:
+        """An outside agent's options. Raises BadInput."""
+        return validate(self.options, OutsideOptions, f"The options of {self.name}")
 
     @model_validator(mode="before")
     @classmethod
@@ -180,6 +205,18 @@ class ModelSettings(Settings):
             )
         if self.service_tier and TIER_OPTIONS & self.options.keys():
             raise ValueError("service_tier is also given in options; remove it there")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_an_outside_agent(self) -> Self:
+        if not self.is_outside:
+            return self
+        plain = ModelSettings(provider="openai", name=self.name)
+        for name in sorted(self.model_fields_set - OUTSIDE_FIELDS):
+            if getattr(self, name) != getattr(plain, name):
+                raise ValueError(f"an outside agent has no {name}; give it to one of the helpers")
+        if self.price and (self.price.input or self.price.output):
+            raise ValueError("an outside agent is billed for its helpers; give the price to them")
         return self
 
     @model_validator(mode="after")

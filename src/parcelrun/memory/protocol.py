@@ -88,6 +88,7 @@ class BuiltInMemory:
     own_cap: str | None = None  # the `agent` setting that caps its records, in place of all caps
     libraries: tuple[str, ...] = ()  # the modules that do its work; a study records their versions
     stateful = False  # it keeps state outside the store, so a fork can only wipe it
+    is_folder = False  # an outside agent writes it, so it has no caps and cannot be run again
     stores_facts = False  # each entry is a `Fact`
 
     def read(self, store: Store) -> list[str]:

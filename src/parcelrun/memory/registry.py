@@ -1,13 +1,16 @@
 """The built-in memories by name. To add one, extend `BuiltInMemory` and list it here."""
 
 import math
+from collections import ChainMap
 from typing import Any, cast
 
+from parcelrun import limits
 from parcelrun.errors import BadInput
 from parcelrun.evidence.plan import PlannedCondition
 from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.study import AgentSettings, Condition
 from parcelrun.memory.facts import Facts
+from parcelrun.memory.folder import Folder
 from parcelrun.memory.history import Album, Context, History, Retrieval, Summary, Window
 from parcelrun.memory.libraries import LangMem, Mem0
 from parcelrun.memory.notes import Notes, State
@@ -27,15 +30,19 @@ BUILT_IN: dict[str, type[BuiltInMemory]] = {
     "mem0": Mem0,
     "langmem": LangMem,
 }
+# With the one that only an outside agent can have.
+KNOWN: ChainMap[str, type[BuiltInMemory]] = ChainMap(BUILT_IN, {"files": Folder})
 
 
 def memory_traits(name: str) -> type[BuiltInMemory]:
     """The class that states the traits of the memory of this name: for a plug-in, the defaults."""
-    return BUILT_IN.get(name, BuiltInMemory)
+    return KNOWN.get(name, BuiltInMemory)
 
 
 def caps_for(name: str, settings: AgentSettings) -> Caps:
     """The caps that bind the memory of this name."""
+    if memory_traits(name).is_folder:
+        return Caps(records=limits.FOLDER_FILES, chars=math.inf, images=0, lookups=0)
     if setting := memory_traits(name).own_cap:
         most = getattr(settings, setting)
         return Caps(records=most, chars=math.inf, images=most, lookups=settings.max_lookups)
@@ -45,10 +52,10 @@ def caps_for(name: str, settings: AgentSettings) -> Caps:
 def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings) -> MemorySystem:
     """Build a condition's memory at the version of its plan if there is one. Raises BadInput."""
     name = condition.memory
-    if name not in BUILT_IN and ":" not in name:
-        hint = suggestion(name, list(BUILT_IN))
+    if name not in KNOWN and ":" not in name:
+        hint = suggestion(name, list(KNOWN))
         raise BadInput(f"The condition '{condition.id}' has an unknown memory '{name}'; {hint}")
-    make: Any = BUILT_IN.get(name) or load_class(name)
+    make: Any = KNOWN.get(name) or load_class(name)
     try:
         memory = make(settings, **condition.memory_options)
     except TypeError as error:
@@ -60,7 +67,7 @@ def make_memory(condition: Condition | PlannedCondition, settings: AgentSettings
 
 def policy_version(name: str) -> int | None:
     """This release's version of a built-in memory. Null for any other."""
-    return BUILT_IN[name].version if name in BUILT_IN else None
+    return KNOWN[name].version if name in KNOWN else None
 
 
 def can_play(condition: PlannedCondition) -> bool:

@@ -129,7 +129,8 @@ class _Callee:
         self.price = planned.price
         self.key = read_key(planned.model)
         self.is_flex = planned.model.service_tier == "flex"
-        self.is_metered = isinstance(model, UsesWorkspace)  # its helper calls hold all its cost
+        # Its helper calls hold all its cost.
+        self.is_metered = isinstance(model, UsesWorkspace) or planned.model.is_outside
         self.last_answered: Request | None = None
         self.truncation = TruncationWatcher(past, helper)
         self.served = {call.answer.served_model for call in calls if call.answer}
@@ -215,7 +216,7 @@ class Caller:
                 "not help, copy the study with `parcelrun init NEW --from OLD`, and lower "
                 "reasoning_effort or give max_output_tokens another value, which then binds it."
             )
-        if model.provider == "scripted":  # it has no server
+        if model.provider == "scripted" or model.is_outside:  # it has no server
             return
         for attempt in range(MOST_CONTROLS):
             seed = derive_seed("control", bad.step, bad.call, attempt)
@@ -368,7 +369,7 @@ class Caller:
         self, callee: _Callee, request: Request, response: Response, validate: Validator
     ) -> Response:
         """The response, with the reason in `error` if its reply may not be used."""
-        if response.outcome not in MODEL_OUTCOMES:
+        if response.outcome not in MODEL_OUTCOMES or callee.settings.is_outside:
             return response
         if response.outcome == "context_overflow":
             too_small = f"The context window is too small. {response.error or ''}"
@@ -510,6 +511,8 @@ def _require_a_reply(plan: Plan, condition: PlannedCondition, text: str) -> None
 def _advice_on(bad: CallFinished, model: ModelSettings) -> str:
     """The likely fix for a model whose replies are all like this bad one."""
     text = (bad.text or "").strip()
+    if model.is_outside:
+        return "Check that its command gives its model the prompt and the tools."
     if bad.outcome == "truncated":
         return f"Raise the model's max_output_tokens from {model.max_output_tokens}."
     if bad.outcome == "refused":

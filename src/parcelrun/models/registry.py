@@ -82,8 +82,8 @@ def make_model(settings: ModelSettings) -> Model:
 
 
 def has_workspace(settings: ModelSettings) -> bool:
-    """Whether this is a plug-in model that calls helper models. It is not built."""
-    return ":" in settings.provider and uses_workspace(settings.provider)
+    """Whether this is an outside agent, or a plug-in that calls helper models. It is not built."""
+    return settings.is_outside or (":" in settings.provider and uses_workspace(settings.provider))
 
 
 def make_helper(settings: ModelSettings) -> Model:

@@ -4,6 +4,7 @@ Both are found by reading the source. None of it is run.
 """
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Iterator
 from importlib import metadata
@@ -16,21 +17,30 @@ from parcelrun.evidence.bundle import KeyTest
 from parcelrun.evidence.integrity import files_under
 from parcelrun.evidence.plan import PlannedCondition
 from parcelrun.evidence.study import BUNDLE, MANIFEST, OWN_FOLDERS, PROMPT, frozen_code
+from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import Condition
 from parcelrun.memory.registry import memory_traits
 from parcelrun.plugins.load import is_reserved
 
 Conditions = Iterable[Condition | PlannedCondition]
 DATA = (".txt", ".md", ".json", ".yaml", ".yml", ".toml", ".csv", ".j2")
+WORD = "command:"  # before a word that may name a file, among the names of plug-ins
 PRIVATE_NAME = re.compile(r"secret|credential|password|(\b|_)(keys?|token|env|local)(\b|_)", re.I)
 
 
 def plugin_names(conditions: Conditions, game: str) -> list[str]:
-    """Each `module:Class` that a study names, and each memory that runs on a library."""
+    """Each `module:Class` of a study, each memory on a library, and each word of a command."""
     names = {game}
     for condition in conditions:
-        names |= {condition.memory, condition.model.provider}
+        names |= {condition.memory, *names_of_model(condition.model)}
     return sorted(name for name in names if ":" in name or memory_traits(name).libraries)
+
+
+def names_of_model(model: ModelSettings) -> list[str]:
+    """What names a model's code: its provider, or each word of an outside agent's command."""
+    if model.is_outside:
+        return [WORD + word for word in model.outside.command]
+    return [model.provider]
 
 
 def plugin_files(root: Path, conditions: Conditions, game: str) -> set[Path]:
@@ -61,7 +71,9 @@ class ImportScan:
         self._texts: set[str] = set()  # the string constants of the code
         for name in names:
             self._foreign.update(memory_traits(name).libraries)
-            if ":" in name:
+            if name.startswith(WORD):
+                self._add_argument(Path(name.removeprefix(WORD)))
+            elif ":" in name:
                 self._follow(name.partition(":")[0])
         self._add_named_data(top_data)
 
@@ -89,6 +101,14 @@ class ImportScan:
                 return
             self._read_source(path.with_suffix(".py"))
 
+    def _add_argument(self, name: Path) -> None:
+        """Take in the study's file that a word of a command names, if there is one."""
+        path = self.root / name
+        if name.is_absolute() or ".." in name.parts or not os.path.isfile(path):  # noqa: PTH113
+            return  # unlike Path, `os.path` takes a word of any length
+        self._read_source(path, is_script=True)
+        self._read(path)
+
     def _add_named_data(self, top_data: bool) -> None:
         """Take in the data files that the code names, beside it or in a folder that it names."""
         names = {text.rpartition("/")[2] for text in self._texts}
@@ -103,10 +123,11 @@ class ImportScan:
                 if is_data and path.name in names and path != self.root / PROMPT:
                     self._read(path)
 
-    def _read_source(self, path: Path) -> None:
+    def _read_source(self, path: Path, is_script: bool = False) -> None:
         parts = path.relative_to(self.root).parts
         importable = path.stem.isidentifier() and all(part.isidentifier() for part in parts[:-1])
-        if path.suffix != ".py" or not importable or path in self.files or not path.is_file():
+        is_code = path.suffix == ".py" and (importable or is_script)
+        if not is_code or path in self.files or not path.is_file():
             return
         source = self._read(path)
         try:

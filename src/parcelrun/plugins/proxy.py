@@ -82,12 +82,16 @@ class Meter:
         self._keys = {name: os.environ.get(name) for name in hidden.union(key_variables)}
         self._lock = threading.Lock()
         self._purpose: Purpose | None = None  # null while no plug-in is meant to be running
-        self._latched: Exception | None = None
+        self.refusal: Exception | None = None  # the first
         self._served: dict[bytes, str] = {}  # since the plug-in was entered, by request
         self._mock_has_chatted = False
         shutil.rmtree(folder, ignore_errors=True)
         self._models = _names_to_ask_for(helpers)
-        self._endpoint = _Endpoint(self._answer, list(self._models.values()))
+        self._endpoint = self.endpoint(self.answer)
+
+    def endpoint(self, answer: Answer) -> "_Endpoint":
+        """A new server for these helpers, with a token of its own."""
+        return _Endpoint(answer, list(self._models.values()))
 
     def workspace(self, owner: str) -> Workspace:
         """What the memory or the model is given when its trial starts."""
@@ -104,7 +108,7 @@ class Meter:
             changes[name] = LOOPBACK
         try:
             with (
-                self._serving(purpose),
+                self.serving(purpose),
                 _environment(changes),
                 reachable(LOOPBACK, self._endpoint.port),
                 offline(),
@@ -114,13 +118,13 @@ class Meter:
             if cause := self._cause_of(error):
                 raise cause from error
             raise
-        if self._latched:
-            raise self._latched
+        if self.refusal:
+            raise self.refusal
 
     @contextmanager
     def outside_guard(self) -> Iterator[None]:
         """Run Parcelrun's own code, which a running plug-in has called."""
-        with self._serving(None), _environment(self._keys), online():
+        with self.serving(None), _environment(self._keys), online():
             yield
 
     def close(self) -> None:
@@ -130,8 +134,8 @@ class Meter:
 
     def _cause_of(self, error: Exception) -> Exception | None:
         """What to report when a plug-in's code has raised. Null if that is its own error."""
-        if self._latched:
-            return None if error is self._latched else self._latched
+        if self.refusal:
+            return None if error is self.refusal else self.refusal
         if isinstance(error, ReachedOut):
             return CheckFailed(
                 f"A plug-in tried to {error.attempt}, and was stopped. One that is stateful or "
@@ -145,7 +149,7 @@ class Meter:
         return None
 
     @contextmanager
-    def _serving(self, purpose: Purpose | None) -> Iterator[None]:
+    def serving(self, purpose: Purpose | None) -> Iterator[None]:
         """Book calls under this purpose. Taking the lock waits for any call in flight."""
         with self._lock:
             before = self._purpose
@@ -157,7 +161,7 @@ class Meter:
                 self._purpose = before
                 self._served.clear()
 
-    def _answer(
+    def answer(
         self, path: str, posted: bytes, headers: Mapping[str, str]
     ) -> tuple[HTTPStatus, str]:
         """The reply to a request. A refusal is a 402, which no client tries again."""
@@ -165,13 +169,13 @@ class Meter:
         is_retry = headers.get("x-stainless-retry-count", "0") != "0"
         with self._lock:
             try:
-                if self._latched is None:
+                if self.refusal is None:
                     if not (is_retry and posted in self._served):
                         self._served[posted] = self._reply(path, posted, headers)
                     return HTTPStatus.OK, self._served[posted]
             except Exception as error:
-                self._latched = error
-            message = f"Parcelrun refuses this trial's calls. {self._latched}"
+                self.refusal = error
+            message = f"Parcelrun refuses this trial's calls. {self.refusal}"
             return HTTPStatus.PAYMENT_REQUIRED, _error_body(message)
 
     def _reply(self, path: str, posted: bytes, headers: Mapping[str, str]) -> str:
@@ -206,7 +210,8 @@ class Meter:
         if len(matches) != 1:
             raise _unservable(
                 f"for the model {model[:200]!r}, which is not one helper of the study",
-                "Name it under `helpers` in the manifest, and ask for `workspace.model(NAME)`.",
+                "Name it under `helpers` in the manifest. A plug-in asks for "
+                "`workspace.model(NAME)`, and an outside agent for NAME.",
             )
         return matches[0]
 
@@ -341,7 +346,7 @@ def _checked_body(path: str, posted: bytes) -> dict[str, Any]:
 
 
 def _unservable(how: str, fix: str) -> Halted:
-    return Halted(f"A plug-in called the metering endpoint {how}. {fix}")
+    return Halted(f"A plug-in or agent called the metering endpoint {how}. {fix}")
 
 
 @contextmanager

@@ -206,7 +206,8 @@ class TrialPlugins:
         for fork in past.forks:
             make_read_only(fork.edit.changes if fork.edit else [])
         self._meter = None
-        if is_metered(memory) or isinstance(model, UsesWorkspace):
+        is_outside = slot.condition.model.is_outside
+        if is_outside or is_metered(memory) or isinstance(model, UsesWorkspace):
             helpers = {name: helper.model for name, helper in slot.condition.helpers.items()}
             variables = filter(None, map(key_variable, plan.models()))
             self._meter = Meter(helpers, self._supply, signals.folder / slot.id, variables)
@@ -219,6 +220,12 @@ class TrialPlugins:
             plan, slot.condition, self._model, writer, signals, plan.budget.max_cost
         )
 
+    @property
+    def meter(self) -> Meter:
+        """The metering endpoint, of a trial that has one."""
+        assert self._meter
+        return self._meter
+
     def start(self) -> None:
         """Give each plug-in its workspace."""
         if self._meter and isinstance(self._model, _MeteredModel):
@@ -227,7 +234,8 @@ class TrialPlugins:
 
     def finish_step(self) -> None:
         """Go on to the next step. Raises Halted if the memory once made more calls at this one."""
-        if self._recorded.has_unserved(self.step):
+        # An outside agent does not repeat a night in which it was killed.
+        if self._recorded.has_unserved(self.step) and not self._slot.condition.model.is_outside:
             raise self.diverged("it left out a helper call that is on record")
         self.step += 1
         self.last_reply_was_bad = False

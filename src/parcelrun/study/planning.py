@@ -7,7 +7,7 @@ from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.agent import layouts
-from parcelrun.agent.contract import default_template, fixed_prompt, make_contract
+from parcelrun.agent.contract import default_template, fixed_prompt, make_contract, outside_prompt
 from parcelrun.emulator import Emulator, core_version
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import sha256
@@ -37,7 +37,7 @@ from parcelrun.games.starts import (
 from parcelrun.manifest.load import load
 from parcelrun.manifest.model import ModelSettings, Price
 from parcelrun.manifest.study import Condition, Environment, Manifest
-from parcelrun.memory.registry import make_memory, policy_version
+from parcelrun.memory.registry import make_memory, memory_traits, policy_version
 from parcelrun.models.cost import find_price, needs_responses
 from parcelrun.models.errors import redact
 from parcelrun.models.registry import HELPERS, has_workspace, maker_of
@@ -120,14 +120,27 @@ def plan_condition(
     can_call_helpers = has_metered_model or isinstance(memory, UsesWorkspace)
     planned_helpers = plan_helpers(condition.model, helpers or {}) if can_call_helpers else {}
     _check_library_helpers(condition, planned_helpers)
+    pricing = BILLED_BY_HELPERS if has_metered_model else find_price(condition.model)
+    is_folder = memory_traits(condition.memory).is_folder
+    if condition.model.is_outside and (is_folder or condition.memory == "window"):
+        prompt = outside_prompt(plan, memory if is_folder else None, controls)
+        if not planned_helpers:  # it has a model that we know nothing of, or none
+            pricing = find_price(condition.model)
+    elif condition.model.is_outside or is_folder:
+        raise BadInput(
+            f"The condition '{condition.id}' cannot have the memory {condition.memory}. An outside "
+            "agent (provider: mcp) has `files` or `window`. For any other model, files are `notes`."
+        )
+    else:
+        prompt = fixed_prompt(template, plan, memory, controls, game.traits.reads_screens)
     return PlannedCondition(
         id=condition.id,
         memory=condition.memory,
         memory_options=condition.memory_options,
         policy_version=policy_version(condition.memory),
         model=condition.model,
-        pricing=BILLED_BY_HELPERS if has_metered_model else find_price(condition.model),
-        prompt=fixed_prompt(template, plan, memory, controls, game.traits.reads_screens),
+        pricing=pricing,
+        prompt=prompt,
         reply_schema=make_contract(plan, memory).schema,
         helpers=planned_helpers,
         stateful=is_stateful(memory),

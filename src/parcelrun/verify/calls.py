@@ -62,7 +62,7 @@ def _problems_of(
     format: int,
 ) -> Iterator[Problem]:
     """The problems of one model's calls."""
-    is_plugin = ":" in model.provider
+    is_plugin = model.is_users_code
     served: set[str] = set()
     answered: set[str] = set()
     for call in calls:
@@ -102,7 +102,7 @@ def _cost_follows(
     call: CallFinished, model: ModelSettings, price: Price | None, format: int
 ) -> bool:
     """Whether a call's cost is the one that its record and the frozen price give."""
-    is_plugin = ":" in model.provider
+    is_plugin = model.is_users_code
     if is_plugin and call.cost == FREE:  # its helper calls hold its cost
         return True
     is_reported = call.cost.source == "reported" and (is_plugin or model.provider == "openrouter")

@@ -1,0 +1,334 @@
+"""An outside agent as a model: a command with a loop of its own, which plays over MCP.
+
+A call shows it the screen, and its next press is the reply. All that it asks for, of the game or
+of a helper model, waits in one queue that only the trial's thread serves. So it can do nothing
+between two calls, and the trace has everything in the order in which it was done.
+"""
+
+import json
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from parcelrun import limits
+from parcelrun.errors import CheckFailed, Halted, printable
+from parcelrun.evidence.events import Json, MemoryChange, Purpose, compact
+from parcelrun.evidence.plan import Plan, PlannedCondition
+from parcelrun.manifest.model import ModelSettings
+from parcelrun.memory.folder import TooLarge, changes_in, restore
+from parcelrun.memory.protocol import Store
+from parcelrun.models.caller import POLL_SECONDS, Signals
+from parcelrun.models.protocol import EMBEDDINGS, Request, Response
+from parcelrun.plugins.proxy import LOOPBACK, Meter
+from parcelrun.plugins.tools import ToolServer
+
+NIGHT = "Night has fallen, and nothing more can be seen or pressed today. Finish now."
+SAVE = " First save in your working folder whatever you will need."
+OVER = "The game is over, and nothing more can be seen or pressed. Finish now."
+KEEPER = Path(__file__).with_name("keeper.py")
+# No other variable of ours reaches the agent, so no key does, whatever it is called.
+PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX")
+# These frameworks would send the conversation, or a check for updates, to their makers.
+QUIET = {"DO_NOT_TRACK": "1", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+PLACEHOLDER = re.compile(r"\{(url|prompt|mcp_config|base_url)\}")
+PICTURE_PART = re.compile(rb'"type":\s*"(image|image_url|input_image)"')
+OUTPUT_BYTES = 1200  # of the end of its output, which a pause quotes
+QUOTED_CHARS = 300  # of that, in a bad reply
+LOGGED_BYTES_A_PRESS = 16 * limits.KIB  # on average; a larger change waits for a later press
+FAREWELL_SECONDS = 5  # in which it may exit once the game is over
+
+
+@dataclass(frozen=True)
+class _ToolCall:
+    """A press, or with no button a look."""
+
+    button: str | None
+    result: Future[bytes | str] = field(default_factory=Future)
+
+
+@dataclass(frozen=True)
+class _ModelCall:
+    """A request to the metering endpoint."""
+
+    path: str
+    posted: bytes
+    headers: Mapping[str, str]
+    result: Future[tuple[HTTPStatus, str]] = field(default_factory=Future)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The trial in which an outside agent plays."""
+
+    plan: Plan
+    condition: PlannedCondition
+    store: Store  # it moves on with the trial
+    code: Path  # the study's frozen files, if it has any
+    meter: Meter
+    signals: Signals
+
+
+class OutsideAgent:
+    """The provider `mcp`. It is built for the checks too, so it starts nothing until asked."""
+
+    stage: Stage
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.sent: Json = {"model": settings.name, **settings.options}
+        self._settings = settings
+        program = settings.outside.command[0]
+        # One with a slash in it may be among the study's files.
+        if "/" not in program and not shutil.which(program):
+            raise CheckFailed(
+                f"The outside agent {settings.name} cannot start, since {program} is not on the "
+                f"PATH. Install it, or if it is in the study's folder, give it as ./{program}."
+            )
+        self._day: TemporaryDirectory[str] | None = None
+        self._run: _Run | None = None
+        self._press: _ToolCall | None = None  # the last, until it has been answered
+        self._pictures_arrive = settings.outside.text_only  # or else have yet to be seen to
+
+    def ask(self, request: Request, seed: int) -> Response:
+        """Show the screen, and wait for a press. An exit in its place is a bad reply."""
+        run = self._run = self._run or _Run(self.stage, self._todays_folder())
+        screen = request.images[-1].png
+        if self._press:
+            run.show(self._press, screen)
+        self._press = self._serve(run, "decision", screen)
+        if run.has_asked and not self._pictures_arrive:
+            raise Halted(
+                f"The outside agent {self._settings.name} was shown the screen, but its calls to "
+                "its model hold no picture. Its framework seems to drop the pictures in a tool's "
+                "result: try another of its APIs, such as OpenAI's responses. If it is meant to "
+                "send only text, set options.text_only: true."
+            )
+        if self._press:
+            return Response(text=compact({"action": self._press.button}))
+        self._stop()
+        if not run.has_acted:
+            raise self._fault(run, "ended before it used a tool or a model")
+        how = "ended" if run.has_exited else f"made {limits.CALLS_A_PRESS} model calls"
+        problem = f"the agent {how} without a press. Its output ends: {run.output[-QUOTED_CHARS:]}"
+        return Response(error=problem)
+
+    def follow(self, step: int, is_night: bool, is_over: bool) -> list[MemoryChange]:
+        """The changes to its files, once a press has been played. A night ends its day first."""
+        has_store = self.stage.condition.has_store
+        ends_day = is_night or is_over
+        if ends_day and self._run and self._press:
+            words = OVER if is_over else NIGHT + (SAVE if has_store else "")
+            self._run.show(self._press, words)
+            self._serve(self._run, "memory", words)
+            self._stop()
+        changes = self._changes(step, ends_day and not is_over) if has_store else []
+        if ends_day:
+            self.close()
+        return changes
+
+    def close(self) -> None:
+        """End its processes, and remove its folders."""
+        self._stop()
+        if self._day:
+            self._day.cleanup()
+            self._day = None
+
+    def _stop(self) -> None:
+        if self._run:
+            self._run.close()
+        self._run = None
+        self._press = None
+
+    def _todays_folder(self) -> Path:
+        """Each day's is made anew from the record, so that a resume or a fork finds the same."""
+        if self._day is None:
+            self._day = TemporaryDirectory(ignore_cleanup_errors=True)
+            day = Path(self._day.name)
+            for name in ("work", "home", "tmp"):
+                (day / name).mkdir()
+            restore(day / "work", self.stage.store)
+            if self.stage.code.is_dir():
+                shutil.copytree(self.stage.code, day / "code")
+        return Path(self._day.name)
+
+    def _changes(self, step: int, is_due: bool) -> list[MemoryChange]:
+        """All changes if they are due. At other times they are logged only to make a kill cheap."""
+        if self._day is None:  # the press was on record, and no agent has run since
+            return []
+        try:
+            changes = changes_in(Path(self._day.name, "work"), self.stage.store)
+        except TooLarge:
+            if is_due:
+                raise
+            return []
+        if is_due:
+            return changes
+        size = sum(len(change.model_dump_json()) for change in changes)
+        if self._run and step % (1 + size // LOGGED_BYTES_A_PRESS):
+            return []
+        return [change for change in changes if not change.rejected]
+
+    def _serve(self, run: "_Run", purpose: Purpose, sight: bytes | str) -> _ToolCall | None:
+        """Answer the agent until it presses. Null once it has exited, or must be ended.
+
+        `sight` is the screen, or the words that every tool call gets in its place.
+        """
+        is_day = isinstance(sight, bytes)
+        seconds = self._settings.timeout_seconds
+        deadline = time.monotonic() + (min(seconds, FAREWELL_SECONDS) if sight == OVER else seconds)
+        calls_left = 0 if sight == OVER else limits.CALLS_A_PRESS
+        with self.stage.meter.serving(purpose):
+            while time.monotonic() < deadline:
+                self.stage.signals.check()
+                match run.next_call():
+                    case _ToolCall() as call if call.button and is_day:
+                        return call
+                    case _ToolCall() as call:
+                        run.show(call, sight)
+                    case _ModelCall() as call if calls_left:
+                        calls_left -= 1
+                        deadline += self._pass_on(run, call)
+                    case _ModelCall():
+                        return None
+                    case None if run.has_exited:
+                        return None
+        if is_day:
+            raise self._fault(run, f"pressed nothing for {seconds:g} seconds (timeout_seconds)")
+        return None
+
+    def _pass_on(self, run: "_Run", call: _ModelCall) -> float:
+        """Make a model call. Returns the seconds that it took, which are not the agent's."""
+        began = time.monotonic()
+        reply = self.stage.meter.answer(call.path, call.posted, call.headers)
+        call.result.set_result(reply)
+        if self.stage.meter.refusal:
+            raise self.stage.meter.refusal
+        run.has_asked |= run.has_seen and call.path != EMBEDDINGS
+        self._pictures_arrive = self._pictures_arrive or bool(PICTURE_PART.search(call.posted))
+        return time.monotonic() - began
+
+    def _fault(self, run: "_Run", how: str) -> Halted:
+        self._stop()
+        output = f"Its output ends:\n{run.output}" if run.output else "It printed nothing."
+        return Halted(f"The outside agent {self._settings.name} {how}. {output}")
+
+
+class _Run:
+    """One start of the command, with servers of its own, so that no late call outlives it."""
+
+    def __init__(self, stage: Stage, day: Path) -> None:
+        self.has_acted = False  # it has called a tool or a model
+        self.has_seen = False  # it has been given a screen
+        self.has_asked = False  # it has called a model since then
+        self.has_exited = False
+        self._output = b""
+        self._calls: SimpleQueue[_ToolCall | _ModelCall | None] = SimpleQueue()
+        self._tools = ToolServer(stage.plan.environment.buttons, self._relay_tool)
+        self._endpoint = stage.meter.endpoint(self._relay_model)
+        self._process = self._start(stage, day)
+        self._reader = threading.Thread(target=self._read_output, daemon=True)
+        self._reader.start()
+
+    @property
+    def output(self) -> str:
+        """The end of what it has printed, without its own key."""
+        text = self._output.decode(errors="replace").replace(self._endpoint.token, "[key]")
+        return printable(text).strip()
+
+    def next_call(self) -> _ToolCall | _ModelCall | None:
+        """What it asks for next. Null if it has exited, or asks for nothing for a moment."""
+        with suppress(Empty):
+            call = self._calls.get(timeout=POLL_SECONDS)
+            self.has_acted |= call is not None
+            self.has_exited = call is None
+            return call
+        return None
+
+    def show(self, call: _ToolCall, sight: bytes | str) -> None:
+        """Answer a tool call."""
+        self.has_seen = True
+        call.result.set_result(sight)
+
+    def close(self) -> None:
+        """End the command with all that it started, and then the servers."""
+        assert self._process.stdin
+        self._process.stdin.close()
+        self._process.wait()
+        self._reader.join(FAREWELL_SECONDS)
+        self._tools.close()
+        self._endpoint.close()
+
+    def _relay_tool(self, button: str | None) -> Future[bytes | str]:
+        call = _ToolCall(button)
+        self._calls.put(call)
+        return call.result
+
+    def _relay_model(self, *request: Any) -> tuple[HTTPStatus, str]:
+        call = _ModelCall(*request)
+        self._calls.put(call)
+        return call.result.result()
+
+    def _read_output(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            while data := output.read(64 * limits.KIB):
+                self._output = (self._output + data)[-OUTPUT_BYTES:]
+        self._calls.put(None)
+
+    def _start(self, stage: Stage, day: Path) -> subprocess.Popen[bytes]:
+        options = stage.condition.model.outside
+        config = day / "mcp.json"
+        game = {"type": "http", "url": self._tools.url}
+        config.write_text(json.dumps({"mcpServers": {"game": game}}))
+        server = f"http://{LOOPBACK}:{self._endpoint.port}"
+        values = {
+            "url": self._tools.url,
+            "prompt": stage.condition.prompt,
+            "mcp_config": str(config),
+            "base_url": f"{server}/v1",
+        }
+        command = []
+        for word in options.command:
+            copy = day / "code" / word
+            if not Path(word).is_absolute() and os.path.isfile(copy):  # noqa: PTH113, for any text
+                copy.chmod(0o700)
+                word = str(copy)
+            command.append(PLACEHOLDER.sub(lambda found: values[found[1]], word))
+        environment = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
+        environment |= QUIET | {
+            "HOME": str(day / "home"),
+            "TMPDIR": str(day / "tmp"),
+            "PYTHONUSERBASE": site.getuserbase(),  # which Python would look for in HOME
+            "PYTHONUNBUFFERED": "1",
+            **options.env,
+            "PARCELRUN_MCP_URL": values["url"],
+            "PARCELRUN_PROMPT": values["prompt"],
+            "OPENAI_BASE_URL": values["base_url"],
+            "OPENAI_API_KEY": self._endpoint.token,
+            "ANTHROPIC_BASE_URL": server,
+            "ANTHROPIC_API_KEY": self._endpoint.token,
+        }
+        (day / "work").mkdir(exist_ok=True)
+        return subprocess.Popen(
+            [sys.executable, "-P", KEEPER, *command],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=day / "work",
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the runner, which pauses between two calls
+        )
