@@ -107,6 +107,7 @@ def test_a_scenario_that_changes_needs_a_new_id():
         "Courier-parcel-v1": 2,
         "Courier-errands-v1": 2,
         "Courier-season-v1": 1,
+        "Courier-rounds-v1": 1,
         "FireRed-parcel-v1": 2,
     }
 

@@ -109,11 +109,13 @@ def _compare(
     pairs = list(zip(baseline, other, strict=True))
     # The columns to compare, each with the most that two trials can differ by, if there is a most.
     limits: dict[str, float | None] = {
+        "path_efficiency": 1,
         "progress_area": 1,
         "progress": 1,
         "weighted_progress": 1,
         "actions": plan.max_actions,
         "total_cost": None,
+        "detour_actions": plan.max_actions,
         "repeat_overhead": 1,
         "memory_errors": None,
     }

@@ -10,12 +10,13 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import NamedTuple
 
 from parcelrun.analysis import costs
 from parcelrun.analysis.costs import Numbers, Spending
+from parcelrun.analysis.paths import Days, Detour, find_detours, follow_days, has_places
 from parcelrun.analysis.routes import Repeat, RouteWatcher
 from parcelrun.analysis.stats import ratio
 from parcelrun.analysis.timeline import Finding
@@ -34,7 +35,14 @@ FIRST_COLUMNS = (
     *("actions", "decisions", "calls", "invalid_outputs", "input_tokens", "output_tokens"),
     *("total_cost", "cost_per_milestone"),
 )
-SCORES = ("milestones", "progress", "weighted_progress", "progress_area", "points")
+SCORES = (
+    "milestones",
+    "progress",
+    "weighted_progress",
+    "progress_area",
+    "points",
+    "path_efficiency",
+)
 ACTION_CLASSES = (
     *("recovery_actions", "repeated_actions", "battle_actions"),
     *("no_effect_actions", "productive_actions"),
@@ -56,6 +64,7 @@ class MilestoneReached:
     spend: float
     frame: str
     weighted_progress: float
+    efficiency: float = 0  # of a delivery: its shortest route, over the actions of its day
 
 
 class Move(NamedTuple):
@@ -85,6 +94,8 @@ class Measured:
     spending: Spending
     repeats: list[Repeat]
     moves: Counter[Move]
+    detours: list[Detour]
+    days: Days | None  # null but on `rounds`
     findings: Sequence[Finding]
     finding_frames: dict[int, str]  # the frame's hash at each step that a finding cites
     trajectory: str  # equal for equal frames and presses
@@ -101,6 +112,10 @@ def measure(
     recovering = _recovery_steps(judgement.findings, len(trial.decisions))
     scored = plan.scored()
     marks = _milestones_reached(scored, trial, judgement.milestones)
+    days = follow_days(plan, trial)
+    if days:
+        marks = [replace(mark, efficiency=days.efficiency(mark.milestone)) for mark in marks]
+    detours = list(find_detours(trial)) if has_places(plan) else []
     spending = costs.split_spending(trial, recovering)
     row: Numbers = dict.fromkeys(SCORES)  # null while raters have yet to label the milestones
     milestones = scored.scenario.milestones
@@ -114,6 +129,7 @@ def measure(
         "actions_per_milestone": ratio(row["actions"], len(marks)),
         "repeats": len(routes.repeats),
         "repeat_overhead": ratio(len(routes.repeated), row["actions"]),
+        "detour_actions": sum(each.actions for each in detours) if has_places(plan) else None,
     }
     classes, moves = _classify_actions(trial, recovering, routes.repeated)
     errors = _memory_errors(plan, judgement, len(trial.own_decisions), classes["recovery_actions"])
@@ -129,6 +145,8 @@ def measure(
         spending=spending,
         repeats=routes.repeats,
         moves=moves,
+        detours=detours,
+        days=days,
         findings=judgement.findings,
         finding_frames=_finding_frames(trial, judgement.findings),
         trajectory=trajectory.hexdigest(),
@@ -144,13 +162,17 @@ def score_within(plan: Plan, marks: Sequence[MilestoneReached], budget: int) -> 
     all_points = math.fsum(milestone.weight for milestone in milestones)
     # A milestone counts from the action that reached it to the last of the budget.
     area = math.fsum(m.weight * (budget - reached_at[m.id] + 1) for m in reached)
-    return {
+    scores = {
         "milestones": len(reached),
         "progress": len(reached) / len(milestones),
         "weighted_progress": points / all_points,
         "progress_area": area / max(1, budget) / all_points,
         "points": points,
     }
+    if plan.scenario.primary_metric == "path_efficiency":
+        efficiency = math.fsum(mark.efficiency for mark in marks if mark.actions <= budget)
+        scores["path_efficiency"] = efficiency / len(milestones)
+    return scores
 
 
 def _times(trial: Trial, milestones: float | None) -> Numbers:
@@ -332,6 +354,7 @@ FORMULAS = {
         "milestones_per_hour wall_seconds median_latency_seconds backoff_seconds stopped_seconds",
     ),
     "routes": _formula(1, "repeats repeat_overhead"),
+    "paths": _formula(1, "path_efficiency detour_actions"),
     # Raise this one with any change to a detector, or to the routes, which the detectors read.
     "findings": _formula(
         2,

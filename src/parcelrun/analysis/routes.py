@@ -11,7 +11,7 @@ from parcelrun.evidence.events import Action, Reading
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.study import Button
 
-DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
+DIRECTIONS: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT")
 LOOP_COUNT = 3
 
 

@@ -120,6 +120,55 @@ class Choice(Record):
     question: Question | None = None  # null if the trial's first record lists the fact
 
 
+class Delivery(Record):
+    """One day's job in a region."""
+
+    start: int
+    goal: int
+    route: list[Button]  # a shortest one, over the roads that are open that day
+
+
+class Washout(Record):
+    """A road that is closed both ways, for good."""
+
+    day: int  # the first on which it is closed, from 1
+    ends: tuple[int, int]
+
+
+class Region(Record):
+    """The world of `rounds`. Its places are numbered from 0, along the rows of a grid."""
+
+    width: int  # of the grid
+    roads: list[dict[Button, int]]  # for each place, where each press leads
+    washouts: list[Washout]
+    deliveries: list[Delivery]  # for each day
+
+    def map(self, place: int) -> tuple[int, int]:
+        """A place's `map` in a reading, which is its column and row."""
+        return place % self.width, place // self.width
+
+    def place(self, map: tuple[int, int]) -> int:
+        """The number of the place that has this `map`."""
+        column, row = map
+        return row * self.width + column
+
+    def way_back(self, origin: int, place: int) -> Button:
+        """The press that leads from a place to the neighbour from which it was entered."""
+        return next(button for button, there in self.roads[place].items() if there == origin)
+
+    def washed_out_on(self, *ends: int) -> int | None:
+        """The day on which the road between two places is lost. Null if it never is."""
+        return next((each.day for each in self.washouts if set(each.ends) == set(ends)), None)
+
+    def open_roads(self, place: int, day: int) -> dict[Button, int]:
+        """The roads of a place that can be walked on this day."""
+        roads = {}
+        for button, there in self.roads[place].items():
+            if day < (self.washed_out_on(place, there) or math.inf):
+                roads[button] = there
+        return roads
+
+
 class Reading(Record):
     """The game at one frame. Null means that the oracle cannot tell."""
 
@@ -139,6 +188,7 @@ class Reading(Record):
     choice: Choice | None = None
     # Fact id: the option chosen first. It has the latest pick, and may have earlier ones too.
     picks: dict[str, str] = {}
+    day: int | None = Field(None, exclude_if=lambda day: day is None)  # whose delivery is under way
 
 
 class Usage(Record):
@@ -251,6 +301,7 @@ class TrialStarted(Event):
     frame: Digest
     reading: Reading
     secrets: list[TargetFact] = []
+    region: Region | None = Field(None, exclude_if=lambda region: region is None)
     version: str  # of Parcelrun
     hardware: str | None = None  # null unless the model is served on this machine
 

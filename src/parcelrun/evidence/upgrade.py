@@ -9,19 +9,21 @@ from typing import Any
 from parcelrun.evidence.events import Closed, Stop
 from parcelrun.manifest.study import SKILLS
 
-FORMAT = 2  # in which new studies are stored
+FORMAT = 3  # in which new studies are stored
 # The columns of trials.csv that format 1 lacks.
 FORMAT_2_COLUMNS = {
     *("lost_decisions", "helper_calls", "helper_cost", "memory_tokens", "memory_token_cost"),
     *("lookups", "lookup_cost", "memory_total_cost", "model", "memory", "world"),
 }
 # For a study that lists no columns or formulas: those that came later, and those past version 1.
-LATER_COLUMNS = {"invalid_helper_outputs"}
+LATER_COLUMNS = {"invalid_helper_outputs", "path_efficiency", "detour_actions"}
 FORMAT_2_FORMULAS = {"findings": 2}
 
 
 def upgrade_plan(parts: dict[str, Any], format: int) -> None:
     """Add to a stored plan's JSON whatever its format left unsaid."""
+    if format < 3:
+        parts["environment"]["rounds"] = {"places": 49, "days": 12}  # unused
     if format != 1:
         return
     parts["rules"] = {

@@ -211,6 +211,8 @@ def moment_of(trial: Trial, step: int) -> Moment:
         choice = action.reading.choice
         # A choice that takes a walk stays open until the pick; one of a press can also pass.
         open_choice = choice.secret if choice and choice.options else None
+        if action.reading.day:  # a day's delivery passes in the same way
+            open_choice = f"day_{action.reading.day}"
         if open_choice:
             met.add(open_choice)
     return Moment(

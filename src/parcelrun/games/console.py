@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 from parcelrun.emulator import Frame, Machine, Ram
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import Action, Reached, Reading, TargetFact
+from parcelrun.evidence.events import Action, Reached, Reading, Region, TargetFact
 from parcelrun.evidence.plan import Inputs, Scenario
 from parcelrun.manifest.study import Button, Predicate, Timing
 
@@ -26,6 +26,7 @@ class Oracle:
     """
 
     secrets: list[TargetFact] = []
+    region: Region | None = None
 
     def __init__(self, ram: Ram) -> None:
         self.ram = ram

@@ -27,6 +27,7 @@ GYM_IDS = {
     "Courier-parcel-v1": {"game": "courier", "scenario": "parcel"},
     "Courier-errands-v1": {"game": "courier", "scenario": "errands"},
     "Courier-season-v1": {"game": "courier", "scenario": "season"},
+    "Courier-rounds-v1": {"game": "courier", "scenario": "rounds"},
     "FireRed-parcel-v1": {"game": "firered", "scenario": "parcel"},
     "Game-v1": {},  # the caller names the game
 }
@@ -79,7 +80,9 @@ def resolve_scenario(environment: Environment) -> Scenario:
     if environment.task is not None:
         scenario = scenario.model_copy(update={"task": environment.task})
     if environment.milestones is not None:
-        own = {"milestones": environment.milestones, "milestones_in_brief": None}
+        own: dict[str, object] = {"milestones": environment.milestones, "milestones_in_brief": None}
+        if scenario.primary_metric == "path_efficiency":  # which scores the game's own deliveries
+            own["primary_metric"] = "progress_area"
         scenario = scenario.model_copy(update=own)
     return scenario
 

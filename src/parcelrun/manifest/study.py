@@ -20,7 +20,8 @@ MEMORY_FIELDS = ["memory", "memory_options"]
 FEWEST_PAIRS = 6  # for a test, since five can never reach p < 0.05
 MOST_INTERIM_ANALYSES = 20
 Design = Literal["memory", "models", "grid", "same", "single"]
-PrimaryMetric = Literal["progress_area", "progress", "weighted_progress"]
+PrimaryMetric = Literal["progress_area", "progress", "weighted_progress", "path_efficiency"]
+ACTIONS_A_DAY = 30  # in `rounds`
 PLUG_IN = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*", re.ASCII)  # module:Class
 RAM_RANGES = (range(0x0200_0000, 0x0204_0000), range(0x0300_0000, 0x0300_8000))
 KINDS = ("map", "flag", "var", "item", "address", "oracle", "all", "any", "not_")
@@ -132,6 +133,13 @@ class Season(Settings):
         return [skill for skill in SKILLS if skill in skills]
 
 
+class Rounds(Settings):
+    """The parameters of Courier's `rounds` scenario."""
+
+    places: int = Field(49, ge=16, le=400)
+    days: int = Field(12, ge=4, le=100)
+
+
 class Environment(Settings):
     """The manifest's `environment`: the game, its scenario, the screen and the controls."""
 
@@ -142,6 +150,7 @@ class Environment(Settings):
     milestones: list[Milestone] | None = Field(None, max_length=200)  # replace the scenario's
     errands: Errands = Errands()
     season: Season = Season()
+    rounds: Rounds = Rounds()
     scale: int = Field(2, ge=1, le=6)  # times 240×160
     buttons: list[Button] = Field(DEFAULT_BUTTONS, min_length=1)
     # Null timing takes the game's default.

@@ -9,7 +9,9 @@ from typing import Any
 
 from parcelrun.games.courier import phrases
 from parcelrun.memory.facts import Fact
+from parcelrun.memory.notes import MAX_CHARS, MAX_ITEMS, STATE_LIMIT
 from parcelrun.models.protocol import Request, Screenshot
+from parcelrun.players.player import stated_limit
 from parcelrun.players.see import Sight, match, see
 
 Topic = tuple[str, str]  # subject, predicate
@@ -25,6 +27,7 @@ TO_DO = "to do"
 DEAD_END = "a dead end"
 WAY_HOME = "the village"
 WAY_ON = "the town"
+STATE_FRAME = 320  # characters of a `state` record that are left for its keys and punctuation
 STORY = list(phrases.STORY)
 SENTENCE = re.compile(
     rf"\b(\w+ Fork \w+-\w+|\w+) ({IS_FOR}|{HOLDS}|{LEADS_TO}|{REFUSED}|{IS}(?= {DONE}| {TO_DO})) "
@@ -235,3 +238,25 @@ def gaps(sight: Sight, beliefs: Beliefs) -> list[str]:
     if is_delivering and beliefs.about(phrases.PARCEL, IS_FOR) is None:
         return [" ".join([phrases.PARCEL, *sight.signs])]
     return []
+
+
+def newest(sentences: Sequence[object], room: int) -> list[str]:
+    """As many of the latest sentences as fit in so many characters, with a space after each."""
+    kept: list[str] = []
+    for sentence in map(str, reversed(sentences)):
+        room -= len(sentence) + 1
+        if room < 0:
+            break
+        kept.append(sentence)
+    return kept[::-1]
+
+
+def for_state(sentences: Sequence[object], request: Request) -> list[str]:
+    """The latest sentences that fit a `state` record, in texts that fit one of its lists."""
+    room = (stated_limit(STATE_LIMIT, request.system) or 0) - STATE_FRAME
+    texts = [""]
+    for sentence in newest(sentences, room):
+        if len(texts[-1]) + len(sentence) >= MAX_CHARS:
+            texts.append("")
+        texts[-1] += f"{sentence} "
+    return texts[-MAX_ITEMS:]

@@ -16,8 +16,8 @@ from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.history import SUMMARY_LIMIT
 from parcelrun.models.protocol import Model, Request
 from parcelrun.players import beliefs as knowledge
-from parcelrun.players import parcel, season
-from parcelrun.players.beliefs import BAG, HOLDS, IS, IS_FOR, Beliefs, Claim
+from parcelrun.players import parcel, rounds, season
+from parcelrun.players.beliefs import BAG, HOLDS, IS, IS_FOR, Beliefs, Claim, newest
 from parcelrun.players.parcel import MAX_GOAL, MAX_LANDMARKS, Habits, Intent, offered
 from parcelrun.players.player import Form, Player, RandomPlayer, ReplyJson, stated_limit
 from parcelrun.players.see import Sight, match, see
@@ -64,6 +64,8 @@ class Reader(Player):
     def play(self, request: Request, form: Form, random: Random) -> ReplyJson:
         """Make one decision, through each stage in turn."""
         sight = self.see(request)
+        if sight.scenery:
+            return rounds.play_rounds(sight, request, form, random)
         if season.is_season(sight, request):
             return self.play_season(sight, request, form, random)
         noticed = self.notice(sight)
@@ -91,10 +93,11 @@ class Reader(Player):
         return knowledge.recall(request.text, request.images)
 
     def answer(self, question: str) -> str:
-        """Sum up a text as the claims in it that are worth keeping, or its latest notices."""
-        if notices := season.gather(question, []).notices:
+        """Sum up a text as its claims that are worth keeping, or its latest notices or places."""
+        places = list(rounds.read_atlas(question).places.values())
+        if latest := places or season.gather(question, []).notices:
             limit = stated_limit(SUMMARY_LIMIT, question) or len(question)
-            return " ".join(season.newest(notices, limit))
+            return " ".join(newest(latest, limit))
         beliefs = Beliefs()
         beliefs.learn(knowledge.claims_in(question))
         return ". ".join(map(str, parcel.worth_keeping(beliefs))) or super().answer(question)
@@ -140,7 +143,7 @@ class Carrier(Reader):
         answer = super().play_season(sight, request, form, random)
         window = knowledge.recall(request.text)
         notices = season.gather(request.text, [sight]).notices
-        carried = season.newest(notices, MAX_GOAL - len(SPELT))
+        carried = newest(notices, MAX_GOAL - len(SPELT))
         letters = [press for press in window.presses if press in ARROWS]
         if sight.more and not window.goal.startswith(SPELT):
             answer["action"] = _letter(" ".join(carried))

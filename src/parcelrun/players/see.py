@@ -14,7 +14,7 @@ from PIL import Image
 
 from parcelrun.games.courier import art
 from parcelrun.games.courier.art import COLUMNS, ROWS, TILE, Picture, Point
-from parcelrun.games.courier.phrases import BRANCHES, MORE
+from parcelrun.games.courier.phrases import BRANCHES, DAY_OF, MORE
 
 # In cells of 8 pixels:
 BOX_ROWS = (15, 17)
@@ -45,6 +45,7 @@ class Sight:
     facing: str | None = None  # the hero's
     lines: list[Line] = field(default_factory=list)  # in reading order
     portraits: dict[Point, str] = field(default_factory=dict)  # by the cell at the top left of each
+    scenery: list[list[str]] = field(default_factory=list)  # on `rounds`: 4 corners, the postcard
 
     def portrait_by(self, line: Line) -> str | None:
         """The portrait nearest to the start of a sign. None if the screen has none."""
@@ -89,6 +90,8 @@ def see(png: bytes) -> Sight:
             sight.menu.append(words.removeprefix(art.CURSOR).strip())
         else:
             sight.text = f"{sight.text}\n{words}".lstrip()
+    if match(DAY_OF, sight.text.partition("\n")[0]):
+        sight.scenery = _scenery(picture)
     for spot, tile in _tiles(picture):
         if kind := _KINDS.get(tile):
             sight.ground[spot] = kind
@@ -111,6 +114,15 @@ def _portraits(picture: Picture) -> dict[Point, str]:
         if fits.any():
             found[x, y] = list(art.PORTRAITS)[fits.argmax()]
     return found
+
+
+def _scenery(picture: Picture) -> list[list[str]]:
+    """The things of each corner of a place, and then the postcard's. Empty if any is unclear."""
+    rows = []
+    for start in (*art.CORNERS, art.POSTCARD):
+        squares = [picture[8 * y : 8 * y + 32, 8 * x : 8 * x + 32] for x, y in art.things_at(start)]
+        rows.append([_THINGS.get(square[_INNER].tobytes(), "") for square in squares])
+    return rows if all(map(all, rows)) else []
 
 
 def _tiles(picture: Picture) -> Iterator[tuple[Point, bytes]]:
@@ -178,6 +190,11 @@ _KINDS = {tile.tobytes(): kind for kind, variants in art.TILES.items() for tile 
 _LETTERS = {tuple(_cells(glyph)[:, 0].tolist()): letter for letter, glyph in art.GLYPHS.items()}
 _FIGURES = _standing_figures()
 _POSES = np.array([picture.ravel() for picture in _FIGURES.values()])
+_INNER = np.s_[4:-4, 4:-4]  # of a thing's square, clear of its lawn's edge
+_THINGS = {
+    art.Canvas("h", 32, 32).paste(picture).picture[_INNER].tobytes(): name
+    for name, picture in art.SCENERY.items()
+}
 _PORTRAITS = np.array(list(art.PORTRAITS.values()))
 _FACE = np.argwhere(_PORTRAITS[0] == art.INDEX["s"])[
     ::16

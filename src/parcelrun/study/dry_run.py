@@ -170,7 +170,9 @@ def check_mission(root: Path, dry_run: DryRun, note: Callable[[str], None]) -> C
     """
     plan = dry_run.plan
     player = traits_of(plan).player
-    actions = _play_through(dry_run, player) if player else _walk_through(root, dry_run, note)
+    actions = _deliver_all(dry_run) if player else _walk_through(root, dry_run, note)
+    if player and actions is None:
+        actions = _play_through(dry_run, player)
     if actions is None:
         detail = "no script knows this mission, start and timing: the milestones are unproven"
         return Check(name=DRY_RUN, passed=False, detail=detail)
@@ -208,6 +210,20 @@ def perfect_actions(checks: list[Check]) -> int | None:
         if isinstance(check, PassedMission):
             return check.actions
     return None
+
+
+def _deliver_all(dry_run: DryRun) -> list[Action] | None:
+    """The presses of each day's shortest route, if the world is a region.
+
+    A player would not do, since even one that forgets nothing may fail to find a place in time.
+    """
+    with dry_run.console() as console:
+        if console.oracle.region is None:
+            return None
+        actions: list[Action] = []
+        for delivery in console.oracle.region.deliveries:
+            actions += map(console.press, [*delivery.route, "UP"])  # and the evening's press
+        return actions
 
 
 def _play_through(dry_run: DryRun, player: str) -> list[Action]:

@@ -73,6 +73,7 @@ def play_trial(
         frame=frame.sha256,
         reading=console.oracle.read(),
         secrets=console.oracle.secrets,
+        region=console.oracle.region,
         version=VERSION,
         hardware=hardware_of(slot.condition.model),
     )

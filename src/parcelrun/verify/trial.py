@@ -442,6 +442,7 @@ def replay(
         machine.frame().sha256 != started.frame
         or console.oracle.read() != started.reading
         or console.oracle.secrets != started.secrets
+        or console.oracle.region != started.region
     ):
         yield Problem(0, "the replay starts differently")
         return

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from parcelrun.manifest.study import Button
+
 Picture = NDArray[np.uint8]  # 0 is clear
 Point = tuple[int, int]
 TILE = 16  # pixels
@@ -89,7 +91,7 @@ class Canvas:
 # The ground, furniture and buildings: each tile by its kind and variant.
 
 WALKABLE = {"grass", "flowers", "path", "paving", "bridge", "floor", "rug", "mat", "door"}
-JOINED = ("path", "water", "rug")  # their variant has a bit for each of FACINGS that ends there
+JOINED = ("path", "water", "rug", "lawn")  # a variant has a bit for each of FACINGS that ends
 ROOFS = {"home": "r", "workshop": "q", "shop": "b", "house": "m", "barn": "y"}
 # Where the tufts stand in each variant of grass.
 _TUFTS: list[list[Point]] = [[(3, 4)], [(10, 11)], [(9, 2), (2, 11)], []]
@@ -151,6 +153,7 @@ def _outdoors() -> dict[str, list[Picture]]:
         "flowers": [_flowers(petal) for petal in "xpr"],
         "path": [_edged(path, ends, "D", "g") for ends in range(16)],
         "water": [_edged(water, ends, "W", "G") for ends in range(16)],
+        "lawn": [_edged(Canvas("h"), ends, "G", "g") for ends in range(16)],
         "tree": [leafy, leafy, leafy, tree.dashes("r", 2, (4, 6), (10, 4), (9, 9)).on(shade)],
         "rock": [rock.on(shade)],
         "fence": [fence.on(_grass(3))],
@@ -339,6 +342,63 @@ CREATURES = {
 # Beside the signs of `season`, each 32 pixels square:
 PORTRAITS = {look(hat, coat): _portrait(hat, coat) for hat, coat in product(CLOTHES, CLOTHES)}
 PICTURES = PORTRAITS | _emblems()
+
+
+# The places of `rounds`.
+
+CROSSING = (7, 3)  # a tile
+ARMS: dict[Button, list[Point]] = {  # the tiles of each road, from the crossing outwards
+    "UP": [(7, y) for y in (2, 1, 0)],
+    "DOWN": [(7, y) for y in (4, 5, 6)],
+    "LEFT": [(x, 3) for x in range(6, -1, -1)],
+    "RIGHT": [(x, 3) for x in range(8, COLUMNS)],
+}
+# In cells of 8 pixels, the top left of the first thing of each row of three:
+CORNERS = ((1, 1), (17, 1), (1, 9), (17, 9))
+POSTCARD = (17, 15)
+
+
+def things_at(cell: Point) -> list[Point]:
+    """The top left cell of each thing in the row that starts at this one."""
+    x, y = cell
+    return [(x + 4 * number, y) for number in range(3)]
+
+
+def _scenery() -> dict[str, Picture]:
+    """Things that differ in shape, in colour and in their first letter."""
+    barrel = Canvas().oval("o", 3, 1, 10, 14).box("o", 5, 2, 6, 12).box("f", 6, 2, 1, 12)
+    barrel.box("O", 4, 4, 8, 1).box("O", 4, 11, 8, 1).dashes("O", 6, (5, 1), (5, 14))
+    campfire = Canvas().oval("a", 4, 5, 8, 8).oval("a", 6, 1, 4, 8).box("a", 4, 4, 1, 4)
+    campfire.oval("y", 6, 7, 4, 6).box("O", 2, 12, 12, 2).dashes("o", 5, (3, 14), (9, 14))
+    duck = Canvas().oval("x", 4, 7, 10, 6).oval("x", 3, 2, 5, 6).box("x", 12, 6, 2, 3)
+    duck.box("a", 1, 4, 3, 2).box("K", 5, 3, 1, 2).dashes("e", 4, (8, 10)).box("a", 7, 13, 3, 2)
+    flag = Canvas().box("O", 3, 1, 1, 14).box("p", 4, 2, 10, 6).box("E", 2, 13, 3, 2)
+    house = Canvas().box("c", 3, 8, 10, 7).box("O", 5, 10, 3, 5).box("w", 9, 10, 3, 3)
+    for row in range(6):
+        house.box("m", 6 - row, 2 + row, 4 + 2 * row, 1)
+    lamp = Canvas().box("k", 7, 7, 2, 7).box("k", 5, 13, 6, 2).box("k", 5, 2, 6, 6)
+    lamp.box("k", 7, 1, 2, 1).box("y", 6, 3, 4, 4)
+    mushroom = Canvas().oval("r", 2, 2, 12, 12).box(".", 0, 9, 16, 7).box("c", 6, 9, 4, 5)
+    mushroom.box("x", 4, 6, 2, 2).box("x", 7, 3, 2, 2).box("x", 10, 6, 2, 2)
+    pond = Canvas().oval("W", 1, 4, 14, 10).oval("w", 2, 5, 12, 8).dashes("v", 3, (4, 7), (8, 10))
+    rock = Canvas().oval("E", 2, 6, 12, 9).oval("E", 4, 3, 7, 8).oval("e", 5, 4, 4, 5)
+    sunflower = Canvas().box("t", 7, 9, 2, 6).box("t", 4, 12, 8, 1).oval("y", 3, 1, 10, 10)
+    sunflower.oval("O", 6, 4, 4, 4).dashes("Y", 1, (5, 3), (10, 3), (5, 8), (10, 8))
+    tree = Canvas().box("O", 7, 12, 2, 3)
+    for row, half in enumerate((1, 2, 3, 2, 3, 4, 5, 3, 4, 5, 6), 1):
+        tree.box("T", 8 - half, row, 2 * half, 1)
+    umbrella = Canvas().oval("B", 1, 1, 14, 13).box("x", 7, 1, 2, 7).box(".", 0, 7, 16, 9)
+    umbrella.box("O", 7, 7, 1, 8).dashes("O", 3, (5, 14)).box("O", 5, 13, 1, 1)
+    things = {
+        "barrel": barrel, "campfire": campfire, "duck": duck, "flag": flag, "house": house,
+        "lamp": lamp, "mushroom": mushroom, "pond": pond, "rock": rock, "sunflower": sunflower,
+        "tree": tree, "umbrella": umbrella,
+    }  # fmt: skip
+    return {name: enlarged(canvas.outline().picture) for name, canvas in things.items()}
+
+
+SCENERY = _scenery()  # each 32 pixels square
+BLANK_POSTCARD = Canvas("R", 112, 48).box("x", 2, 2, 108, 44).box("h", 6, 6, 100, 36).picture
 
 
 # Courier's letters. Each fills a cell of 8 by 16 pixels.

@@ -9,9 +9,10 @@ from parcelrun.games.courier.errands import ErrandsStory
 from parcelrun.games.courier.oracle import CourierOracle
 from parcelrun.games.courier.parcel import ParcelStory
 from parcelrun.games.courier.phrases import COMPANIONS
+from parcelrun.games.courier.rounds import RoundsStory
 from parcelrun.games.courier.season import SeasonStory
 from parcelrun.games.courier.world import Rng, Story
-from parcelrun.games.protocol import WALKING_CONTROLS, Game
+from parcelrun.games.protocol import Game
 from parcelrun.manifest.load import suggestion
 from parcelrun.manifest.study import Environment, Timing
 
@@ -19,6 +20,7 @@ SCENARIOS: dict[str, type[Story]] = {
     "parcel": ParcelStory,
     "errands": ErrandsStory,
     "season": SeasonStory,
+    "rounds": RoundsStory,
 }
 BOOT_FRAMES = 120  # at most
 
@@ -51,9 +53,8 @@ class Courier(Game):
     def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
         """The ROM of the world that the seed picks."""
         choices = self.scenario(environment).choices
-        assert choices, "each of Courier's scenarios has choices"
         rng = Rng(seed, "secrets")
-        answers = [rng.below(choices.options) for _ in range(choices.count)]
+        answers = [rng.below(choices.options) for _ in range(choices.count)] if choices else []
         return self.with_answers(environment, seed, answers)
 
     def with_answers(self, environment: Environment, seed: int, answers: Sequence[int]) -> bytes:
@@ -75,5 +76,5 @@ class Courier(Game):
         return CourierOracle(ram, rom)
 
     def controls(self, environment: Environment) -> str:
-        """Only `parcel` is walked through. The other scenarios turn pages and ask."""
-        return WALKING_CONTROLS if environment.scenario == "parcel" else ""
+        """What the buttons do. Nothing is said of a scenario that only turns pages and asks."""
+        return SCENARIOS[environment.scenario].controls

@@ -9,9 +9,19 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, Literal, Self, TypeVar
 
+from pydantic import Field
+
 from parcelrun.emulator import Ram
 from parcelrun.errors import BadInput
-from parcelrun.evidence.events import BattleResult, Choice, Reading, Record, Screen, TargetFact
+from parcelrun.evidence.events import (
+    BattleResult,
+    Choice,
+    Reading,
+    Record,
+    Region,
+    Screen,
+    TargetFact,
+)
 from parcelrun.games.console import BLOCK1_POINTER, BLOCK2_POINTER, SaveBlockOracle
 from parcelrun.games.courier.art import FACINGS
 
@@ -35,6 +45,7 @@ class Status(IntEnum):
     RESULT = 8
     SPECIES = 9
     LAST_PICK = 10  # the number of the note that holds it
+    DAY = 11  # whose delivery is under way, or 0
     PICKS = 16  # in version 1, a word for each target fact: 0, or 1 + the index of the option
 
 
@@ -53,6 +64,7 @@ class Legend(Record):
     version: Literal[1, 2] = 2
     secrets: list[TargetFact]
     notes: list[Note]
+    region: Region | None = Field(None, exclude_if=lambda region: region is None)
 
     def pack(self) -> bytes:
         """The bytes that end a ROM: the legend as JSON, then its length in four bytes."""
@@ -85,6 +97,7 @@ class CourierOracle(SaveBlockOracle):
         super().__init__(ram)
         legend = Legend.of(rom)
         self.secrets = legend.secrets
+        self.region = legend.region
         self._notes = legend.notes
 
     def sample(self) -> bool:
@@ -127,6 +140,7 @@ class CourierOracle(SaveBlockOracle):
             cues=note.cues,
             choice=note.choice,
             picks=picks,
+            day=status[Status.DAY] or None,
             **saved,
         )
 

@@ -11,6 +11,7 @@ from parcelrun.games.courier.art import HEART, LOST_HEART, SPECIES, Point
 from parcelrun.games.courier.oracle import RESULTS, Note, Status
 from parcelrun.games.courier.script import Op, plate
 from parcelrun.games.courier.world import BRANCHES, Place, Plan, Story
+from parcelrun.games.protocol import WALKING_CONTROLS
 from parcelrun.manifest.study import Environment, Milestone, Predicate
 
 TASK = (
@@ -64,6 +65,8 @@ class Chapter(IntEnum):
 
 class ParcelStory(Story):
     """A walk through eight milestones, with one target fact: whom the parcel is for."""
+
+    controls = WALKING_CONTROLS
 
     @staticmethod
     def mission(environment: Environment, starter: str) -> Scenario:

@@ -128,3 +128,10 @@ BEARINGS = {
     "northwest": ("north", "west"),
 }
 OPPOSITE = {"north": "south", "south": "north", "east": "west", "west": "east"}
+
+# rounds. A line of its panel is at most 14 letters.
+DAY_OF = "Day {day} of {days}"
+DELIVER_TO = "Deliver to →"
+WASHED_OUT = "Washed out!"
+DELIVERED = "Delivered!"
+TOO_LATE = "Out of time!"

@@ -13,7 +13,7 @@ from itertools import chain
 
 import numpy as np
 
-from parcelrun.evidence.events import TargetFact
+from parcelrun.evidence.events import Region, TargetFact
 from parcelrun.games.courier import art
 from parcelrun.games.courier.art import Canvas, Picture
 from parcelrun.games.courier.oracle import Legend, Note, Status
@@ -76,6 +76,7 @@ class Script:
 
     def __init__(self) -> None:
         self.words: list[Word] = [Op.JUMP, "load"]
+        self.region: Region | None = None  # for the legend
         self._labels: dict[str, int] = {}
         self._cells = {CLEAR: 0}
         self._drawn: dict[Stamp, bytes] = {}
@@ -142,7 +143,7 @@ class Script:
                 data += word
         numbers = [w & 0xFFFF_FFFF if isinstance(w, int) else addresses[w] for w in self.words]
         body = _engine() + struct.pack(f"<{len(numbers)}I", *numbers) + data
-        legend = Legend(secrets=secrets, notes=self._notes).pack()
+        legend = Legend(secrets=secrets, notes=self._notes, region=self.region).pack()
         size = max(SMALLEST_ROM, 1 << (len(body) + len(legend)).bit_length())
         return body.ljust(size - len(legend), b"\0") + legend
 

@@ -50,7 +50,7 @@ KINDS = {
     ".": "grass", "*": "flowers", ":": "path", "T": "tree", "~": "water", "o": "rock",
     "=": "fence", "+": "paving", "H": "bridge", "'": "stars", "-": "void", "_": "floor",
     "r": "rug", "#": "wall", "w": "window", "s": "shelf", "p": "plant", "b": "bed",
-    "c": "counter", "x": "crate", "m": "mat",
+    "c": "counter", "x": "crate", "m": "mat", ",": "lawn",
 }  # fmt: skip
 VILLAGE, CRESCENT, TOWN, FORK, CLEARING = side_by_side("""
 TTTTTTT:TTTTTTT TTT...T:T...TTT TTTTTTTTTTTTTTT TTT:TTT:TTT:TTT TTTTTTTTTTTTTTT
@@ -152,6 +152,7 @@ class Story(Script, ABC):
     """
 
     buttons: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT", "A")  # needed to finish it
+    controls = ""  # what the agent is told that they do
 
     def __init__(self, rng: Rng) -> None:
         super().__init__()
@@ -176,7 +177,7 @@ class Story(Script, ABC):
         tiles = []
         for y in range(ROWS):
             rolls = self.rng.below(256**COLUMNS).to_bytes(COLUMNS)
-            tiles.append([_tile(marks, x, y, roll) for x, roll in enumerate(rolls)])
+            tiles.append([tile_at(marks, x, y, roll) for x, roll in enumerate(rolls)])
         return tiles
 
     @contextmanager
@@ -356,7 +357,7 @@ def people(rng: Rng, groups: int, size: int) -> list[list[str]]:
     return [rng.shuffled(names[start : start + size]) for start in range(0, len(names), size)]
 
 
-def _tile(marks: dict[Point, str], x: int, y: int, roll: int) -> Tile:
+def tile_at(marks: dict[Point, str], x: int, y: int, roll: int) -> Tile:
     """The tile at one spot. `roll` is a random byte."""
     mark = marks.get((x, y), "-")
     kind = KINDS[mark]
