@@ -82,6 +82,10 @@ SCORING = {
         "Your score is the share of the milestones' points that you earn. Speed does not count, "
         "but your actions are limited."
     ),
+    "path_efficiency": (
+        "A delivery scores the length of the shortest route, divided by the actions that you took "
+        "that day. A day with no delivery scores 0. Your score is the mean over the days."
+    ),
     "progress_area": (
         "A milestone earns its points, and the fewer actions you take to reach it, the better it "
         "scores. Your actions are limited."

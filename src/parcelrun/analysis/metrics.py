@@ -169,7 +169,7 @@ def score_within(plan: Plan, marks: Sequence[MilestoneReached], budget: int) -> 
         "progress_area": area / max(1, budget) / all_points,
         "points": points,
     }
-    if plan.scenario.primary_metric == "path_efficiency":
+    if plan.scenario.has_deliveries:
         efficiency = math.fsum(mark.efficiency for mark in marks if mark.actions <= budget)
         scores["path_efficiency"] = efficiency / len(milestones)
     return scores

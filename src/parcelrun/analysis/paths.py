@@ -180,9 +180,7 @@ class Days:
 
 def follow_days(plan: Plan, trial: Trial) -> Days | None:
     """What a trial did on each day. Null unless its milestones are a region's deliveries."""
-    if not (
-        plan.scenario.primary_metric == "path_efficiency" and trial.started and trial.started.region
-    ):
+    if not (plan.scenario.has_deliveries and trial.started and trial.started.region):
         return None
     days = Days(trial.started.region)
     today = 0

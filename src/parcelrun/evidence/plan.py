@@ -82,6 +82,11 @@ class Scenario(Settings):
         """Those that the agent is told of one by one, and may claim."""
         return [] if self.milestones_in_brief else self.milestones
 
+    @property
+    def has_deliveries(self) -> bool:
+        """Whether its milestones are the days of a `Region`, and so have a path efficiency."""
+        return self.primary_metric == "path_efficiency"
+
     def held_for(self, action: Button) -> Button:
         """The button that an action holds down."""
         return self.wait_button if action == "WAIT" else action
@@ -200,7 +205,9 @@ class Moment(Record):
     actions: int  # with one for each lost decision, as the budget counts them
     decisions: int
     reached: list[str]  # milestones
-    closed_choices: list[str]  # the target facts and questions whose choice was made, or had passed
+    closed_choices: list[
+        str
+    ]  # the target facts, questions and days that were settled, or had passed
 
 
 class Fork(Record):
@@ -299,9 +306,10 @@ class Plan(Record):
         moment = self.fork.moment
         settled = set(moment.reached)
         choices = self.scenario.choices
+        # A day's delivery, or a choice after a night, is a milestone that comes only once.
+        if self.scenario.has_deliveries or (choices and choices.after_night):
+            settled.update(moment.closed_choices)
         if choices:
-            if choices.after_night:  # such a choice is a milestone, and comes only once
-                settled.update(moment.closed_choices)
             left = choices.count - len(moment.closed_choices)
             choices = choices.model_copy(update={"count": left}) if left > 0 else None
         milestones = [each for each in self.scenario.milestones if each.id not in settled]

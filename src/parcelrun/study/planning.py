@@ -81,6 +81,11 @@ def plan_for(manifest: Manifest, template: str) -> Plan:
     actions = manifest.budget.max_actions or scenario.max_actions
     decisions = manifest.budget.max_decisions or actions
     primary_metric = manifest.analysis.primary_metric or scenario.primary_metric
+    if primary_metric == "path_efficiency" and not scenario.has_deliveries:
+        raise BadInput(
+            "analysis.primary_metric: path_efficiency needs Courier's scenario rounds, with its "
+            "own milestones."
+        )
     shared = Plan(
         experiment_id=manifest.experiment_id,
         design=manifest.design,
