@@ -24,7 +24,7 @@ from parcelrun.evidence.plan import Check, Contrast, GridCell, Pair, Plan, Plann
 from parcelrun.evidence.study import PROMPT, PairStatus, Study
 from parcelrun.manifest.model import BOOKKEEPING, ModelSettings
 from parcelrun.memory.registry import memory_traits
-from parcelrun.plugins.files import files_of_plugin
+from parcelrun.plugins.files import files_of_plugin, names_of_model
 
 NOT_SHARED = "not every study has this world"
 NOT_COMPLETE = "another study has no complete pair in this world"
@@ -239,7 +239,9 @@ def _as_run(
         return _plugin_hashes(study, name) | (installed if uses_libraries else {})
 
     def with_model(owner: Any) -> Any:
-        options = owner.model.options | code(owner.model.provider)
+        options = dict(owner.model.options)
+        for name in names_of_model(owner.model):
+            options |= code(name)
         if owner.model.name in served:
             options["served as"] = served[owner.model.name]
         return owner.model_copy(
@@ -298,7 +300,7 @@ def without_bookkeeping(condition: PlannedCondition) -> PlannedCondition:
         settings = _replying_settings(helper.model)
         helpers[name] = "the model" if settings == model else settings.model_dump(mode="json")
     options = condition.memory_options
-    if helpers and ":" in model.provider:
+    if helpers and model.is_users_code:
         model = model.model_copy(update={"options": model.options | {"helpers": helpers}})
     if helpers and (condition.stateful or condition.policy_version is None):
         options = options | {"helpers": helpers}

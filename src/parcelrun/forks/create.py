@@ -265,6 +265,8 @@ def _settings(origin: Origin, name: str, options: ForkOptions) -> dict[str, Any]
         raise BadInput("A comparison varies one thing: give --model or an edit of memory.")
     if options.model == played.model:
         raise BadInput(f"--model is the model that played {options.trial}. Leave it out.")
+    if options.model and options.model.is_outside != played.model.is_outside:
+        raise BadInput("An outside agent and a model are told other things: neither can take over.")
     if options.model:
         _require_own_key(options.model, parent)
     conditions = []

@@ -74,6 +74,9 @@ def _checks(
     plan = dry_run.plan
     if names := plugin_names(plan.conditions, plan.environment.game):
         yield _list_plugins(ImportScan(root, names))
+    for condition in plan.conditions:
+        if condition.model.is_outside:
+            yield _describe_outside(condition)
     yield _check_restore(root, dry_run)
     with dry_run.console() as console:
         if free := [id for id in console.holding() if id]:
@@ -103,6 +106,16 @@ def _list_plugins(scan: ImportScan) -> Check:
     libraries = ", ".join([f"Python {python_version()}", *scan.libraries()])
     detail = f"files frozen and exported: {files or 'none'}; versions: {libraries}"
     return Check(name="plug-ins", passed=True, detail=detail)
+
+
+def _describe_outside(condition: PlannedCondition) -> Check:
+    """What cannot be checked of an outside agent. As a check, it is among the report's limits."""
+    detail = "no check starts its command, and nothing keeps it from other files or servers. "
+    if condition.helpers:
+        detail += f"Only its calls to {', '.join(condition.helpers)} are billed and capped"
+    else:
+        detail += "The manifest names no helpers, so none of its calls is billed or capped"
+    return Check(name=f"outside agent, {condition.id}", passed=False, detail=detail)
 
 
 def _pass_file(root: Path, plan: Plan) -> Path:
@@ -181,8 +194,9 @@ def _play_twice(
 ) -> Check:
     """Require equal requests from two short trials of each memory. One cut short is no pass."""
     # A script takes the model's place here, so conditions with the same memory are alike.
-    distinct = {(c.memory, compact(c.memory_options)): c for c in dry_run.plan.conditions}
-    skipped = []
+    ours = [each for each in dry_run.plan.conditions if not each.model.is_outside]
+    distinct = {(c.memory, compact(c.memory_options)): c for c in ours}
+    skipped = [] if len(ours) == len(dry_run.plan.conditions) else ["outside agents"]
     for condition in distinct.values():
         player = "random"
         is_written_by_model = memory_traits(condition.memory).part is not None
@@ -210,7 +224,7 @@ def _play_twice(
 def check_memories(plan: Plan) -> None:
     """Raise at the first memory that breaks the protocol or lacks a part. It needs no server."""
     for condition in plan.conditions:
-        if condition.memory in BUILT_IN:
+        if condition.policy_version is not None:
             check_parts(make_memory(condition, plan.agent), condition.helpers)
         else:
             check_policy(partial(make_memory, condition), plan.agent, condition.helpers)

@@ -38,6 +38,10 @@ OTHER_DECISIONS = 40  # other games take longer to emulate, and helper calls to 
 THINKING_TOKENS = 1_000  # the amount for which the bill says what thinking would add
 PRESSES_AT_A_CHOICE = 3  # that give no answer, after which a choice that follows a night is missed
 WHOLE_BUDGET = "every trial uses its whole budget"
+OUTSIDE_COST = (
+    "An outside agent chooses its own model calls, so only a pilot can tell its cost. A pause "
+    "ends its conversation, so set a cap that the study will not reach."
+)
 EVERY_TRY = f"every choice takes all {PRESSES_AT_A_CHOICE} of its presses"
 
 
@@ -185,6 +189,9 @@ def likely_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None = None
     charges = any(trial.charged for trial in trials)
     if not charges and all(each.price is None for each in plan.conditions):
         return Bill(True, cap, cap_sentences(plan, cap), calls, top_play=top_play)
+    if all(each.model.is_outside for each in plan.conditions):
+        cap = cap or default_cap(0, 0)
+        return Bill(True, cap, [OUTSIDE_COST, *cap_sentences(plan, cap)], calls, top_play=top_play)
     high = pairs * sum(trial.high for trial in trials)
     cap = cap or default_cap(high, max(trial.reserve for trial in trials))
     paid = has_paid_model(plan) or charges
@@ -213,6 +220,8 @@ def pairs_for(dollars: float, plan: Plan, bill: Bill) -> str:
     """How many pairs a sum buys, in a sentence."""
     if names := unpriced(plan):
         return f"What {_money(dollars)} buys is unknown, since {names[0]} has no price."
+    if any(each.model.is_outside for each in plan.conditions):
+        return f"What {_money(dollars)} buys is unknown. {OUTSIDE_COST}"
     if not (bill.paid and bill.expected and bill.high):
         return f"{_money(dollars)} sets no limit on the pairs, since no cost is expected."
     pairs = plan.trials.pairs
@@ -293,7 +302,7 @@ class _TrialEstimate:
 
     def bill(self, pairs: int) -> str:
         """The cost of so many such trials."""
-        if self.condition.price is None:
+        if self.condition.price is None or self.condition.model.is_outside:
             return f"{self.condition.id}: unknown"
         expected = _money(pairs * self.expected)
         return f"{self.condition.id}: {expected} expected, {_money(pairs * self.high)} at the top"

@@ -78,6 +78,7 @@ class FullStep(ShownStep):
     charges: list[tuple[str, str]]  # what a memory system paid for by itself, and the amount
     entries: list[tuple[str, str]]  # the key and JSON of each stored entry that it was shown
     reading: Json  # of the screen that was sent
+    is_outside: bool  # an outside agent says nothing, and its entries are files that it could read
     outcome: Json  # after the last press, but for what the next screen tells or asks
 
 
@@ -120,6 +121,7 @@ class ViewedTrial(ShownTrial):
             charges=[(c.label, money(c.cost)) for c in self.trial.charges if c.step == step],
             entries=[(key, entry.text) for key, entry in entries.items()],
             reading=view.seen.model_dump(mode="json", exclude_defaults=True, exclude={"picks"}),
+            is_outside=self.slot.condition.model.is_outside,
             outcome=after.model_dump(
                 mode="json", exclude_defaults=True, exclude={"cues", "choice"}
             ),

@@ -131,7 +131,7 @@ export class StepView {
       this.thumbnail(this.url(frame), `Not sent: after press ${index + 1}, `, el("kbd", {}, button))));
     const verified = this.reached && Object.keys(this.reached).filter((id) => this.reached[id] < step);
     fields($("said"), {
-      ...(scene.observation && spoken(scene)),
+      ...(scene.observation && !scene.is_outside && spoken(scene)),
       "Verified done": verified && (verified.join(", ") || "–"),
     });
     $("memory").hidden = !scene.memory;
@@ -139,7 +139,7 @@ export class StepView {
       $("records").replaceChildren(
         el("h3", {}, "Changes by this decision"),
         list(scene.changes.map(([what, record]) => el("li", {}, el("b", {}, what), " ", record))),
-        el("h3", {}, "Entries in its prompt"),
+        el("h3", {}, scene.is_outside ? "Its files before this decision" : "Entries in its prompt"),
         list(scene.memory.map((record) => el("li", {}, record))),
       );
     }
