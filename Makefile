@@ -28,8 +28,9 @@ lint: .venv/.with-$(EXTRAS)
 cartridge: .venv/.with-cartridge
 	$(BIN)/python cartridge/build.py $(CHECK)
 
-# The peer's packages get an environment of their own.
+# The peer's packages get an environment of their own. Ours is compiled first, as pip would have it.
 bench: .venv/.with-$(EXTRAS) .venv-peer/.installed
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.speed $(ONLY)
 
 .venv/.installed: pyproject.toml constraints.txt

@@ -104,10 +104,13 @@ def _fields_of(schema: str) -> JsonObject:
     return fields
 
 
+@lru_cache(maxsize=1)  # a reply is read for its lookup, and then for its press
 def _find_object(text: str, is_candidate: Callable[[JsonObject], bool]) -> JsonObject:
     """The one candidate outside any thinking, with plain keys. Raises ValueError."""
     sources = _whole_objects(text)
-    candidates = [source for source in sources if is_candidate(json.loads(source))]
+    candidates = sources
+    if len(sources) > 1:
+        candidates = [source for source in sources if is_candidate(json.loads(source))]
     if len(candidates) > 1:
         raise ValueError("it holds more than one JSON object; send one")
     if not sources:
@@ -116,6 +119,7 @@ def _find_object(text: str, is_candidate: Callable[[JsonObject], bool]) -> JsonO
     return _load((candidates or sources)[-1])
 
 
+@lru_cache(maxsize=64)  # every reply has the same few keys
 def _plain_key(key: str) -> str:
     """A key in lower case, with `_` between the words of camelCase."""
     return HUMP.sub("_", key.strip()).lower()

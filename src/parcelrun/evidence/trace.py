@@ -10,6 +10,7 @@ import math
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
@@ -43,6 +44,7 @@ from parcelrun.version import VERSION
 TRACE = "trace.jsonl"
 RAW = "raw.jsonl"  # the providers' whole replies
 FRAMES = "frames"
+SYNCS_AT_ONCE = 4  # a disk flushes them together
 EVENTS: TypeAdapter[AnyEvent] = TypeAdapter(AnyEvent)
 Item = TypeVar("Item", bound=BaseModel)
 OPENING, CLOSING = b'{"hash":"', b'",'
@@ -433,8 +435,8 @@ class LogWriter:
     def finish(self, end: Stop | Closed) -> None:
         """Write the last line, once all else is on the disk: no resume can mend a file after it."""
         self.close_interrupted()
-        for path in self.past.folder.rglob("*"):
-            sync(path)
+        with ThreadPoolExecutor(SYNCS_AT_ONCE) as threads:
+            list(threads.map(sync, self.past.folder.rglob("*")))
         self.append(end)
         self.past.trace.sync()
 

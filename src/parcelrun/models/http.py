@@ -8,9 +8,11 @@ each is relaxed, a step at a time, when a server refuses it.
 import json
 import os
 import re
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -183,6 +185,7 @@ class HttpModel(ABC):
         try:
             return httpx2.Client(
                 timeout=self.timeout,
+                verify=_certificates(),
                 headers={"Accept-Encoding": "identity"},  # so that the size limit means something
                 event_hooks={"response": [self._capture]},
             )
@@ -472,6 +475,23 @@ def _check_settings(settings: ModelSettings, unsupported: tuple[str, ...]) -> No
     for name in MERGED.intersection(settings.options):
         if not isinstance(settings.options[name], dict):
             raise BadInput(f"options.{name} must hold keys and values.")
+
+
+def _certificates() -> ssl.SSLContext:
+    """The certificates to trust, as the environment now names them. Raises OSError."""
+    return _load_certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@lru_cache(maxsize=1)
+def _load_certificates(*_places: str | None) -> ssl.SSLContext:
+    """Load the certificates. The places only key the cache: the library reads them itself."""
+    return httpx2.create_ssl_context()
+
+
+# Loading them takes as long as ten decisions. Done on import, the fork server does it for every
+# trial. If it fails, opening a client says why.
+with suppress(OSError):
+    _certificates()
 
 
 class _BoundedStream(httpx2.SyncByteStream):
