@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from parcelrun.evidence.plan import Check
     from parcelrun.probes.results import ProbeResult
     from parcelrun.report.page import Report
+    from parcelrun.report.suite import SuiteReport
     from parcelrun.study.runner import Observer
     from parcelrun.verify.study import Verified
 
@@ -36,11 +38,17 @@ def init_study(
     rom: Where | None = None,
     save: Where | None = None,
     source: Where | None = None,
+    suite: str | None = None,
+    sweep: str | None = None,
 ) -> Path:
-    """Write a new study. `source` is a manifest, study or bundle to copy the settings of."""
+    """Write a new study or suite. `source` is a manifest, study, suite or bundle to copy."""
     from parcelrun.study import create
+    from parcelrun.study import suite as suites
 
     root = Path(folder)
+    definition = suites.chosen(suite, sweep)
+    if suite and (game or scenario or pairs):
+        raise BadInput("The standard suite fixes --game, --scenario and --pairs. Leave them out.")
     if source is not None:
         copied = {"--game": game, "--scenario": scenario, "--design": design, "--model": models}
         copied["--memory"] = memories
@@ -53,8 +61,11 @@ def init_study(
     else:
         chosen = create.chosen_models(models, base_url)
         name = root.resolve().name
+        scenario = scenario or (definition.scenario if definition else None)
         text = create.manifest_text(name, game, scenario, design, chosen, memories, pairs)
         create.create(root, text.encode(), _path(rom), _path(save))
+    if definition:
+        suites.define(root, definition)
     return root
 
 
@@ -69,9 +80,10 @@ def check_study(
 
     With `max_cost`, the observer is told how many pairs that sum buys.
     """
-    from parcelrun.study import runner
+    from parcelrun.study import runner, suite
 
-    return runner.check(Path(folder), observer or runner.Observer(), live, max_cost)
+    check = suite.check if suite.is_whole_suite(Path(folder)) else runner.check
+    return check(Path(folder), observer or runner.Observer(), live, max_cost)
 
 
 def run_study(
@@ -84,9 +96,10 @@ def run_study(
     observer: Observer | None = None,
 ) -> None:
     """Freeze and run, or resume. Raises Halted if it stops early, with nothing lost."""
-    from parcelrun.study import runner
+    from parcelrun.study import runner, suite
 
-    runner.run(Path(folder), jobs, ray, dry_run, observer or runner.Observer(), max_cost)
+    run = suite.run if suite.is_whole_suite(Path(folder)) else runner.run
+    run(Path(folder), jobs, ray, dry_run, observer or runner.Observer(), max_cost)
 
 
 def run_episode(
@@ -101,13 +114,13 @@ def run_episode(
     observer: Observer | None = None,
 ) -> Report:
     """Play one episode, stored as a study of one trial. The same call resumes it."""
-    from parcelrun.study import create
+    from parcelrun.study import create, publish
 
     root = Path(output)
-    text = create.episode_text(Path(manifest), Path(model_config), memory).encode()
+    text = create.episode_text(Path(manifest), Path(model_config), memory)
     create.create_episode(root, text, _path(rom), _path(save), Path(manifest).parent)
     run_study(root, max_cost=max_cost, observer=observer)
-    return report_study(root)
+    return publish.report(root, root / "report")
 
 
 def abort_trial(folder: Where, trial: str, reason: str) -> None:
@@ -183,26 +196,35 @@ def fork_study(
 def verify_study(study: Where, *, trial: str | None = None, rom: Where | None = None) -> Verified:
     """Check a study or bundle, with a replay if the ROM is at hand. Raises CheckFailed."""
     from parcelrun.evidence.bundle import opened
-    from parcelrun.evidence.study import Study
+    from parcelrun.evidence.study import Study, is_suite
     from parcelrun.verify.study import verify
 
     with opened(Path(study)) as root:
+        if is_suite(root) and trial is None:
+            from parcelrun.report.suite import verify_suite
+
+            return verify_suite(root, _path(rom))
         return verify(Study(root), trial, _path(rom))
 
 
-def report_study(study: Where, *others: Where, output: Where | None = None) -> Report:
+def report_study(study: Where, *others: Where, output: Where | None = None) -> Report | SuiteReport:
     """Write the report: in the study's report/, or beside a bundle. Several share one report."""
     from parcelrun.evidence.bundle import opened
+    from parcelrun.evidence.study import is_suite
     from parcelrun.study.publish import joint_report, report
 
     path = Path(study)
-    if others:
-        if output is None:
-            raise BadInput("A report of several studies needs a folder: give --out DIR.")
-        return joint_report([path, *map(Path, others)], Path(output))
+    if others and output is None:
+        raise BadInput("A report of several studies needs a folder: give --out DIR.")
     default = path.with_name(f"{path.stem}-report") if path.is_file() else path / "report"
-    with opened(path) as root:
-        return report(root, _path(output) or default)
+    folder = _path(output) or default
+    with ExitStack() as copies:
+        roots = [(each, copies.enter_context(opened(each))) for each in map(Path, (study, *others))]
+        if all(is_suite(root) for _, root in roots):
+            from parcelrun.report import suite
+
+            return suite.report(roots, folder)
+        return joint_report(roots, folder) if others else report(roots[0][1], folder)
 
 
 def unblind_study(folder: Where) -> Report:
@@ -210,18 +232,24 @@ def unblind_study(folder: Where) -> Report:
     from parcelrun.evidence.integrity import require_integrity
     from parcelrun.evidence.study import Study
     from parcelrun.labelling.collect import unblind
+    from parcelrun.study.publish import report
 
     study = Study(Path(folder))
     require_integrity(study)
     unblind(study)
-    return report_study(folder)
+    return report(study.root, study.root / "report")
 
 
 def export_study(folder: Where, *, output: Where | None = None) -> Path:
     """Write the publication bundle, a zip file."""
-    from parcelrun.study.publish import export
+    from parcelrun.evidence.study import is_suite
+    from parcelrun.report import suite
+    from parcelrun.study import publish
 
     target = _path(output) or Path(folder) / "bundle.zip"
+    if target.is_dir():
+        raise BadInput(f"{target} is a folder. Name a file, such as {target / 'bundle.zip'}.")
+    export = suite.export if is_suite(Path(folder)) else publish.export
     export(Path(folder), target)
     return target
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from filelock import FileLock, Timeout, lock_descriptor, unlock_descriptor
@@ -20,7 +21,15 @@ from parcelrun.errors import BadInput, Halted
 from parcelrun.evidence.events import Record, StopReason, dollars, sha256
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Plan, PlannedCondition, PlannedHelper
-from parcelrun.evidence.study import SCRATCH, TRIALS, Study, is_frozen, setup_logs
+from parcelrun.evidence.study import (
+    MANIFEST,
+    SCRATCH,
+    TRIALS,
+    Study,
+    is_frozen,
+    is_suite,
+    setup_logs,
+)
 from parcelrun.evidence.trace import CallLog
 from parcelrun.manifest.load import load
 
@@ -152,10 +161,14 @@ class Cap(Record):
 
     dollars: float = Field(gt=0)
     set_by_user: bool
+    covers: Literal["study", "suite"] = "study"
 
     def __str__(self) -> str:
         origin = "as you set it" if self.set_by_user else "by default"
-        return f"Cap: ${self.dollars:,.10g} on the whole study, {origin}. The study pauses there."
+        whole = self.covers
+        return (
+            f"Cap: ${self.dollars:,.10g} on the whole {whole}, {origin}. The {whole} pauses there."
+        )
 
 
 def share_cap(root: Path, cap: Cap | None, spent: dict[str, float]) -> None:
@@ -184,7 +197,18 @@ def counted_spend(log: CallLog) -> float:
 
 
 def spent_so_far(root: Path) -> dict[str, float]:
-    """What the cap counts of each trial, live check and earlier attempt, by its log's name."""
+    """What the cap counts of each trial, live check and earlier attempt, by its log's name.
+
+    In a suite it counts every other study too, even one whose value has left the sweep.
+    """
+    spent = _own_spend(root)
+    for manifest in root.parent.glob(f"*/{MANIFEST}") if is_suite(root.parent) else []:
+        if manifest.parent != root:
+            spent[f"../{manifest.parent.name}"] = math.fsum(_own_spend(manifest.parent).values())
+    return spent
+
+
+def _own_spend(root: Path) -> dict[str, float]:
     spent = {found.name: counted_spend(found.log) for found in setup_logs(root)}
     if is_frozen(root):
         study = Study(root)

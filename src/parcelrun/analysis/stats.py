@@ -69,6 +69,18 @@ def estimate(scores: Sequence[float]) -> Estimate:
     return Estimate(mean, error, (max(0.0, mean - half), min(1.0, mean + half)))
 
 
+def estimate_cost(lower: Sequence[float], upper: Sequence[float]) -> Estimate:
+    """The least mean of costs that lie between bounds, with a t interval that covers both."""
+    mean = statistics.fmean(lower)
+    errors = [_standard_error(np.array(costs)) or 0 for costs in (lower, upper)]
+    if len(lower) < FEWEST_PAIRS or not any(errors):
+        return Estimate(mean, None)
+    below, above = np.multiply(
+        errors, scipy.special.stdtrit(len(lower) - 1, 1 - ALPHA / 2)
+    ).tolist()
+    return Estimate(mean, errors[0], (max(0.0, mean - below), statistics.fmean(upper) + above))
+
+
 def _standard_error(values: Floats) -> float | None:
     if len(values) < 2:
         return None

@@ -24,6 +24,7 @@ from parcelrun.study.status import RunStatus, TrialStatus
 if TYPE_CHECKING:
     from parcelrun.probes.results import ProbeResult
     from parcelrun.report.page import Report
+    from parcelrun.report.suite import SuiteReport
     from parcelrun.report.tables import Table
     from parcelrun.verify.study import Verified
 
@@ -53,7 +54,7 @@ def show_table(table: Table) -> None:
     console.print(shown)
 
 
-def show_report(report: Report) -> None:
+def show_report(report: Report | SuiteReport) -> None:
     """Print a report's opening tables, its result and its path."""
     for table in report.tables:
         show_table(table.only([name for name in table.columns if name not in ONLY_ON_THE_PAGE]))
@@ -85,6 +86,7 @@ class Display(Observer):
         can_ask = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
         self._confirmed = confirmed or not can_ask
         self._live = Live(console=console, auto_refresh=False, transient=True)
+        self._study: Path | None = None
         self._faults_told: dict[str, int] = {}
         self._ends_told: set[str] = set()
 
@@ -119,6 +121,8 @@ class Display(Observer):
 
     def progressed(self, status: RunStatus) -> None:
         """Tell of each new fault and ended trial, and redraw the table."""
+        if status.study.root != self._study:  # a suite's studies give their trials the same names
+            self._study, self._faults_told, self._ends_told = status.study.root, {}, set()
         blind = status.study.blind  # the order of running, or any figure, would name a condition
         for id, trial in status.trials.items():
             fault = trial.last_fault

@@ -137,6 +137,8 @@ def init(
     base_url: BaseUrl = None,
     pairs: int | None = option("N", "Planned pairs. Default: 12.", min=1),
     source: Path | None = option("PATH", "Copy a manifest, study or bundle.", "--from"),
+    suite: str | None = option("NAME", "standard: the named benchmark, standard@1."),
+    sweep: str | None = option("SETTING=V1,V2", "A suite with a study for each value."),
 ) -> None:
     """Write a commented manifest and prompt, and make the start."""
     from parcelrun.manifest.load import load
@@ -406,10 +408,11 @@ def export(
     out: Path | None = option("FILE", "Default: DIR/bundle.zip."),
 ) -> None:
     """Write the publication bundle, and print the study hash to publish with it."""
-    from parcelrun.evidence.study import Study
+    from parcelrun.evidence.study import Study, is_suite
+    from parcelrun.report.suite import FrozenSuite
 
     print(f"Bundle: {api.export_study(folder, output=out)}")
-    print(f"Study hash: {Study(folder).sha256}")
+    print(f"Study hash: {(FrozenSuite if is_suite(folder) else Study)(folder).sha256}")
     print("Publish the hash with the bundle. Readers compare it with the one that `verify` prints.")
 
 

@@ -28,6 +28,7 @@ from parcelrun.evidence.upgrade import FORMAT, upgrade_plan
 from parcelrun.manifest.load import STORED, explain
 
 MANIFEST = "manifest.yaml"
+SUITE = "suite.yaml"
 PROMPT = "prompts/agent.md"
 LOCAL = "local.yaml"
 START = "start/start.json"
@@ -77,6 +78,7 @@ class Study:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        require_no_suite(root)
         if not (root / HASHES).exists():
             if (root / TRIALS).exists():
                 raise CheckFailed(f"{HASHES} is missing from {root}.")
@@ -375,6 +377,22 @@ def is_stray(name: str) -> bool:
 def is_frozen(root: Path) -> bool:
     """Whether the study in this folder has a stored plan, or ought to have one."""
     return (root / HASHES).exists() or (root / TRIALS).exists()
+
+
+def is_suite(root: Path) -> bool:
+    """Whether this folder holds several studies that are made from one manifest."""
+    return (root / SUITE).is_file() and not is_frozen(root)
+
+
+def require_no_suite(root: Path) -> None:
+    """Raise BadInput, naming the studies to choose from, if this is a suite."""
+    if is_suite(root):
+        names = sorted(path.parent.name for path in root.glob(f"*/{MANIFEST}"))
+        raise BadInput(
+            "That is a suite, and this command takes one study. Name a folder inside it: "
+            f"{', '.join(names) or '`parcelrun check` makes them'}."
+            + (" Unzip the bundle first." if (root / BUNDLE).exists() else "")
+        )
 
 
 def blind_name(index: int) -> str:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, product
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from parcelrun.analysis.metrics import Map, Tile
 from parcelrun.analysis.results import TrialResult
 from parcelrun.analysis.stats import Estimate
 from parcelrun.analysis.summary import Accuracy, Point
+from parcelrun.evidence.events import compact
 from parcelrun.probes.results import ProbeResult
 from parcelrun.report.figures import WIDE, Axis, Chart, Mark, Panel, Style
 from parcelrun.report.headline import Ranking
@@ -177,6 +179,48 @@ def progress(ranking: Ranking, spent: str, end: float, *labels: str) -> Chart:
         style = ranking.styles[name]
         marks[name] = [_stairs(points, style), Mark([end], [points[-1][1]], style)]
     return curves(ranking, marks, Axis.over(0, end, show), *labels)
+
+
+def sweep(
+    values: list[Any],
+    scores: Mapping[str, Mapping[int, Estimate]],
+    costs: Mapping[str, Mapping[int, Estimate]],
+    ranking: Ranking,
+    chance: float | None,
+    *labels: str,
+) -> Chart:
+    """Each condition's score and cost, by the index of the value. `labels` name those three."""
+    xs = _places(values)
+    span = max(xs) - min(xs)
+    ticks = {
+        x: value if isinstance(value, str) else compact(value)
+        for x, value in zip(xs, values, strict=True)
+    }
+    x = Axis(min(xs) - 0.1 * span, max(xs) + 0.1 * span, dict(sorted(ticks.items())))
+    panels = [Panel(labels[0], x, Axis.over(0, 1, "{:.1f}".format), [])]
+    panels[0].marks.extend([Mark([x.start, x.end], [chance] * 2, CHANCE)] if chance else [])
+    place: Callable[[float], float] = float
+    every = [cost for own in costs.values() for cost in own.values()]
+    if ends := [end or 0 for cost in every for end in cost.interval or [cost.mean]]:
+        y, place = _cost_axis([Point(0, end, end) for end in ends])
+        panels.append(Panel(labels[1], x, y, []))
+    for panel, found, scale in zip(panels, (scores, costs), (float, place), strict=False):
+        for number, (name, style) in enumerate(ranking.styles.items()):
+            nudge = 0.05 * span * ((number + 0.5) / len(ranking.styles) - 0.5)  # keeps bars apart
+            placed = sorted((xs[index] + nudge, dot) for index, dot in found[name].items())
+            marks = [Mark([at for at, _ in placed], [dot.mean for _, dot in placed], style)]
+            marks += chain.from_iterable(_bar(at, dot, style) for at, dot in placed)
+            panel.marks.extend(replace(mark, ys=[*map(scale, mark.ys)]) for mark in marks)
+    legend = ranking.memory_keys | ranking.model_keys if ranking.grid else ranking.styles
+    return Chart(panels, labels[2], legend=legend, aspect=0.75, least_width=150)
+
+
+def _places(values: list[Any]) -> list[float]:
+    """Numbers on a plain or a logarithmic axis, whichever spreads them more; others in turn."""
+    if not all(isinstance(value, int | float) for value in values):
+        return list(range(len(values)))
+    scales = [values, np.log(values).tolist()] if min(values) > 0 else [values]
+    return max(scales, key=lambda xs: np.diff(sorted(xs)).min() / np.ptp(xs))
 
 
 def routes(ranking: Ranking, trials: list[TrialResult], repeated: str) -> Chart | None:

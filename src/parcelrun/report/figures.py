@@ -75,7 +75,7 @@ class Panel:
 
     title: str
     x: Axis
-    y: Axis  # only the first panel of a row has its labels
+    y: Axis  # where all panels have the same ticks, only the first of a row has their labels
     marks: list[Mark]
 
 
@@ -149,12 +149,15 @@ class _Texts:
 
 def draw(chart: Chart, width: float) -> Figure:
     """Lay a chart out at this width."""
-    labels = _Texts(list(chart.panels[0].y.ticks.values()), 0.4 * width)
+    ticks = [_Texts(list(panel.y.ticks.values()), 0.4 * width) for panel in chart.panels]
+    labels = max(ticks, key=lambda own: own.width)
+    own_axes = any(own.lines != labels.lines for own in ticks)
+    gap = GAP + labels.width * own_axes
     left = labels.width + (24 if chart.y_label else 10)
-    room = width - left - 12 + GAP
-    rows = math.ceil(len(chart.panels) / max(1, int(room / (chart.least_width + GAP))))
+    room = width - left - 12 + gap
+    rows = math.ceil(len(chart.panels) / max(1, int(room / (chart.least_width + gap))))
     across = math.ceil(len(chart.panels) / rows)
-    panel_width = room / across - GAP
+    panel_width = room / across - gap
     panel_height = len(labels.lines) * (labels.height + 2.0)
     if chart.aspect:
         panel_height = min(chart.most_height, chart.aspect * panel_width)
@@ -167,13 +170,15 @@ def draw(chart: Chart, width: float) -> Figure:
     figure = Figure(width, keys_top + math.ceil(len(keys.lines) / keys_across) * (keys.height + 3))
     for index, panel in enumerate(chart.panels):
         row, column = divmod(index, across)
-        x = left + column * (panel_width + GAP)
+        x = left + column * (panel_width + gap)
         top = row * row_height + titles.height + 7
         figure.write(x + panel_width / 2, top - 4 - titles.height / 2, titles.lines[index], 0.5)
         figure.panel(panel, x, top + panel_height, panel_width, panel_height)
-        if not column:
-            for share, label in zip(panel.y.shares(list(panel.y.ticks)), labels.lines, strict=True):
-                figure.write(left - 4, top + (1 - share) * panel_height, label, 1)
+        if own_axes or not column:
+            for share, label in zip(
+                panel.y.shares([*panel.y.ticks]), ticks[index].lines, strict=True
+            ):
+                figure.write(x - 4, top + (1 - share) * panel_height, label, 1)
     figure.write((left + width) / 2, rows * row_height + x_label.height / 2, x_label.lines[0], 0.5)
     figure.write(10, rows * row_height / 2, [chart.y_label], 0.5, up=True)
     for index, style in enumerate(chart.legend.values()):

@@ -101,10 +101,8 @@ def write(folder: Path, results: Results) -> Report:
     }
     if not results.withheld:
         texts["paper.tex"] = _paper(document, result)
-        for name, table in document.tables.items():
-            texts[f"tables/{name}.csv"] = table.csv()
-            texts[f"tables/{name}.md"] = table.markdown()
-            texts[f"tables/{name}.tex"] = table.latex()
+        for table in document.tables.values():
+            texts |= table.files()
     for name, content in (document.files | {n: text.encode() for n, text in texts.items()}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)

@@ -98,6 +98,11 @@ class Table:
             "\\bottomrule\n\\end{tabular}\n"
         )
 
+    def files(self) -> dict[str, str]:
+        """The table in each form, by the name of its file in a report."""
+        texts = {"csv": self.csv(), "md": self.markdown(), "tex": self.latex()}
+        return {f"tables/{self.name}.{suffix}": text for suffix, text in texts.items()}
+
     def _written(self, write: Callable[[Rich], str]) -> list[list[str]]:
         return [list(map(write, row)) for row in [list(map(Rich, self.columns)), *self.cells]]
 

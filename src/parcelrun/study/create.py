@@ -26,10 +26,12 @@ from parcelrun.evidence.study import (
     PROMPT,
     SAVE,
     START,
+    SUITE,
     Study,
     exclusive,
     frozen_code,
     is_frozen,
+    is_suite,
 )
 from parcelrun.forks.records import fork_files
 from parcelrun.games.protocol import AnyRom, Game
@@ -150,7 +152,7 @@ def _design_and_conditions(
         )
     is_plain_pair = len(models) == 2 and not names and fitting == "models"
     model_ids = ["a", "b"] if is_plain_pair else _model_ids(models)
-    memory_ids = _distinct([_slug(name.split(":")[-1], LONGEST_MEMORY) for name in memories])
+    memory_ids = _distinct([slug(name.split(":")[-1], LONGEST_MEMORY) for name in memories])
     twice = "is given twice; to see the noise, give it once with --design same."
     conditions = []
     for model, model_id in zip(models, model_ids, strict=True):
@@ -166,15 +168,16 @@ def _design_and_conditions(
 
 def _model_ids(models: Sequence[ModelSettings]) -> list[str]:
     """Each model's own name, after its provider's where it would be unclear alone."""
-    names = [_slug(model.name.split("/")[-1], LONGEST_MODEL) for model in models]
+    names = [slug(model.name.split("/")[-1], LONGEST_MODEL) for model in models]
     ids = []
     for model, name in zip(models, names, strict=True):
         is_clear = names.count(name) == 1 and name[:1].isalpha()
-        ids.append(name if is_clear else _slug(f"{model.provider}-{name}", LONGEST_MODEL))
+        ids.append(name if is_clear else slug(f"{model.provider}-{name}", LONGEST_MODEL))
     return _distinct(ids)
 
 
-def _slug(text: str, longest: int) -> str:
+def slug(text: str, longest: int) -> str:
+    """A text as a name that is safe for a folder."""
     return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:longest].strip("-.")
 
 
@@ -187,7 +190,7 @@ def _distinct(ids: list[str]) -> list[str]:
     return numbered
 
 
-def episode_text(manifest: Path, model_config: Path, memory: str | None) -> str:
+def episode_text(manifest: Path, model_config: Path, memory: str | None) -> bytes:
     """A manifest for one episode: the given settings, with one condition and one trial."""
     data = read_yaml(manifest)
     condition: dict[str, Any] = {"id": EPISODE}
@@ -200,7 +203,12 @@ def episode_text(manifest: Path, model_config: Path, memory: str | None) -> str:
         data["analysis"].pop("looks", None)  # one trial has nothing to test
     settings = validate(data, Manifest, str(manifest))
     data["trials"] = settings.trials.model_dump() | {"pairs": 1}
-    text = io.StringIO()
+    return yaml_text(data)
+
+
+def yaml_text(data: dict[str, Any]) -> bytes:
+    """Some settings as a YAML file."""
+    text = io.BytesIO()
     yaml = YAML()
     yaml.Representer = _SpellsOutNull
     yaml.dump(data, text)
@@ -238,6 +246,13 @@ def create(
         elif rom or save:
             name = environment.game.capitalize()
             raise BadInput(f"{name} needs no ROM or save. Did you mean to give another --game?")
+
+
+def shared_files(root: Path, manifest: Manifest) -> dict[str, bytes]:
+    """The prompt, start and plug-ins that a suite's studies share, by name."""
+    code = ImportScan(root, plugin_names(manifest.conditions, manifest.environment.game)).files
+    paths = filter(Path.exists, [root / PROMPT, root / START, root / SAVE, *sorted(code)])
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
 
 
 def _copy(source: Path, root: Path, paths: Iterable[Path]) -> None:
@@ -329,6 +344,7 @@ def create_from(
         if pairs is not None or base_url is not None:
             text = _overridden(text, manifest, pairs, base_url)
         create(root, text, rom, save, folder)
+        _copy(folder, root, [folder / SUITE] if is_suite(folder) and not named else [])
 
 
 def edited_plugins(source: Path, copy: Path) -> list[str]:

@@ -4,7 +4,6 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from parcelrun.analysis.joining import Given, join, require_joinable, with_plugi
 from parcelrun.analysis.results import Results, gather
 from parcelrun.emulator import HEIGHT, WIDTH
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.bundle import opened, write_bundle
+from parcelrun.evidence.bundle import write_bundle
 from parcelrun.evidence.integrity import require_integrity
 from parcelrun.evidence.study import BUNDLE, Study, is_frozen
 from parcelrun.evidence.trial import Trial
@@ -52,25 +51,22 @@ def report(root: Path, folder: Path) -> "Report":
     return _write(folder, results)
 
 
-def joint_report(paths: Sequence[Path], folder: Path) -> "Report":
-    """Write one report of several studies and bundles into this folder."""
+def joint_report(roots: Sequence[tuple[Path, Path]], folder: Path) -> "Report":
+    """Write one report of several studies, each as its user named it and as it was opened."""
     if is_frozen(folder.resolve().parent) and folder.resolve().name == "report":
         raise BadInput(f"{folder} is for one study's own report. Give --out another folder.")
-    with ExitStack() as copies:
-        given = []
-        for path in paths:
-            try:
-                study = _intact_study(copies.enter_context(opened(path)))
-            except CheckFailed as failure:
-                raise CheckFailed(f"{path}: {failure}") from failure
-            if study.plan.fork:
-                raise BadInput(
-                    f"{path} is a fork, whose result holds for one moment. Report it alone."
-                )
-            given.append(Given(path, study))
-        require_joinable(given)
-        parts = [gather(each.study, ratings(each.study)) for each in given]
-        return _write(folder, with_plugin_code(join(parts)))
+    given = []
+    for path, root in roots:
+        try:
+            study = _intact_study(root)
+        except CheckFailed as failure:
+            raise CheckFailed(f"{path}: {failure}") from failure
+        if study.plan.fork:
+            raise BadInput(f"{path} is a fork, whose result holds for one moment. Report it alone.")
+        given.append(Given(path, study))
+    require_joinable(given)
+    parts = [gather(each.study, ratings(each.study)) for each in given]
+    return _write(folder, with_plugin_code(join(parts)))
 
 
 def _write(folder: Path, results: Results) -> "Report":
@@ -88,8 +84,6 @@ def _intact_study(root: Path) -> Study:
 
 def export(root: Path, target: Path) -> None:
     """Write the bundle, with a report that is fit to publish."""
-    if target.is_dir():
-        raise BadInput(f"{target} is a folder. Name a file, such as {target / 'bundle.zip'}.")
     study = _intact_study(root)
     if study.blind:
         raise BadInput(

@@ -1,6 +1,7 @@
 """Checks a study, freezes it if need be, then plays whatever is left of it."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parcelrun.budget import (
@@ -60,6 +61,18 @@ PAID_JOBS = 4  # gentle on rate limits and on a local server
 NO_ROM = "game"  # the name of the check that stands for all those that need the ROM
 
 
+class Incomplete(ParcelrunError):
+    """All that could be played has been, and some pairs have failed for good."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A study that has passed its checks, and is not frozen yet."""
+
+    bill: Bill
+    freeze: Callable[[Cap | None], Study]
+
+
 class Observer:
     """Told how a run goes. Override what you want to see."""
 
@@ -83,17 +96,22 @@ class Observer:
 
 
 def check(
-    root: Path, observer: Observer, live: bool = False, max_cost: float | None = None
+    root: Path,
+    observer: Observer,
+    live: bool = False,
+    max_cost: float | None = None,
+    to_suite: Callable[[Bill], None] | None = None,
 ) -> list[Check]:
     """Run every free check anew, then the live one if asked. Raises at the first that fails.
 
     The game comes before the models, so that it can be proven with no key and no server.
-    `max_cost` is a sum for which to say how many pairs it buys.
+    `max_cost` is a sum for which to say how many pairs it buys. A suite takes the bill, and
+    looks for keys and servers itself.
     """
     if given_cap(max_cost) and live:
         raise BadInput("--max-cost does not cap a live check. Run `check --live` without it.")
     with exclusive(root):
-        unfrozen = _unfreeze(root, observer)
+        unfrozen = unfreeze(root, observer)
         cap = None
         rom = None
         if is_frozen(root):
@@ -111,7 +129,7 @@ def check(
         if rom:
             checks = check_game(root, plan, rom, observer.checked, observer.noted)
             plan = plan.model_copy(update={"checks": list(checks)})
-            check_models(plan)
+            check_models(plan, reach=live or not to_suite)
         else:  # the rest needs no game, and no key or server either
             detail = f"not checked, and the study cannot run, until {root / LOCAL} has 'rom: PATH'"
             checks = [Check(name=NO_ROM, passed=False, detail=detail)]
@@ -126,7 +144,9 @@ def check(
                 if is_frozen(root):  # or else freezing will list them
                     add_sums(root, setup_files(root))
         bill = likely_bill(root, plan, samples, cap)
-        if max_cost:  # the cap is another sum, which would be taken for this one
+        if to_suite:
+            to_suite(bill)
+        elif max_cost:  # the cap is another sum, which would be taken for this one
             observer.quoted(replace(bill, notes=[n for n in bill.notes if n != str(bill.cap)]))
             observer.noted(pairs_for(max_cost, plan, bill))
         else:
@@ -147,9 +167,14 @@ def run(
     """Play every trial that is due. Raises Halted if the study pauses."""
     given = given_cap(max_cost)
     with exclusive(root), announce_run(root):
-        _unfreeze(root, observer)
+        unfreeze(root, observer)
         resuming = is_frozen(root)
-        study = _reopen(root) if resuming else _first_run(root, ray, dry_run, given, observer)
+        if resuming:
+            study = _reopen(root)
+        else:
+            draft = prepare(root, ray, dry_run, given, observer)
+            observer.quoted(draft.bill)
+            study = draft.freeze(draft.bill.cap)
         left = pairs_due(study, observer.noted)
         if left and resuming:
             warm_up(study.plan)
@@ -161,7 +186,7 @@ def run(
             left = pairs_due(study, observer.noted)
         failed = [str(pair.number) for pair in study.plan.schedule if study.status(pair).failed]
         if failed:
-            raise ParcelrunError(
+            raise Incomplete(
                 f"Pair {', '.join(failed)} could not be completed within trials.max_reruns. "
                 f"The rest are done; `parcelrun report {root}` gives the reasons."
             )
@@ -182,7 +207,7 @@ def abort(root: Path, name: str, reason: str) -> None:
             raise BadInput(f"{name} has ended in {stop.reason}, so it cannot be given up.")
 
 
-def _unfreeze(root: Path, observer: Observer) -> bool:
+def unfreeze(root: Path, observer: Observer) -> bool:
     """Unfreeze a study that was edited before any valid reply. Returns whether it was."""
     kept = freezing.unfreeze_if_edited(root)
     if kept:
@@ -202,10 +227,10 @@ def _draft(root: Path) -> tuple[Plan, dict[Path, str]]:
     return plan, sources
 
 
-def _first_run(
+def prepare(
     root: Path, ray: str | None, dry_run: bool, given: Cap | None, observer: Observer
-) -> Study:
-    """Check a study, quote its bill, and freeze it."""
+) -> Draft:
+    """Check a study for its first run, and find its bill."""
     plan, sources = _draft(root)
     if cap := given or users_cap(root):
         require_enforceable(plan)
@@ -220,8 +245,7 @@ def _first_run(
         checks = check_game(root, plan, rom, observer.checked, observer.noted, play_mission=dry_run)
     plan = plan.model_copy(update={"checks": checks})
     bill = likely_bill(root, plan, _samples(root, plan, rom))
-    observer.quoted(bill)
-    return _freeze(root, plan, bill.cap, sources)
+    return Draft(bill, lambda cap: _freeze(root, plan, cap, sources))
 
 
 def _samples(root: Path, plan: Plan, rom: bytes) -> Samples:

@@ -18,7 +18,15 @@ from parcelrun.emulator import Emulator
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Json
 from parcelrun.evidence.plan import Inputs
-from parcelrun.evidence.study import MANIFEST, START, Study, exclusive, is_frozen
+from parcelrun.evidence.study import (
+    LOCAL,
+    MANIFEST,
+    START,
+    Study,
+    exclusive,
+    is_frozen,
+    require_no_suite,
+)
 from parcelrun.games.console import SAMPLE_FRAMES, Recorder
 from parcelrun.games.registry import load_game, resolve_scenario
 from parcelrun.games.starts import (
@@ -75,6 +83,10 @@ class PlaySession(ExitStack):
             use_plugin_folder(study.code_folder)
             self._load_frozen(study)
         else:
+            if not (
+                root / LOCAL
+            ).exists():  # on the user's own ROM, a suite's studies share a start
+                require_no_suite(root)
             use_plugin_folder(root)
             manifest = load(root / MANIFEST, Manifest)
             self._load_draft(manifest.environment, pair_seed(manifest.trials.seed, 1))

@@ -25,6 +25,7 @@ from parcelrun.evidence.study import (
     PairStatus,
     Study,
     is_frozen,
+    require_no_suite,
     setup_spend,
 )
 from parcelrun.evidence.trace import TRACE
@@ -89,6 +90,7 @@ class Overview:
 
 def viewer(root: Path, path: Path | None = None) -> Starlette:
     """The site that shows the study in this folder. `path` is the bundle that it came from."""
+    require_no_suite(root)
     shown_path = (path or root).resolve()
     is_blind = False
 

@@ -1,0 +1,304 @@
+"""A suite: one manifest, played as several studies under one cap.
+
+The user edits the manifest, prompt and plug-ins in the suite's folder. Each study is an ordinary
+one in a folder below, made of copies of those files with a few settings replaced.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
+
+from parcelrun import budget
+from parcelrun.agent.contract import default_template
+from parcelrun.analysis.joining import unequal
+from parcelrun.errors import BadInput, ParcelrunError
+from parcelrun.evidence.events import Json, sum_if_known
+from parcelrun.evidence.files import write_whole
+from parcelrun.evidence.plan import Check, Plan
+from parcelrun.evidence.study import LOCAL, MANIFEST, SUITE, Study, exclusive, is_frozen, is_suite
+from parcelrun.games.starts import local_rom_path, local_text
+from parcelrun.manifest.load import Settings, load, read_yaml, validate
+from parcelrun.manifest.study import Environment, Manifest
+from parcelrun.study import create, freezing, runner
+from parcelrun.study.checks import check_models
+from parcelrun.study.estimate import Bill, pairs_for
+from parcelrun.study.planning import draft_plan, plan_for, read_template, scheduled
+
+# Once released these never change, nor do the defaults, worlds and prompt that they rest on.
+EIGHT_WORLDS = {"pairs": 8, "seed": 2027}
+TEN_SKILLS = "recall update link order count look place total before sights".split()  # noqa: SIM905
+SEASON = {"load": 1024, "questions": 60, "skills": TEN_SKILLS}
+STANDARD: dict[str, dict[str, Any]] = {
+    "season": {"environment": {"scenario": "season", "season": SEASON}, "trials": EIGHT_WORLDS},
+    "rounds": {
+        "environment": {"scenario": "rounds", "rounds": {"places": 100, "days": 40}},
+        "agent": {"memory_max_chars": 4000},
+        "trials": EIGHT_WORLDS,
+    },
+}
+# All the rest of a plan must be the standard's, so a new setting is covered without being listed.
+A_LAB_MAY_VARY: dict[str, Any] = {
+    **dict.fromkeys(["experiment_id", "design", "conditions", "checks"], True),
+    "agent": {"technical_retries"},
+    "trials": {"max_reruns"},
+    "analysis": {"hypothesis"},
+    "schedule": {"__all__": {"order"}},
+}
+FIXED_BLOCKS = re.compile(r"^(environment|agent|budget|trials|analysis):.*\n( .*\n)*\s*", re.M)
+OF_THE_STUDY = re.compile(r"(environment|agent|budget|helpers)\..+|trials\.seed")
+OF_CONDITIONS = re.compile(r"conditions(?:\.(?P<id>.+?))??\.(?P<rest>(model|memory_options)\..+)")
+SWEEP = (
+    "A sweep takes 2 to 16 values of one setting, as in environment.season.load=64,256,1024. It is "
+    "trials.seed, or under environment, agent, budget, helpers, conditions.model or "
+    "conditions.ID.memory_options."
+)
+COPIED = b"# Made from ../manifest.yaml by each check and run. Edit that file, not this one.\n"
+
+
+class Definition(Settings):
+    """suite.yaml: how the studies differ."""
+
+    suite: Literal["sweep", "standard@1"]
+    setting: str = ""
+    values: list[JsonValue] = Field([], max_length=16)
+
+    @property
+    def scenario(self) -> str | None:
+        """The scenario whose parameter is swept, if one's is."""
+        block = self.setting.removeprefix("environment.").rpartition(".")[0]
+        return block if block in Environment.model_fields else None
+
+
+class Suite:
+    """A suite's folder, and the settings of each of its studies. Raises BadInput."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.definition = load(root / SUITE, Definition, "suite")
+        self.is_standard = self.definition.suite != "sweep"
+        self.shared = read_yaml(root / MANIFEST)
+        self.manifest = validate(self.shared, Manifest, str(root / MANIFEST))
+        self.settings: dict[Path, Json] = {}  # by the study's folder
+        made: list[Manifest] = []
+        for name, own in self._standard() if self.is_standard else self._swept():
+            manifest = validate(own, Manifest, f"{root / name}")
+            if manifest in made or root / name in self.settings:
+                raise BadInput(f"{name} repeats an earlier study. Check the setting and values.")
+            made.append(manifest)
+            experiment_id = f"{self.manifest.experiment_id}/{name}"
+            self.settings[root / name] = own | {"experiment_id": experiment_id}
+
+    def _standard(self) -> Iterator[tuple[str, Json]]:
+        """What the user wrote comes last, so that it is refused and not silently dropped."""
+        for name, blocks in STANDARD.items():
+            own = dict(self.shared)
+            for key, block in blocks.items():
+                own[key] = block | (own.get(key) or {})
+            yield name, own
+
+    def _swept(self) -> Iterator[tuple[str, Json]]:
+        setting = self.definition.setting
+        within = OF_CONDITIONS.fullmatch(setting)
+        if not (within or OF_THE_STUDY.fullmatch(setting)) or len(self.definition.values) < 2:
+            raise BadInput(SWEEP)
+        scenario = self.manifest.environment.scenario
+        if self.definition.scenario not in (None, scenario):
+            raise BadInput(f"{setting} would change nothing, since the scenario is {scenario}.")
+        for value in self.definition.values:
+            own = self.shared | {"conditions": list(self.shared["conditions"])}
+            for index, condition in enumerate(own["conditions"]):
+                if within and within["id"] in (None, str(condition["id"])):
+                    own["conditions"][index] = _with(condition, within["rest"], value)
+            name = create.slug(f"{setting.rpartition('.')[2]}-{json.dumps(value)}", 64)
+            yield name, own if within else _with(own, setting, value)
+
+
+def _with(block: object, setting: str, value: JsonValue) -> Json:
+    """A copy of some settings, with this value at this dotted name."""
+    keys = block if isinstance(block, dict) else {}
+    key, _, rest = setting.partition(".")
+    return keys | {key: _with(keys.get(key), rest, value) if rest else value}
+
+
+def chosen(name: str | None, sweep: str | None) -> Definition | None:
+    """The suite that `--suite` or `--sweep` asks for, if either does."""
+    if name is not None:
+        if sweep is not None or name.lower() not in ("standard", "standard@1"):
+            raise BadInput("Give either --suite standard or --sweep SETTING=V1,V2.")
+        return Definition(suite="standard@1")
+    if sweep is None:
+        return None
+    setting, _, listed = sweep.partition("=")
+    values = [_typed(text.strip()) for text in listed.split(",")]
+    return validate({"suite": "sweep", "setting": setting, "values": values}, Definition, "--sweep")
+
+
+def _typed(text: str) -> object:
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+def define(root: Path, definition: Definition) -> None:
+    """Turn a new study's folder into a suite's."""
+    write_whole(root / SUITE, create.yaml_text(definition.model_dump(exclude_defaults=True)))
+    if definition.suite != "sweep":
+        note = f"# {definition.suite} fixes the games, the worlds and the agent's settings.\n"
+        write_whole(
+            root / MANIFEST, note + FIXED_BLOCKS.sub("", (root / MANIFEST).read_text("utf-8"))
+        )
+    try:
+        Suite(root)
+    except BadInput:
+        shutil.rmtree(root)  # it was new or empty
+        raise
+
+
+def is_whole_suite(root: Path) -> bool:
+    """Raises BadInput for one study of a suite, which alone would miss the user's edits."""
+    if is_suite(above := root.resolve().parent):
+        raise BadInput(f"{root} is inside the suite {above}. Check and run that folder instead.")
+    return is_suite(root)
+
+
+def departures(folder: Path, plan: Plan) -> list[str]:
+    """How a study differs from the standard one of its name. A draft has no worlds to compare."""
+    anyone = [{"id": "any", "model": {"provider": "scripted", "name": "random"}}]
+    settings = STANDARD[folder.name] | {"design": "single", "conditions": anyone}
+    standard = plan_for(validate(settings, Manifest, "standard"), default_template())
+    if plan.schedule:
+        standard = scheduled(folder, standard)
+    dumps = [each.model_dump(exclude=A_LAB_MAY_VARY) for each in (standard, plan)]
+    names = [name for name, _, _ in unequal(*dumps)]
+    if read_template(folder) != default_template():
+        names.append("the prompt")
+    return names
+
+
+def check(root: Path, observer: runner.Observer, live: bool, max_cost: float | None) -> list[Check]:
+    """Check every study, and show their bill. Only then does it ask for a key or a server."""
+    with exclusive(root):
+        plans = _hand_down(Suite(root))
+        checks = []
+        bills: list[Bill] = []
+        for folder in plans:
+            with about(folder, observer):
+                checks += runner.check(folder, observer, live, max_cost, bills.append)
+        total = _quote(dict(zip(plans, bills, strict=True)), budget.last_cap(root), observer)
+        for plan in plans.values():
+            check_models(plan, reach=all(each.name != runner.NO_ROM for each in checks))
+        if max_cost:
+            observer.noted(pairs_for(max_cost, plan, total))
+        return checks
+
+
+def run(
+    root: Path,
+    jobs: int | None,
+    ray: str | None,
+    dry_run: bool,
+    observer: runner.Observer,
+    max_cost: float | None,
+) -> None:
+    """Freeze every study before the first call, then play them in turn. Raises Halted."""
+    given = budget.given_cap(max_cost)
+    with exclusive(root):
+        plans = _hand_down(Suite(root))
+        if given:
+            for plan in [] if budget.last_cap(root) else plans.values():
+                budget.require_enforceable(plan)
+            budget.save_cap(root, given.model_copy(update={"covers": "suite"}))
+        drafts = {}
+        for folder in plans:
+            runner.unfreeze(folder, observer)
+            if not is_frozen(folder):
+                with about(folder, observer):
+                    drafts[folder] = runner.prepare(folder, ray, dry_run, None, observer)
+        if drafts:
+            total = _quote(
+                {each: drafts[each].bill for each in drafts}, budget.users_cap(root), observer
+            )
+            budget.save_cap(root, total.cap)
+            for draft in drafts.values():
+                draft.freeze(total.cap)
+        failures = []
+        for folder in plans:
+            budget.save_cap(folder, budget.last_cap(root))
+            try:
+                with about(folder, observer):
+                    runner.run(folder, jobs, ray, dry_run, observer)
+            except runner.Incomplete as failure:  # it must not hold up the other studies
+                failures.append(str(failure))
+        if failures:
+            raise runner.Incomplete("\n".join(failures))
+
+
+def _hand_down(suite: Suite) -> dict[Path, Plan]:
+    """Copy the user's files to each study, and give its plan. The first valid reply fixes them."""
+    root = suite.root
+    freezing.require_no_key(root)
+    fixed = list(filter(is_frozen, suite.settings))
+    if all(freezing.may_be_edited(Study(folder)) for folder in fixed):
+        fixed = []
+    shared = create.shared_files(root, suite.manifest)
+    plans = {}
+    for folder, settings in suite.settings.items():
+        for name, data in (shared | {MANIFEST: COPIED + create.yaml_text(settings)}).items():
+            if folder not in fixed:
+                write_whole(folder / name, data)
+            elif not (folder / name).exists() or (folder / name).read_bytes() != data:
+                raise BadInput(
+                    f"{root / name} changed after freezing, and no longer gives {folder / name}. "
+                    f"Restore it, or start a new suite with: parcelrun init NEW --from {root}"
+                )
+        if rom := local_rom_path(root):
+            write_whole(folder / LOCAL, local_text(rom))
+        budget.save_cap(folder, budget.last_cap(root))
+        plans[folder] = Study(folder).plan if folder in fixed else draft_plan(folder)
+        if suite.is_standard and (names := departures(folder, plans[folder])):
+            raise BadInput(
+                f"The standard suite fixes {', '.join(names)}. Undo that edit in {root}, or play "
+                f"it as a study of your own: parcelrun init NEW --from {folder}"
+            )
+    return plans
+
+
+@contextmanager
+def about(name: Path | str, observer: runner.Observer | None = None) -> Iterator[None]:
+    """Name a study in any error, and announce it to an observer."""
+    if observer:
+        observer.noted(f"== {name}")
+    try:
+        yield
+    except ParcelrunError as error:
+        error.args = (f"{name}: {error}",)
+        raise
+
+
+def _quote(bills: dict[Path, Bill], cap: budget.Cap | None, observer: runner.Observer) -> Bill:
+    """Show the bill of each study, and then their sum, with the cap that they share."""
+    for folder, bill in bills.items():
+        if bill.paid:
+            own = replace(bill, notes=[note for note in bill.notes if note != str(bill.cap)])
+            observer.noted(f"== {folder}\n{own}")
+    sums: dict[str, Any] = {"calls": sum(bill.calls or 0 for bill in bills.values())}
+    for figure in ("low", "expected", "high"):
+        sums[figure] = sum_if_known([getattr(bill, figure) for bill in bills.values()])
+    if not cap and any(bill.cap for bill in bills.values()):
+        amounts = [*budget.spent_so_far(folder).values(), *(each.high for each in bills.values())]
+        cap = budget.default_cap(sum(filter(None, amounts)), 0).model_copy(
+            update={"covers": "suite"}
+        )
+    paid = any(bill.paid for bill in bills.values())
+    total = Bill(paid, cap, [str(cap)] if cap else [], top_play="each is at its top", **sums)
+    observer.noted(f"== {len(bills)} studies together")
+    observer.quoted(total)
+    return total
