@@ -121,7 +121,11 @@ def measure(
     milestones = scored.scenario.milestones
     if milestones and (judgement.rated or all(milestone.when for milestone in milestones)):
         row |= score_within(scored, marks, scored.max_actions)
-    row |= costs.counts(plan, trial) | costs.tokens(trial) | costs.costs(trial, spending)
+    used = costs.tokens(trial) | costs.costs(trial, spending)
+    is_outside = condition.model.is_outside
+    if is_outside and not (trial.helper_calls or condition.model.price):
+        used = dict.fromkeys(used)  # it may have called a model of its own
+    row |= costs.counts(plan, trial) | used
     row |= {
         "cost_per_milestone": ratio(row["total_cost"], len(marks)),
         "cost_per_point": ratio(row["total_cost"], row["points"]),
@@ -132,9 +136,13 @@ def measure(
         "detour_actions": sum(each.actions for each in detours) if has_places(plan) else None,
     }
     classes, moves = _classify_actions(trial, recovering, routes.repeated)
-    errors = _memory_errors(plan, judgement, len(trial.own_decisions), classes["recovery_actions"])
+    can_prove = can_prove_errors(plan) and not is_outside  # which states no beliefs
+    decisions = len(trial.own_decisions)
+    errors = _memory_errors(can_prove, judgement, decisions, classes["recovery_actions"])
     times = _times(trial, row["milestones"])
     memory = costs.memory_use(plan, condition, trial, row["memory_cost"])
+    if is_outside and condition.has_store:  # what its files add to its requests cannot be told
+        memory |= dict.fromkeys(("memory_tokens", "memory_token_cost", "memory_total_cost"))
     source = costs.cost_source(trial)
     trajectory = hashlib.sha256(trial.started.frame.encode() if trial.started else b"")
     for _, _, action in trial.actions():
@@ -205,14 +213,14 @@ def error_rates(confirmed: Sequence[Finding], decisions: float | None) -> Number
     return {name: ratio(100 * n, decisions) for name, n in zip(ERROR_RATES, counts, strict=True)}
 
 
-def _memory_errors(plan: Plan, judgement: Judgement, decisions: int, recovery: int) -> Row:
+def _memory_errors(can_prove: bool, judgement: Judgement, decisions: int, recovery: int) -> Row:
     """Counts and rates of memory errors. Those that need a judge are null without one."""
     confirmed = [finding for finding in judgement.findings if finding.confirmed]
     standings = Counter(finding.standing for finding in judgement.findings)
     judge = None
     if judgement.rated:
         judge = "raters"
-    elif confirmed or (can_prove_errors(plan) and not standings["candidate"]):
+    elif confirmed or (can_prove and not standings["candidate"]):
         judge = "oracle"  # its silence is no verdict while candidates wait for a rater
     return {
         "memory_judge": judge,

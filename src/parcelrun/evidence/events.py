@@ -182,13 +182,19 @@ class Reading(Record):
     party_species: list[int] | None = None
     battles: int = 0  # finished since the start
     battle_result: BattleResult | None = None  # of the last one
-    # Any boundary ends a decision's presses. "night" also clears the working window and goal.
-    boundary: Literal["screen", "night"] | None = None
+    # Any boundary ends a decision's presses. A night also clears the working window and goal. An
+    # added one is the study's, by `environment.night_every`, and the game knows nothing of it.
+    boundary: Literal["screen", "night", "added night"] | None = None
     cues: dict[str, str] = {}  # fact id: the option, or the evidence, that this screen gives
     choice: Choice | None = None
     # Fact id: the option chosen first. It has the latest pick, and may have earlier ones too.
     picks: dict[str, str] = {}
     day: int | None = Field(None, exclude_if=lambda day: day is None)  # whose delivery is under way
+
+    @property
+    def is_night(self) -> bool:
+        """Whether a night of either kind has just fallen."""
+        return self.boundary in ("night", "added night")
 
 
 class Usage(Record):
@@ -394,7 +400,7 @@ class Decision(Event):
     @property
     def ends_in_night(self) -> bool:
         """Whether a night fell after it, which clears the working window."""
-        return self.actions[-1].reading.boundary == "night"
+        return self.actions[-1].reading.is_night
 
 
 class DecisionLost(Event):

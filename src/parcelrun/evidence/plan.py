@@ -76,6 +76,7 @@ class Scenario(Settings):
     # What the action WAIT holds down. A game that counts presses names a button that it has no
     # other use for, since it could not tell one WAIT from two by the time that passes.
     wait_button: Button = "WAIT"
+    night_every: int | None = Field(None, exclude_if=lambda presses: presses is None)
 
     @property
     def listed_milestones(self) -> list[Milestone]:

@@ -90,6 +90,7 @@ class Console:
         if scenario.ends_when:
             self._pending[_END] = oracle.bind(scenario.ends_when)
         self._held_before: list[str] = []
+        self._presses_today = 0
         self._frames = 0
         self._latched: list[Reached] = []
 
@@ -116,9 +117,18 @@ class Console:
             button=button,
             frames=self._frames,
             frame=self.machine.frame().sha256,
-            reading=self.oracle.read(),
+            reading=self._with_added_night(self.oracle.read()),
             reached=self._latched,
         )
+
+    def _with_added_night(self, reading: Reading) -> Reading:
+        """Presses count from the last night, or the time of the next could carry a secret."""
+        self._presses_today += 1
+        if self._presses_today == self.scenario.night_every and not reading.is_night:
+            reading = reading.model_copy(update={"boundary": "added night"})
+        if reading.is_night:
+            self._presses_today = 0
+        return reading
 
     def _settle(self) -> None:
         """Wait, up to the cap, until the game has been ready for a few samples in a row.

@@ -136,7 +136,7 @@ class GameEnv(gymnasium.Env[Pixels, np.int64]):
         return self._playing().machine.frame().rgb(self._environment.scale)
 
     def _info(self, reading: Reading) -> Info:
-        info: Info = {"night": reading.boundary == "night"}
+        info: Info = {"night": reading.is_night}
         if self._tells_oracle:
             info["reading"] = reading
         return info

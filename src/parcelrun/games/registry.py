@@ -31,6 +31,10 @@ GYM_IDS = {
     "FireRed-parcel-v1": {"game": "firered", "scenario": "parcel"},
     "Game-v1": {},  # the caller names the game
 }
+NIGHTS = (
+    "A night falls once you have made {presses} presses since the start or the last night. The "
+    "game stays as it is, but you forget all that is not in your memory."
+)
 
 
 def load_game(name: str) -> Game:
@@ -84,6 +88,9 @@ def resolve_scenario(environment: Environment) -> Scenario:
         if scenario.primary_metric == "path_efficiency":  # which scores the game's own deliveries
             own["primary_metric"] = "progress_area"
         scenario = scenario.model_copy(update=own)
+    if presses := environment.night_every:
+        task = f"{scenario.task} {NIGHTS.format(presses=presses)}"
+        scenario = scenario.model_copy(update={"task": task, "night_every": presses})
     return scenario
 
 

@@ -151,6 +151,8 @@ class Environment(Settings):
     errands: Errands = Errands()
     season: Season = Season()
     rounds: Rounds = Rounds()
+    # Presses after which a night is added, if the game has had none. Stored only where it is used.
+    night_every: int | None = Field(None, ge=1, exclude_if=lambda presses: presses is None)
     scale: int = Field(2, ge=1, le=6)  # times 240×160
     buttons: list[Button] = Field(DEFAULT_BUTTONS, min_length=1)
     # Null timing takes the game's default.

@@ -19,7 +19,7 @@ import numpy as np
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import Json, Usage, compact
 from parcelrun.manifest.load import suggestion
-from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.model import OUTSIDE, ModelSettings
 from parcelrun.models.protocol import (
     CHAT,
     EMBEDDINGS,
@@ -55,6 +55,7 @@ CATALOG = {
 }
 MAKERS = {name: provider.client for name, provider in CATALOG.items()}
 MAKERS["scripted"] = "parcelrun.players.reader:make_player"
+MAKERS[OUTSIDE] = "parcelrun.plugins.outside:OutsideAgent"
 # The providers that can serve a helper model.
 HELPERS = {
     "openai": "parcelrun.models.openai:OpenAIHelper",

@@ -71,7 +71,7 @@ class _ModelCall:
 
 
 @dataclass(frozen=True)
-class Stage:
+class _Stage:
     """The trial in which an outside agent plays."""
 
     plan: Plan
@@ -85,7 +85,7 @@ class Stage:
 class OutsideAgent:
     """The provider `mcp`. It is built for the checks too, so it starts nothing until asked."""
 
-    stage: Stage
+    _stage: _Stage
 
     def __init__(self, settings: ModelSettings) -> None:
         self.sent: Json = {"model": settings.name, **settings.options}
@@ -102,9 +102,21 @@ class OutsideAgent:
         self._press: _ToolCall | None = None  # the last, until it has been answered
         self._pictures_arrive = settings.outside.text_only  # or else have yet to be seen to
 
+    def join(
+        self,
+        plan: Plan,
+        condition: PlannedCondition,
+        store: Store,
+        code: Path,
+        meter: Meter,
+        signals: Signals,
+    ) -> None:
+        """Take its place in a trial."""
+        self._stage = _Stage(plan, condition, store, code, meter, signals)
+
     def ask(self, request: Request, seed: int) -> Response:
         """Show the screen, and wait for a press. An exit in its place is a bad reply."""
-        run = self._run = self._run or _Run(self.stage, self._todays_folder())
+        run = self._run = self._run or _Run(self._stage, self._todays_folder())
         screen = request.images[-1].png
         if self._press:
             run.show(self._press, screen)
@@ -127,7 +139,7 @@ class OutsideAgent:
 
     def follow(self, step: int, is_night: bool, is_over: bool) -> list[MemoryChange]:
         """The changes to its files, once a press has been played. A night ends its day first."""
-        has_store = self.stage.condition.has_store
+        has_store = self._stage.condition.has_store
         ends_day = is_night or is_over
         if ends_day and self._run and self._press:
             words = OVER if is_over else NIGHT + (SAVE if has_store else "")
@@ -159,9 +171,9 @@ class OutsideAgent:
             day = Path(self._day.name)
             for name in ("work", "home", "tmp"):
                 (day / name).mkdir()
-            restore(day / "work", self.stage.store)
-            if self.stage.code.is_dir():
-                shutil.copytree(self.stage.code, day / "code")
+            restore(day / "work", self._stage.store)
+            if self._stage.code.is_dir():
+                shutil.copytree(self._stage.code, day / "code")
         return Path(self._day.name)
 
     def _changes(self, step: int, is_due: bool) -> list[MemoryChange]:
@@ -169,7 +181,7 @@ class OutsideAgent:
         if self._day is None:  # the press was on record, and no agent has run since
             return []
         try:
-            changes = changes_in(Path(self._day.name, "work"), self.stage.store)
+            changes = changes_in(Path(self._day.name, "work"), self._stage.store)
         except TooLarge:
             if is_due:
                 raise
@@ -190,9 +202,9 @@ class OutsideAgent:
         seconds = self._settings.timeout_seconds
         deadline = time.monotonic() + (min(seconds, FAREWELL_SECONDS) if sight == OVER else seconds)
         calls_left = 0 if sight == OVER else limits.CALLS_A_PRESS
-        with self.stage.meter.serving(purpose):
+        with self._stage.meter.serving(purpose):
             while time.monotonic() < deadline:
-                self.stage.signals.check()
+                self._stage.signals.check()
                 match run.next_call():
                     case _ToolCall() as call if call.button and is_day:
                         return call
@@ -212,10 +224,10 @@ class OutsideAgent:
     def _pass_on(self, run: "_Run", call: _ModelCall) -> float:
         """Make a model call. Returns the seconds that it took, which are not the agent's."""
         began = time.monotonic()
-        reply = self.stage.meter.answer(call.path, call.posted, call.headers)
+        reply = self._stage.meter.answer(call.path, call.posted, call.headers)
         call.result.set_result(reply)
-        if self.stage.meter.refusal:
-            raise self.stage.meter.refusal
+        if self._stage.meter.refusal:
+            raise self._stage.meter.refusal
         run.has_asked |= run.has_seen and call.path != EMBEDDINGS
         self._pictures_arrive = self._pictures_arrive or bool(PICTURE_PART.search(call.posted))
         return time.monotonic() - began
@@ -229,7 +241,7 @@ class OutsideAgent:
 class _Run:
     """One start of the command, with servers of its own, so that no late call outlives it."""
 
-    def __init__(self, stage: Stage, day: Path) -> None:
+    def __init__(self, stage: _Stage, day: Path) -> None:
         self.has_acted = False  # it has called a tool or a model
         self.has_seen = False  # it has been given a screen
         self.has_asked = False  # it has called a model since then
@@ -288,7 +300,7 @@ class _Run:
                 self._output = (self._output + data)[-OUTPUT_BYTES:]
         self._calls.put(None)
 
-    def _start(self, stage: Stage, day: Path) -> subprocess.Popen[bytes]:
+    def _start(self, stage: _Stage, day: Path) -> subprocess.Popen[bytes]:
         options = stage.condition.model.outside
         config = day / "mcp.json"
         game = {"type": "http", "url": self._tools.url}

@@ -92,7 +92,7 @@ def build_requests(study: Study, options: ProbeOptions, slots: list[Slot]) -> Pr
     """The requests that these options ask for, in these trials."""
     requests = ProbeRequests(study)
     for slot in slots:
-        if slot.condition.model.is_outside or options.model.is_outside:
+        if slot.condition.model.is_outside:
             raise BadInput(
                 "A probe asks one request again, and an outside agent builds its own requests. "
                 "To test its files, use `parcelrun fork` with --wipe, --forget or --set."

@@ -74,9 +74,8 @@ def _checks(
     plan = dry_run.plan
     if names := plugin_names(plan.conditions, plan.environment.game):
         yield _list_plugins(ImportScan(root, names))
-    for condition in plan.conditions:
-        if condition.model.is_outside:
-            yield _describe_outside(condition)
+    if outside := [each for each in plan.conditions if each.model.is_outside]:
+        yield _describe_outside(outside[0])  # all have the same helpers
     yield _check_restore(root, dry_run)
     with dry_run.console() as console:
         if free := [id for id in console.holding() if id]:
@@ -115,7 +114,7 @@ def _describe_outside(condition: PlannedCondition) -> Check:
         detail += f"Only its calls to {', '.join(condition.helpers)} are billed and capped"
     else:
         detail += "The manifest names no helpers, so none of its calls is billed or capped"
-    return Check(name=f"outside agent, {condition.id}", passed=False, detail=detail)
+    return Check(name="outside agent", passed=False, detail=detail)
 
 
 def _pass_file(root: Path, plan: Plan) -> Path:

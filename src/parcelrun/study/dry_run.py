@@ -228,7 +228,8 @@ def _deliver_all(dry_run: DryRun) -> list[Action] | None:
 
 def _play_through(dry_run: DryRun, player: str) -> list[Action]:
     """A scripted player's presses, with `facts` at the default caps and every past screenshot."""
-    plan = dry_run.plan.model_copy(update={"agent": AgentSettings()})
+    scenario = dry_run.plan.scenario.model_copy(update={"night_every": None})
+    plan = dry_run.plan.model_copy(update={"agent": AgentSettings(), "scenario": scenario})
     model = ModelSettings(provider="scripted", name=player)
     facts = Condition(id="facts", memory="facts", model=model)
     condition = plan_condition(plan, facts, default_template())
@@ -305,6 +306,11 @@ def certify(dry_run: DryRun) -> Check:
     storeless = [condition for condition in plan.conditions if not condition.has_store]
     if not storeless:
         return _uncertified("every condition has a store")
+    if outside := [condition.id for condition in storeless if condition.model.is_outside]:
+        return _uncertified(
+            f"the outside agent of {', '.join(outside)} could keep notes beyond its folder; the "
+            "report flags a score that guessing does not explain"
+        )
     if plugins := [condition.id for condition in storeless if ":" in condition.model.provider]:
         return _uncertified(
             f"the model of {', '.join(plugins)} is a plug-in, which may remember earlier requests"

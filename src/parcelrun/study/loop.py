@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from parcelrun.agent.contract import make_contract
 from parcelrun.agent.layouts import layout_of
@@ -32,7 +33,7 @@ from parcelrun.evidence.events import (
 )
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Plan, Rules, Slot
-from parcelrun.evidence.study import count_ended
+from parcelrun.evidence.study import CODE, count_ended
 from parcelrun.evidence.trace import FRAMES, Call, LogWriter, frame_path
 from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.games.console import Console
@@ -47,6 +48,9 @@ from parcelrun.plugins.load import UsesWorkspace, is_metered, offline
 from parcelrun.plugins.trial import TrialPlugins
 from parcelrun.study.conformance import MemoryReplay
 from parcelrun.version import VERSION
+
+if TYPE_CHECKING:  # the MCP library is slow to import
+    from parcelrun.plugins.outside import OutsideAgent
 
 MEMORY_QUESTION = -1  # in a seed, where a decision's call has its attempt
 LONGEST_CAUSE = 2000  # characters of a pause's cause that are recorded
@@ -124,12 +128,17 @@ class _TrialLoop:
         self._reads: list[str] | None = None  # of this step; a lost decision keeps them
         self._plugins = None
         is_built_in = slot.condition.policy_version is not None and not is_metered(self.memory)
-        if is_built_in and not isinstance(model, UsesWorkspace):
+        self._outside = cast("OutsideAgent", model) if slot.condition.model.is_outside else None
+        if is_built_in and not (self._outside or isinstance(model, UsesWorkspace)):
             self.caller = Caller(plan, slot.condition, model, writer, signals, plan.budget.max_cost)
         else:
             self._plugins = TrialPlugins(plan, slot, past, self.memory, model, writer, signals)
             self.caller = self._plugins.caller
             self.memory = self._plugins.memory
+        if self._plugins and self._outside:
+            code = past.folder.parent.parent / CODE
+            store = self.context.store
+            self._outside.join(plan, slot.condition, store, code, self._plugins.meter, signals)
 
     def play(self) -> Stop:
         """Play to the end. Raises Halted if the study must pause; the trial then resumes."""
@@ -161,6 +170,8 @@ class _TrialLoop:
             self._note_pause(excused)
             raise excused from None
         finally:
+            if self._outside:
+                self._outside.close()
             if self._plugins:
                 self._plugins.close()
         self.writer.finish(stop)
@@ -188,6 +199,9 @@ class _TrialLoop:
         charge = partial(self.caller.charge, step)
         turn = Turn(step, self._frame, reply, ask, charge, self.frames.png(self._frame))
         changes = self.contract.write(self.memory, store, turn, len(actions))
+        if self._outside:
+            is_over = self.progress.stop_reason(self.console.ended) is not None
+            changes = self._outside.follow(step, actions[-1].reading.is_night, is_over)
         if self._plugins:
             self._plugins.finish_step()
         decision = Decision(
@@ -378,7 +392,8 @@ class _TrialLoop:
         plugins.start()
         is_metered = plugins.memory.is_metered
         # A memory that pays a server of its own cannot repeat itself, and goes on from its store.
-        if is_metered or not (past.charges or past.inherited_charges):
+        # So does an outside agent.
+        if is_metered or not (self._outside or past.charges or past.inherited_charges):
             plugins.may_buy = False
             with nullcontext() if is_metered else offline():
                 self._replay_memory(plugins)

@@ -30,7 +30,7 @@ from parcelrun.evidence.trial import Trial
 from parcelrun.forks.records import fork_problems
 from parcelrun.games.console import Console
 from parcelrun.memory.protocol import shared_caps
-from parcelrun.memory.registry import BUILT_IN, can_rerun, caps_for
+from parcelrun.memory.registry import KNOWN, can_rerun, caps_for
 from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.plugins.load import is_stateful
 from parcelrun.study.conformance import MemoryReplay
@@ -353,7 +353,7 @@ def memory_problems(plan: Plan) -> Iterator[str]:
 def _is_known(condition: PlannedCondition) -> bool:
     if condition.policy_version is None:
         return ":" in condition.memory  # a plug-in
-    built_in = BUILT_IN.get(condition.memory)
+    built_in = KNOWN.get(condition.memory)
     if built_in is None or condition.stateful != is_stateful(built_in):
         return False
     return 1 <= condition.policy_version <= built_in.version
@@ -366,6 +366,8 @@ def memory_note(condition: PlannedCondition) -> str | None:
     given = "its logged reads and changes were taken as given"
     if condition.policy_version is None:
         return f"The plug-in {condition.memory} was not run: {given}."
+    if condition.model.is_outside:
+        return "No outside agent was run: its logged files were taken as given."
     name = f"{condition.memory}@{condition.policy_version}"
     if condition.stateful:
         return f"The memory {name} was not run, since it needs its library: {given}."
