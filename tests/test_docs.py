@@ -2,16 +2,18 @@
 
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import get_args
 
 import pytest
 import typer
 from pydantic import BaseModel
 from ruamel.yaml import YAML
-from support.studies import csv_rows, trials
+from support.studies import csv_rows
 
 import parcelrun
 from parcelrun.cli.main import app
@@ -29,9 +31,9 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def section(page, title):
-    """The part of a page under the second-level heading that holds `title`."""
-    parts = TEXTS[page].split("\n## ")[1:]
+def section(page, title, level=2):
+    """The part of a page under the heading of this level that holds `title`."""
+    parts = TEXTS[page].split(f"\n{'#' * level} ")[1:]
     (found,) = [part for part in parts if title in part.partition("\n")[0]]
     return found
 
@@ -46,21 +48,66 @@ def table_rows(text):
 
 
 def shell(script, folder):
+    """Run a script that must succeed, and return what it printed."""
     prelude = f'set -e; parcelrun() {{ "{sys.executable}" -m parcelrun "$@"; }}\n'
-    subprocess.run(["sh", "-c", prelude + script], cwd=folder, check=True)
+    done = subprocess.run(
+        ["sh", "-c", prelude + script], cwd=folder, stdout=PIPE, stderr=STDOUT, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def examples(page, language="sh"):
+    """Each block of code that the page follows with its output, and that output."""
+    return re.findall(rf"```{language}\n((?:(?!```).)*)```\s*```text\n(.*?)```", TEXTS[page], re.S)
+
+
+def assert_shows(printed, shown):
+    """Every line shown was printed. `...` stands for any text; spacing and prices may differ."""
+
+    def plain(text):
+        return re.sub(r"\$[\d,]+\.\d+", "$", " ".join(text.split()))
+
+    for line in shown.splitlines():
+        pieces = [re.escape(plain(piece)) for piece in line.split("...")]
+        assert re.search(".*".join(pieces), plain(printed)), f"{line}\nis not in\n{printed}"
+
+
+@pytest.fixture(scope="module")
+def first_study(tmp_path_factory):
+    """A folder in which the manual's first example has been run, and what that printed."""
+    folder = tmp_path_factory.mktemp("manual")
+    script, _ = examples("run-a-study.md")[0]
+    return folder, shell(script, folder)
 
 
 @pytest.mark.slow
-def test_the_walk_through_runs_as_written(tmp_path):
-    steps = blocks(TEXTS["running.md"] + TEXTS["publishing.md"], "sh")
-    shell("\n".join(step for step in steps if "studies/try" in step), tmp_path)
-    assert (tmp_path / "studies/one/report/index.html").exists()
-    assert (tmp_path / "studies/try/report/p01-facts.gif").exists()
+@pytest.mark.parametrize("page", [page for page in TEXTS if examples(page)])
+def test_the_commands_print_what_the_page_shows(page, first_study, tmp_path):
+    folder, first_output = first_study
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for script, shown in examples(page):
+        is_first = script == examples("run-a-study.md")[0][0]
+        assert_shows(first_output if is_first else shell(script, tmp_path), shown)
+
+
+@pytest.mark.slow
+def test_every_column_of_a_trial_is_in_the_reference(first_study, tmp_path):
+    parcelrun.report_study(first_study[0] / "studies/try", output=tmp_path)
+    columns = csv_rows(tmp_path / "trials.csv")[0]
+    assert set(columns) - set(spans(section("reference.md", "Columns"))) == set()
+
+
+@pytest.mark.slow
+def test_the_readme_prices_firered_without_a_rom(tmp_path):
+    script = blocks(section("README.md", "FireRed"), "sh")[0]
+    assert "Likely bill: $" in shell(script, tmp_path)
 
 
 @pytest.mark.slow
 def test_the_readme_ranks_a_memory_and_checks_its_bundle(tmp_path):
-    path = section("README.md", "Rank your memory")
+    path = section("README.md", "Rank a memory")
     init, play = blocks(path, "sh")
     shell(f"{init.strip()} --pairs 1", tmp_path)
     study = tmp_path / "studies/rank"
@@ -82,30 +129,17 @@ def test_the_readme_ranks_a_memory_and_checks_its_bundle(tmp_path):
 @pytest.mark.slow
 def test_the_python_and_manifest_examples(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for block in blocks(TEXTS["python.md"], "python"):
-        exec(block, {})
+    (script,) = blocks(TEXTS["reference.md"], "python")
+    exec(script, {})
     assert "p01-facts" in capsys.readouterr().out
-    Path("manifest.yaml").write_text(blocks(TEXTS["manifest.md"], "yaml")[0])
+    Path("manifest.yaml").write_text(blocks(TEXTS["reference.md"], "yaml")[0])
     assert load(Path("manifest.yaml"), Manifest).trials.pairs == 6
 
 
-def test_the_agent_loop_runs_as_written(capsys):
-    (loop,) = blocks(TEXTS["gymnasium.md"], "python")
+def test_the_gymnasium_loop_prints_what_the_page_shows(capsys):
+    ((loop, shown),) = examples("bring-an-agent.md", "python")
     exec(loop, {})
-    assert len(loop.splitlines()) <= 10
-    assert re.match(r"\d+ points for: \w", capsys.readouterr().out)
-
-
-@pytest.mark.slow
-def test_the_worked_fork_runs_as_written(tmp_path):
-    (script,) = blocks(TEXTS["forks.md"], "sh")
-    shell(script, tmp_path)
-    missed = {}
-    for name, trial in trials(tmp_path / "studies/fork").items():
-        secrets = trial.started.secrets
-        missed[name] = [n for n, s in enumerate(secrets) if trial.picks()[s.id] != s.answer]
-    assert missed["p01-intact"] == missed["p02-intact"] == []
-    assert {*missed["p01-edited"], *missed["p02-edited"]} == {0}
+    assert_shows(capsys.readouterr().out, shown)
 
 
 def keys(annotation, seen):
@@ -122,34 +156,41 @@ def keys(annotation, seen):
 
 
 @pytest.mark.parametrize("block", Manifest.model_fields)
-def test_every_setting_is_in_the_table_of_its_own_block(block):
-    assert block in spans(TEXTS["manifest.md"])
+def test_every_setting_is_listed_under_its_own_block(block):
+    assert block in spans(section("reference.md", "Settings"))
     settings = set(keys(Manifest.model_fields[block].annotation, set()))
     if settings:
         title = "`conditions`" if block == "helpers" else f"`{block}`"  # a helper is a model
-        listed = spans(table_rows(section("manifest.md", title)))
-        assert settings - {span.removeprefix(f"{block}.") for span in listed} == set()
+        part = section("reference.md", title, level=3).partition("\n## ")[0]
+        assert settings - {span.partition(":")[0] for span in spans(part)} == set()
 
 
-def test_every_policy_has_a_row():
-    rows = table_rows(section("memory.md", "The built-in memories")).splitlines()
+def test_every_memory_has_a_row():
+    rows = table_rows(section("rank-a-memory.md", "The built-in memories")).splitlines()
     first_column = " ".join(row.split("|")[1] for row in rows)
     assert set(BUILT_IN) <= set(spans(first_column))
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_has_a_row_and_its_options_stand_on_a_page_with_it(name):
-    assert re.search(rf"`parcelrun {name}\b", table_rows(TEXTS["running.md"]))
-    pages = [text for text in TEXTS.values() if re.search(rf"(parcelrun |`){name}\b", text)]
-    documented = set(re.findall(r"--[a-z-]+", "\n".join(pages)))
-    options = {parameter.opts[0] for parameter in COMMANDS[name].params}
-    assert {option for option in options if option.startswith("--")} - documented == set()
+def test_every_command_has_a_row_and_help_for_its_options(name):
+    assert name in spans(table_rows(section("run-a-study.md", "The commands")))
+    assert [parameter.name for parameter in COMMANDS[name].params if not parameter.help] == []
+
+
+@pytest.mark.parametrize("page", TEXTS)
+def test_the_commands_that_a_page_gives_have_those_options(page):
+    lines = "\n".join(blocks(TEXTS[page], "sh")).replace("\\\n", " ").splitlines()
+    for line in [*lines, *spans(TEXTS[page])]:
+        name, *words = line.partition("#")[0].removeprefix("parcelrun ").split() or [""]
+        if name in COMMANDS:
+            options = {option for parameter in COMMANDS[name].params for option in parameter.opts}
+            assert {word for word in words if word.startswith("--")} <= options, line
 
 
 @pytest.mark.parametrize("name", parcelrun.__all__)
-def test_every_public_name_is_on_the_python_page_with_its_parameters(name):
+def test_every_public_name_is_in_the_reference_with_its_parameters(name):
     member = getattr(parcelrun, name)
-    listed = spans(TEXTS["python.md"])
+    listed = spans(section("reference.md", "Python"))
     if inspect.isfunction(member):
         (call,) = [span for span in listed if span.startswith(f"{name}(")]
         assert re.findall(r"\w+", call) == [name, *inspect.signature(member).parameters]
@@ -157,9 +198,9 @@ def test_every_public_name_is_on_the_python_page_with_its_parameters(name):
         assert name in listed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!https:)([^)]+)\)", TEXTS[page.name]):
+    for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text("utf-8")):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         assert target.exists(), link
@@ -168,6 +209,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
             ], link
+
+
+def test_the_pages_that_the_code_names_exist():
+    for folder in ("src", "examples", "benchmarks"):
+        for path in (ROOT / folder).rglob("*"):
+            if path.suffix in (".py", ".j2", ".html", ".js", ".yaml"):
+                for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8")):
+                    assert (ROOT / name).exists(), f"{path} names {name}"
 
 
 def test_the_readme_lists_every_page():
