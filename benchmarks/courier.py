@@ -1,4 +1,4 @@
-"""Courier's full sweeps, printed as the tables of docs/performance.md."""
+"""Courier's full sweeps, printed as the figures of docs/measurements.md."""
 
 import argparse
 import io

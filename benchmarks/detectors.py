@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md. Each seed takes about two seconds of CPU."""
+"""Prints the figures of docs/measurements.md. Each seed takes about two seconds of CPU."""
 
 import argparse
 import sys

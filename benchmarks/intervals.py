@@ -37,7 +37,7 @@ def coverage(pool: Floats, pairs: int, interval_of: Callable[[Floats], Interval 
 
 
 def main() -> None:
-    """Print the table of docs/performance.md."""
+    """Print the figures of docs/measurements.md."""
     cases = {
         "`season`: 60% against 45% of 40 questions": (quiz(40, 0.6), quiz(40, 0.45)),
         "`season`: 98% against 93%": (quiz(40, 0.98), quiz(40, 0.93)),

@@ -1,7 +1,7 @@
 """Calls needed to tell two players apart: 50% from 75% on `errands`, or 60% from 70% on `season`.
 
 Both play real studies and answer real probes. Their worlds are then resampled, to find how many
-give the report's own test 80% power. Prints the figures of docs/performance.md.
+give the report's own test 80% power. Prints the figures of docs/measurements.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The sweeps of `season`, printed as the tables of docs/performance.md."""
+"""The sweeps of `season`, printed as the figures of docs/measurements.md."""
 
 import argparse
 import io
@@ -89,7 +89,7 @@ def scale(seeds: range) -> None:
 
 
 def strip(_seeds: range) -> None:
-    """The strip that docs/season.md shows."""
+    """The strip that docs/choose-a-scenario.md shows."""
     steps = play(study(scenario="season", season={"load": 56}), 5).steps
     questions = {step.before.choice.question.skill: step for step in steps if step.before.choice}
     meeting = steps[questions["look"].before.choice.question.pages[0] - 1]

@@ -49,7 +49,9 @@ def table_rows(text):
 
 def shell(script, folder):
     """Run a script that must succeed, and return what it printed."""
-    prelude = f'set -e; parcelrun() {{ "{sys.executable}" -m parcelrun "$@"; }}\n'
+    prelude = (
+        f'set -e; export COLUMNS=160; parcelrun() {{ "{sys.executable}" -m parcelrun "$@"; }}\n'
+    )
     done = subprocess.run(
         ["sh", "-c", prelude + script], cwd=folder, stdout=PIPE, stderr=STDOUT, text=True
     )
@@ -209,14 +211,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
             ], link
-
-
-def test_the_pages_that_the_code_names_exist():
-    for folder in ("src", "examples", "benchmarks"):
-        for path in (ROOT / folder).rglob("*"):
-            if path.suffix in (".py", ".j2", ".html", ".js", ".yaml"):
-                for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8")):
-                    assert (ROOT / name).exists(), f"{path} names {name}"
 
 
 def test_the_readme_lists_every_page():

@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md, as its tables. Name some parts to run only those."""
+"""The speed figures of docs/measurements.md. Name some parts to run only those."""
 
 import os
 import platform

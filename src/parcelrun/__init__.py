@@ -1,4 +1,4 @@
-"""Measure what memory does for a visual agent. docs/python.md describes this interface."""
+"""Measure what memory does for a visual agent. docs/reference.md describes this interface."""
 
 from parcelrun.api import (
     abort_trial,

@@ -1,4 +1,4 @@
-"""The largest inputs that Parcelrun accepts. docs/format.md lists them."""
+"""The largest inputs that Parcelrun accepts. docs/reference.md gives the main ones."""
 
 import zipfile
 import zlib

@@ -29,7 +29,7 @@ def test_the_demo(tmp_path):
     window, facts = summary["conditions"].values()
     assert facts["completed"] == facts["trials"] >= 6
     slowdown = window["actions_per_milestone"] / facts["actions_per_milestone"]
-    assert slowdown == pytest.approx(1.2, abs=0.05)  # as docs/performance.md measures it
+    assert slowdown == pytest.approx(1.2, abs=0.05)  # as docs/measurements.md measures it
     assert summary["result"].startswith("“facts” progressed faster")
     assert (
         "progress_area" not in summary["holm"]

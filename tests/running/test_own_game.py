@@ -27,7 +27,9 @@ from parcelrun.web.viewer import viewer
 
 ROOT = Path(__file__).parents[2]
 SAFE = (ROOT / "examples/safe.py").read_text()
-(ON_A_ROM,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/games.md").read_text(), re.DOTALL)
+(ON_A_ROM,) = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/play-firered.md").read_text(), re.DOTALL
+)
 WALKER = """
     def walk(self, console, environment):
         console.press("A")

@@ -19,7 +19,7 @@ def find(records, kind, step):
 
 
 def rehash(root, records=None):
-    """What a careful forger does, following docs/format.md."""
+    """What a careful forger does, following docs/publish-a-study.md."""
     if records:
         previous, lines = "", []
         for record in records:

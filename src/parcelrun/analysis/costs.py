@@ -26,7 +26,7 @@ from parcelrun.evidence.trace import Call
 from parcelrun.evidence.trial import Trial
 from parcelrun.models.cost import likely_input_tokens
 
-Numbers = dict[str, float | None]  # columns of trials.csv, which docs/metrics.md defines
+Numbers = dict[str, float | None]  # columns of trials.csv, which docs/reference.md defines
 INSTRUCTIONS = re.compile(r"^# Memory\n.*?(?=^# |\Z)", re.MULTILINE | re.DOTALL)
 
 

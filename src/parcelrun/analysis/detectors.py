@@ -1,4 +1,4 @@
-"""The detectors, which find memory errors in a trace. docs/memory-errors.md gives each one's rule.
+"""The detectors, which find memory errors in a trace. docs/explain-a-failure.md lists them.
 
 A rule rests on presses, claims, operations on memory and the oracle's readings. Of the agent's
 free text it may read only the names that the game gave, through mentions.py. So a stored fact is

@@ -21,7 +21,7 @@ WALKING_CONTROLS = (
 
 
 class Game(ABC):
-    """The base of every game. Its defaults play a user's own ROM; docs/games.md has the rules."""
+    """The base of every game. Its defaults play a user's own ROM. See docs/play-firered.md."""
 
     traits = Traits()
     timing = Timing(hold_frames=12, release_frames=36, settle="fixed", settle_cap=600)
