@@ -1,4 +1,4 @@
-"""The metrics of one trial, which are the columns of trials.csv. docs/metrics.md defines them.
+"""The metrics of one trial, which are the columns of trials.csv. docs/reference.md defines them.
 
 Each function returns its columns. To change how one is computed, raise its version in
 `FORMULAS`. A report records those versions, and `verify` rechecks a formula's columns only at a

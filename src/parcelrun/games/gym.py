@@ -23,7 +23,7 @@ Info = dict[str, Any]
 
 
 class GameEnv(gymnasium.Env[Pixels, np.int64]):
-    """One scenario of one game. docs/gymnasium.md describes its keywords."""
+    """One scenario of one game. docs/bring-an-agent.md describes its keywords."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
 

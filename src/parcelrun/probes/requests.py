@@ -104,7 +104,7 @@ def build_requests(study: Study, options: ProbeOptions, slots: list[Slot]) -> Pr
     if requests.points and not requests.by_hash:
         raise BadInput(
             "No choice has such a variant: a screenshot in memory shows its answer, or its kind "
-            "of question allows none (see docs/probes.md). Ask for another --variant."
+            "of question allows none (see docs/explain-a-failure.md). Ask for another --variant."
         )
     return requests
 
