@@ -213,6 +213,14 @@ def test_links_lead_somewhere(page):
             ], link
 
 
+def test_the_pages_that_the_code_names_exist():
+    for folder in ("src", "examples", "benchmarks"):
+        for path in (ROOT / folder).rglob("*"):
+            if path.suffix in (".py", ".j2", ".html", ".js", ".yaml"):
+                for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8")):
+                    assert (ROOT / name).exists(), f"{path} names {name}"
+
+
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\(docs/(\S+\.md)\)", section("README.md", "Manual"))
     assert sorted(listed) == [page.name for page in PAGES[1:]]

@@ -48,7 +48,9 @@ def load_game(name: str) -> Game:
     try:
         game = load_class(GAMES.get(name, name))()
     except TypeError as error:  # Python names the methods or arguments that are lacking
-        raise BadInput(f"Cannot build the game {name}: {error}. See docs/play-firered.md.") from error
+        raise BadInput(
+            f"Cannot build the game {name}: {error}. See docs/play-firered.md."
+        ) from error
     if not isinstance(game, Game):
         raise BadInput(f"The game {name} must extend parcelrun.games.protocol.Game.")
     if game.traits.generated and type(game).cartridge is Game.cartridge:
