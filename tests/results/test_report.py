@@ -22,7 +22,7 @@ HOSTILE = '=1+1 <script>document.title="owned"</script> \\input{/etc/passwd} 50%
 
 @pytest.mark.slow
 def test_the_demo(tmp_path):
-    done = cli("demo", "--out", tmp_path / "demo")
+    done = cli("demo", "--scenario", "parcel", "--out", tmp_path / "demo")
     assert (done.returncode, done.stderr) == (0, "")
     assert "Verified and replayed" in done.stdout and "scripted players" in done.stdout
     summary = json.loads((tmp_path / "demo/report/summary.json").read_text())

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from parcelrun.analysis import costs
 from parcelrun.analysis.costs import Numbers, Spending
-from parcelrun.analysis.paths import Days, Detour, find_detours, follow_days, has_places
+from parcelrun.analysis.paths import Days, Detour, Map, find_detours, follow_days, has_places
 from parcelrun.analysis.routes import Repeat, RouteWatcher
 from parcelrun.analysis.stats import ratio
 from parcelrun.analysis.timeline import Finding
@@ -25,7 +25,6 @@ from parcelrun.evidence.events import dollars
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.trial import Trial
 
-Map = tuple[int, int]  # group, number
 Tile = tuple[int, int]  # x, y
 Cell = str | int | float | None
 Row = dict[str, Cell]
@@ -197,9 +196,9 @@ def _times(trial: Trial, milestones: float | None) -> Numbers:
 
 
 def can_prove_errors(plan: Plan) -> bool:
-    """Whether the oracle's silence means anything. No detector judges a wrong answer in a quiz."""
+    """Whether the oracle's silence means anything. It proves no error in a quiz or a region."""
     choices = plan.scenario.choices
-    if choices and choices.kind == "question":
+    if plan.scenario.has_deliveries or (choices and choices.kind == "question"):
         return False
     return any(milestone.when for milestone in plan.scenario.milestones)
 

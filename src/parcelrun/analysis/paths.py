@@ -19,7 +19,7 @@ from parcelrun.manifest.study import ACTIONS_A_DAY, Button
 from parcelrun.players import rounds
 
 Map = tuple[int, int]  # group, number
-Road = frozenset[Map]  # its two ends
+Road = frozenset[Map]  # its two ends, or the one place of a press that went nowhere
 
 
 class Spot(NamedTuple):
@@ -44,6 +44,11 @@ class Transition(NamedTuple):
     origin: Pose
     button: Button
     target: Pose
+
+    @property
+    def road(self) -> Road:
+        """The maps at its ends."""
+        return frozenset([self.origin.spot.map, self.target.spot.map])
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,9 @@ def find_detours(trial: Trial) -> Iterator[Detour]:
         move = Transition(step, origin, action.button, target)
         has_effect = _has_effect(before, action)
         # To talk, or to open a menu, is no way of getting anywhere, however often it is done.
-        is_walking = known.knows(move) and not (has_effect and target.spot == origin.spot)
+        # In a region nobody talks, and the only effect is the evening.
+        is_talk = has_effect and target.spot == origin.spot and not before.day
+        is_walking = known.knows(move) and not is_talk
         if not is_walking:
             yield from cut(_start_of(move))
         elif step >= first_step:
@@ -163,7 +170,7 @@ class Days:
     region: Region
     actions: Counter[int] = field(default_factory=Counter)  # by day, with its lost decisions
     delivered: dict[str, int] = field(default_factory=dict)  # the day of each milestone
-    roads: Counter[Road] = field(default_factory=Counter)  # how often each was walked
+    walked: Counter[Road] = field(default_factory=Counter)
 
     def efficiency(self, milestone: str) -> float:
         """A delivery's shortest route, over the actions that it took."""
@@ -190,8 +197,8 @@ def follow_days(plan: Plan, trial: Trial) -> Days | None:
             days.actions[today] += 1
             if action is trial.decisions[step].actions[0]:
                 days.actions[today] += len(trial.lost_at(step))
-            if before.map and action.reading.map not in (before.map, None):
-                days.roads[frozenset([before.map, action.reading.map or before.map])] += 1
+            if before.map and action.reading.map:
+                days.walked[frozenset([before.map, action.reading.map])] += 1
         for reached in action.reached:
             days.delivered[reached.milestone] = today
     return days

@@ -24,6 +24,7 @@ from parcelrun.processes import on_hangup
 from parcelrun.version import VERSION
 
 DEMO_PAIRS = 8
+DEMO_MEMORIES = ("window", "history", "notes")  # none, the last few days, and the whole map
 RANKING_PAIRS = 9  # the fewest that can show a difference among nine memories
 
 app = Typer(
@@ -86,7 +87,7 @@ def _before_any_command(
 @app.command()
 def demo(
     out: Path | None = option("DIR", "Default: studies/demo."),
-    scenario: str | None = option("NAME", "parcel, errands, or season, which ranks every memory."),
+    scenario: str | None = option("NAME", "rounds (the default), parcel, errands or season."),
     model: str | None = option("PROVIDER:NAME", "A real model; on errands, about 700 calls."),
     base_url: BaseUrl = None,
     max_cost: MaxCost = None,
@@ -107,6 +108,10 @@ def demo(
         api.init_study(
             root, scenario="season", memories=ranked, base_url=base_url, pairs=RANKING_PAIRS
         )
+    elif (scenario or "rounds").lower() == "rounds":
+        api.init_study(
+            root, scenario="rounds", memories=DEMO_MEMORIES, base_url=base_url, pairs=DEMO_PAIRS
+        )
     else:
         api.init_study(root, scenario=scenario, base_url=base_url, pairs=DEMO_PAIRS)
     with Display(yes) as display:
@@ -123,7 +128,8 @@ def init(
         "NAME", "courier (the default), firered, rom, or your own module:Class."
     ),
     scenario: str | None = option(
-        "NAME", "parcel (the default); errands or season on Courier; first-badge on FireRed."
+        "NAME",
+        "parcel (the default); rounds, errands or season on Courier; first-badge on FireRed.",
     ),
     rom: Rom = None,
     save: Save = None,

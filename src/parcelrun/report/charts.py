@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from parcelrun.analysis.comparisons import Comparison
-from parcelrun.analysis.metrics import Map, Tile
+from parcelrun.analysis.metrics import Tile
+from parcelrun.analysis.paths import Map, perfect_days
 from parcelrun.analysis.results import TrialResult
 from parcelrun.analysis.stats import Estimate
 from parcelrun.analysis.summary import Accuracy, Point
 from parcelrun.evidence.events import compact
+from parcelrun.manifest.study import ACTIONS_A_DAY
 from parcelrun.probes.results import ProbeResult
 from parcelrun.report.figures import WIDE, Axis, Chart, Mark, Panel, Style
 from parcelrun.report.headline import Ranking
@@ -23,6 +25,8 @@ from parcelrun.report.tables import show
 INK = "#1c2128"
 GREY = "#8a9099"
 CHANCE = Style(INK, 0.8, "1 2")
+UNWALKED = Style("#dfe3e8", 0.8)
+WASHED_OUT = Style("#56B4E9", 0, size=2.2, hollow=True)
 SHARE = Axis(-0.06, 1.06, {0: "0%", 0.5: "50%", 1: "100%"})
 WIDE_RANGE = 20  # costs that differ by this factor get a logarithmic axis
 MOST_OVERLAID = 3  # curves in one panel, outside a grid
@@ -123,7 +127,7 @@ def _cost_axis(points: list[Point]) -> tuple[Axis, Callable[[float], float]]:
 
 
 def curves(
-    ranking: Ranking, marks: Mapping[str, list[Mark]], x: Axis, x_label: str, y_label: str
+    ranking: Ranking, marks: Mapping[str, list[Mark]], x: Axis, *labels: str, y: Axis = SHARE
 ) -> Chart:
     """Each condition's marks: a panel for each model of a grid, for all, or for each of many."""
     facets = {name: [name] for name in ranking.order}
@@ -136,9 +140,8 @@ def curves(
         legend = ranking.styles
     panels = []
     for title, names in facets.items():
-        panels.append(
-            Panel(title, x, SHARE, list(chain.from_iterable(map(marks.__getitem__, names))))
-        )
+        panels.append(Panel(title, x, y, list(chain.from_iterable(map(marks.__getitem__, names)))))
+    x_label, y_label = labels
     return Chart(panels, x_label, y_label, legend, aspect=0.7, least_width=76, most_height=145)
 
 
@@ -246,3 +249,49 @@ def routes(ranking: Ranking, trials: list[TrialResult], repeated: str) -> Chart 
     if panels:
         return Chart(panels, legend=legend, aspect=2 / 3, most_height=WIDE)
     return None
+
+
+def learning(ranking: Ranking, perfect: str, *labels: str) -> Chart:
+    """The mean actions of each day on `rounds`, beside those of a courier who forgets nothing."""
+    by_condition = {}
+    for name, trials in ranking.results.by_condition().items():
+        by_condition[name] = [trial.measured.days for trial in trials if trial.measured.days]
+    regions = [days.region for days in by_condition[ranking.order[0]]]
+    best = np.mean([perfect_days(region).curve for region in regions], axis=0).tolist()
+    xs = range(1, len(best) + 1)
+    marks = {}
+    for name, own in by_condition.items():
+        means = np.mean([days.curve for days in own], axis=0).tolist()
+        marks[name] = [Mark(xs, means, ranking.styles[name]), Mark(xs, best, CHANCE)]
+    highest = max(ACTIONS_A_DAY, *(max(mark.ys) for mark, _ in marks.values()))
+    x = Axis.over(0, len(best), show)
+    chart = curves(ranking, marks, x, *labels, y=Axis.over(0, highest, show))
+    return replace(chart, legend=chart.legend | {perfect: CHANCE})
+
+
+def walks(ranking: Ranking, trials: list[TrialResult], detour: str, washed_out: str) -> Chart:
+    """A panel for each trial, with the roads of its region."""
+    panels = []
+    for trial in trials:
+        days = trial.measured.days
+        assert days, "each trial of `rounds` has them"
+        region = days.region
+        detours = Counter(move.road for each in trial.measured.detours for move in each.walked)
+        layers = {ranking.styles[trial.condition].colour: (days.walked, 1), INK: (detours, 0.45)}
+        scale = min(1, 7 / region.width)
+        marks = []
+        for place, roads in enumerate(region.roads):
+            for there in filter(place.__lt__, roads.values()):  # each road once
+                ends = region.map(place), region.map(there)
+                xs, ys = zip(*ends, strict=True)
+                marks.append(Mark(xs, ys, UNWALKED))
+                for colour, (counts, share) in layers.items():
+                    if count := counts[frozenset(ends)]:
+                        width = scale * share * (1 + math.sqrt(count))
+                        marks.append(Mark(xs, ys, Style(colour, width)))
+                if region.washed_out_on(place, there):
+                    marks.append(Mark([sum(xs) / 2], [sum(ys) / 2], WASHED_OUT))
+        box = Axis(-0.5, region.width - 0.5), Axis(region.width - 0.5, -0.5)
+        title = f"{trial.condition}: {trial['detour_actions']} avoidable"
+        panels.append(Panel(title, *box, marks))
+    return Chart(panels, legend={detour: Style(INK, 1.5), washed_out: WASHED_OUT}, aspect=1)

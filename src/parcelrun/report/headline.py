@@ -116,6 +116,8 @@ def shapers(results: Results, summary: StudySummary) -> Shapers:
             (found.idle if is_idle else found.floor).append(name)
         elif own.completed == own.trials and summary.against_baseline:
             found.ceiling.append(name)
+    if summary.primary_metric == "path_efficiency":  # making every delivery is not its top
+        found.ceiling.clear()
     if summary.primary_metric == "progress_area":  # it still tells one finisher from the rest
         ends = [{each.condition, each.baseline} for each in summary.against_baseline]
         if not any(both.issubset(found.ceiling) for both in ends):

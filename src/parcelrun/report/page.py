@@ -32,6 +32,7 @@ from parcelrun.evidence.trace import frame_path
 from parcelrun.games.registry import traits_of
 from parcelrun.labelling import frozen as labels
 from parcelrun.labelling.blinding import RaterBlind, measure_blind
+from parcelrun.manifest.study import ACTIONS_A_DAY
 from parcelrun.probes.plan import probe_sets
 from parcelrun.probes.results import CONTRASTS, between_sets, probe_result
 from parcelrun.report import charts, headline, questions
@@ -40,6 +41,7 @@ from parcelrun.report.tables import Table, csv_file
 
 FINDING = ("detector", "standing", "type", "prior_step", "start_step", "recovery_step", "note")
 REPEAT = ("start", "end", "length", "count", "exit_action", "certain")
+DETOUR = ("start_step", "end_step", "detour_actions", "walked", "shorter")
 COMPARISON = (
     *("condition", "baseline", "metric", "pairs", "difference", "low", "high", "p", "p_adjusted"),
     *("bounded_low", "bounded_high", "standard_error", "worst_case"),
@@ -47,7 +49,7 @@ COMPARISON = (
 # By name, in order. A report has those that apply to its study.
 ON_A_TERMINAL = ("whole-study", "grid", "overview", "primary-differences", "ranking")
 IN_THE_PAPER = ("grid", "overview", "primary-differences", "factors", "skills")
-PLOTS_IN_THE_PAPER = ("frontier", "forgetting", "progress-actions")
+PLOTS_IN_THE_PAPER = ("frontier", "forgetting", "learning", "walks", "progress-actions")
 MOST_LINES = 40  # in one float, which cannot run over a page
 BEYOND_PDFLATEX = re.compile(r"[^\n -~À-ÏÑ-Ýß-ïñ-ýÿ“”]")
 
@@ -143,6 +145,7 @@ def prepare(results: Results) -> Document:
         frozen=frozen,
         agreement=labels.reliability(frozen) if frozen else None,
         raters=[_raters(own) for own in studies_of(results)],  # of each study
+        ACTIONS_A_DAY=ACTIONS_A_DAY,
         picture=partial(_picture, results),
         **{"charts": charts, "headline": headline, "labels": labels},
         **{"primary_first": _primary_first, "SCOPE": questions.SCOPE},
@@ -221,13 +224,19 @@ def _comparisons_file(summary: StudySummary, is_joint: bool) -> str:
 def _trial_files(results: Results) -> dict[str, str]:
     findings = []
     repeats = []
+    detours = []
     for trial in results.trials:
         for finding in [] if results.blind else trial.measured.findings:  # they differ by memory
             findings.append([trial.name, *(getattr(finding, name) for name in FINDING)])
         for repeat in trial.measured.repeats:
             cells = vars(repeat) | {"certain": int(repeat.certain)}
             repeats.append([trial.name, *(cells[name] for name in REPEAT)])
+        for detour in trial.measured.detours:
+            steps = detour.walked[0].step, detour.walked[-1].step
+            ways = " ".join(move.button for move in detour.walked), " ".join(detour.shorter)
+            detours.append([trial.name, *steps, detour.actions, *ways])
     return {
+        "detours.csv": csv_file(["trial", *DETOUR], detours),
         "findings.csv": csv_file(["trial", *FINDING], findings),
         "repeats.csv": csv_file(["trial", *REPEAT], repeats),
     }

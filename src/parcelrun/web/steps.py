@@ -45,7 +45,7 @@ SEQUELS = {
     "paused": "The study paused here. The bad replies before this do not count.",
 }
 TRIAL_CHARS = 32  # of a trial's id in the name of a fork, which must be short enough for an id
-Place = tuple[str, int | None, int | None]  # map, x, y
+Place = tuple[str, int | None, int | None, bool]  # map, x, y, and whether it woke there
 Span = tuple[int, int]  # the first step and the last
 
 
@@ -272,6 +272,15 @@ class ShownFork:
 
 
 @dataclass(frozen=True)
+class ShownDetour:
+    """A walk for which the agent had been shown a shorter way."""
+
+    steps: Span
+    walked: list[Button]
+    shorter: list[Button]
+
+
+@dataclass(frozen=True)
 class BlindTimeline:
     """The course of a trial, as far as a rater may know it."""
 
@@ -284,6 +293,7 @@ class FullTimeline(BlindTimeline):
     """The course of a trial in a study that is not blind."""
 
     loops: list[Span]  # the repeated routes
+    detours: list[ShownDetour]
     route: list[Place | None]  # after each step
     told: list[Told]
     questions: list[ShownQuestion]
@@ -308,11 +318,17 @@ def timeline_of(shown: ShownTrial, blind: bool) -> BlindTimeline:
     for finding in measured.findings:
         if finding.standing != "rejected":
             findings.append((finding, _told_step(shown, told, finding)))
+    detours = []
+    for detour in measured.detours:
+        steps = detour.walked[0].step, detour.walked[-1].step
+        detours.append(ShownDetour(steps, [move.button for move in detour.walked], detour.shorter))
+    is_region = bool(trial.started and trial.started.region)
     return FullTimeline(
         steps=trial.step,
         reached=reached,
         loops=[(step_of_action[loop.start], step_of_action[loop.end]) for loop in measured.repeats],
-        route=[_place(decision.actions[-1].reading) for decision in trial.decisions],
+        detours=detours,
+        route=[_place(decision.actions[-1].reading, is_region) for decision in trial.decisions],
         told=told,
         questions=_questions(shown, result.traced),
         memory_changes=_memory_changes(trial),
@@ -431,8 +447,10 @@ def _memory_changes(trial: Trial) -> list[Span]:
     return spans
 
 
-def _place(reading: Reading) -> Place | None:
+def _place(reading: Reading, is_region: bool) -> Place | None:
     if reading.map is None:
         return None
     group, number = reading.map
-    return f"{group}.{number}", reading.x, reading.y
+    if is_region:  # each place is one tile of its map
+        return "region", group, number, reading.boundary == "night"
+    return f"{group}.{number}", reading.x, reading.y, False

@@ -1,11 +1,14 @@
-// A trial's events: its milestones, questions, target facts, repeated routes and findings.
+// A trial's events: its milestones, questions, target facts, repeated routes, detours and findings.
 
-import { $, el, words } from "./page.js";
+import { $, counted, el, words } from "./page.js";
 import { questionEvents } from "./questions.js";
 import { milestoneMarks } from "./step.js";
 
+const MOST_PRESSES = 16; // that a note lists
+const brief = (presses) => presses.slice(0, MOST_PRESSES).join(" ") + (presses.length > MOST_PRESSES ? ` and ${presses.length - MOST_PRESSES} more` : "");
+
 /** The events of a timeline, in order. Each is also a mark for `StepView`. */
-export function eventsOf({ steps, reached, loops = [], told = [], findings = [], forks = [], questions = [] }) {
+export function eventsOf({ steps, reached, loops = [], detours = [], told = [], findings = [], forks = [], questions = [] }) {
   return [
     ...milestoneMarks(reached).filter(({ title }) => !questions.some(({ id }) => id === title)),
     ...questionEvents(questions, told),
@@ -22,6 +25,13 @@ export function eventsOf({ steps, reached, loops = [], told = [], findings = [],
       from: step,
     })),
     ...loops.map(([from, to]) => ({ kind: "loop", title: "Repeated route", from, to })),
+    ...detours.map(({ steps: [from, to], walked, shorter }) => ({
+      kind: "detour",
+      title: `Detour: ${counted(walked.length - shorter.length, "avoidable action")}`,
+      note: `It pressed ${brief(walked)}, ${shorter.length ? `and had been shown ${brief(shorter)}` : "and ended where it began"}.`,
+      from,
+      to,
+    })),
     ...findings.map(([finding, told_step]) => ({
       kind: ["candidate", "uncertain"].includes(finding.standing) ? "candidate" : "error",
       title: `${words(finding.type)} (${finding.standing})`,

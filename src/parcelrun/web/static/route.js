@@ -7,8 +7,8 @@ export function chart(route) {
     if (!here) return;
     if (!maps.has(here[0])) maps.set(here[0], { tiles: new Map(), moves: new Map() });
     const { tiles, moves } = maps.get(here[0]), from = route[step - 1];
-    tiles.set(`${here}`, here);
-    if (from?.[0] === here[0] && !moves.has(`${from}>${here}`)) moves.set(`${from}>${here}`, [from, here, step]);
+    tiles.set(`${here.slice(0, 3)}`, here);
+    if (from?.[0] === here[0] && !here[3] && !moves.has(`${from}>${here}`)) moves.set(`${from}>${here}`, [from, here, step]);
   });
   return maps;
 }
