@@ -224,7 +224,7 @@ def _comparisons_file(summary: StudySummary, is_joint: bool) -> str:
 def _trial_files(results: Results) -> dict[str, str]:
     findings = []
     repeats = []
-    detours = []
+    detours: list[list[Cell]] = []
     for trial in results.trials:
         for finding in [] if results.blind else trial.measured.findings:  # they differ by memory
             findings.append([trial.name, *(getattr(finding, name) for name in FINDING)])
