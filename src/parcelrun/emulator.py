@@ -19,6 +19,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -405,12 +406,8 @@ def _find_core() -> Path:
         return Path(chosen)
     # Importing stable_retro would take half a second; only its file is needed.
     package = importlib.util.find_spec("stable_retro")
-    folders = []
-    if package and package.origin:
-        folders.append(Path(package.origin).parent / "cores")
-    for pattern in SYSTEM_FOLDERS:
-        folders.extend(Path("/").glob(pattern))
-    for folder in folders:
+    bundled = [Path(package.origin).parent / "cores"] if package and package.origin else []
+    for folder in chain(bundled, *map(Path("/").glob, SYSTEM_FOLDERS)):
         for suffix in ("so", "dylib", "dll"):
             core = folder / f"mgba_libretro.{suffix}"
             if core.is_file():

@@ -1,5 +1,6 @@
 """What `view` says of a whole study, and what it must not give away."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -9,32 +10,48 @@ from parcelrun.evidence.plan import PlannedHelper
 from parcelrun.evidence.study import Study
 from parcelrun.labelling.blinding import numbered_slots
 from parcelrun.manifest.model import ModelSettings
-from parcelrun.study.status import RunStatus
+from parcelrun.study.status import EVENTS_PER_TURN, RunStatus
 from parcelrun.web.viewer import FrozenStudy
 
 
 def test_what_a_paid_helper_model_spends_is_not_called_simulated(finished):
     frozen = FrozenStudy(finished)
-    assert frozen.overview().simulated
+    assert asyncio.run(frozen.overview()).simulated
     paid = PlannedHelper(model=ModelSettings(provider="openai", name="any"), pricing=None)
     frozen.study.plan.conditions[-1].helpers["chat"] = paid
-    assert not frozen.overview().simulated
+    assert not asyncio.run(frozen.overview()).simulated
 
 
 def test_a_trial_that_is_read_in_slices_has_the_totals_of_its_whole_trace(finished):
     study = Study(finished)
     status = RunStatus(study)
-    status.read_for(0)
+    status.look()
     for slot in study.slots():
         followed, trial = status.trials[slot.id], study.trial(slot)
         assert followed.stop == trial.stop.reason  # before any of it is read
         slices = 0
         while followed.behind:
-            followed.read_until(0)
+            followed.read_turn()
             slices += 1
         assert slices > 1
         assert (followed.steps, followed.actions) == (trial.step, len(list(trial.actions())))
         assert followed.cost == followed.most_cost == trial.spend().total
+
+
+def test_a_step_need_not_wait_for_an_overview_that_is_reading_the_traces(finished, monkeypatch):
+    monkeypatch.setattr("parcelrun.web.viewer.READING_SECONDS", 60)
+
+    async def chances_for_other_requests():
+        overview = asyncio.create_task(FrozenStudy(finished).overview())
+        chances = 0
+        while not overview.done():
+            chances += 1
+            await asyncio.sleep(0)
+        assert not overview.result().behind
+        return chances
+
+    lines = sum(path.read_bytes().count(b"\n") for path in finished.glob("trials/*/trace.jsonl"))
+    assert asyncio.run(chances_for_other_requests()) >= lines / EVENTS_PER_TURN
 
 
 def test_a_damaged_trace_stops_a_run_but_not_the_viewer(finished, tmp_path):
@@ -44,7 +61,7 @@ def test_a_damaged_trace_stops_a_run_but_not_the_viewer(finished, tmp_path):
     with pytest.raises(CheckFailed, match="the hash chain breaks"):
         RunStatus(Study(root)).refresh()
     frozen = FrozenStudy(root)
-    while (overview := frozen.overview()).behind:
+    while (overview := asyncio.run(frozen.overview())).behind:
         pass
     assert [trial.name for trial in overview.trials if trial.state == "damaged"] == ["p01-facts"]
     assert overview.spent.endswith("or more")

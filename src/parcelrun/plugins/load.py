@@ -236,8 +236,9 @@ class _StudyFinder:
 
     def turn_to(self, folder: Path | None) -> None:
         """Forget the modules of the last folder, and import from this one."""
-        stale = {name for name, module in sys.modules.copy().items() if self._gave(name, module)}
-        for name in list(sys.modules):
+        loaded = sys.modules.copy() if self.folder else {}
+        stale = {name for name, module in loaded.items() if self._gave(name, module)}
+        for name in loaded:
             if name.partition(".")[0] in stale:
                 del sys.modules[name]
         self.folder = folder
@@ -246,7 +247,7 @@ class _StudyFinder:
             sys.meta_path.insert(0, self)
 
     def _gave(self, name: str, module: ModuleType) -> bool:
-        if self.folder is None or "." in name or is_reserved(name):
+        if "." in name or is_reserved(name):
             return False
         spec = getattr(module, "__spec__", None)
         if spec is None:

@@ -4,7 +4,6 @@ The terminal and the viewer both read it from the study's folder, as the traces 
 """
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -33,7 +32,7 @@ from parcelrun.evidence.trace import EVENTS, TRACE, DamagedLine, Trace
 RUN_FILE = f"{SCRATCH}/run.json"
 # Not the lock that keeps two runs apart: testing that one could turn a run away.
 ALIVE_LOCK = f"{SCRATCH}/alive.lock"
-EVENTS_PER_TURN = 32  # read between two checks of the clock
+EVENTS_PER_TURN = 32  # read at a time, so that the viewer can answer in between
 
 
 class Stamp(NamedTuple):
@@ -99,12 +98,12 @@ class TrialStatus:
         self.behind = True
         return has_grown and not self.end and not self.damage
 
-    def read_until(self, deadline: float) -> None:
-        """Read on, to the end of the file or until this time on the monotonic clock."""
+    def read_turn(self) -> None:
+        """Read a few more records."""
         try:
             for count, event in enumerate(self._trace.read(), 1):
                 self._count(event)
-                if count % EVENTS_PER_TURN == 0 and time.monotonic() > deadline:
+                if count == EVENTS_PER_TURN:
                     return
         except DamagedLine as line:
             self.damage = f"{line.where}, step {self.steps}: {line.problem}"
@@ -154,13 +153,15 @@ class RunStatus:
 
     def refresh(self) -> None:
         """Take in all that the trials have written. Raises CheckFailed if a trace is damaged."""
-        self.read_for(math.inf)
+        self.look()
         for trial in self.trials.values():
+            while trial.behind:
+                trial.read_turn()
             if trial.damage:
                 raise CheckFailed(trial.damage)
 
-    def read_for(self, seconds: float) -> None:
-        """Take in what has been written, for about this long. Unfinished trials come first."""
+    def look(self) -> None:
+        """Note which trials have begun, and which have more to read."""
         trials = {}
         for slot in self.study.slots():
             if stamp := stamp_of(self.study.folder(slot) / TRACE):
@@ -169,10 +170,6 @@ class RunStatus:
                     trial = TrialStatus(self.study, slot, stamp)
                 trials[slot.id] = trial
         self.trials = trials
-        deadline = time.monotonic() + seconds
-        for trial in sorted(trials.values(), key=lambda each: each.end is not None):
-            if trial.behind and (trial.end is None or time.monotonic() < deadline):
-                trial.read_until(deadline)
 
 
 class Run(Record):

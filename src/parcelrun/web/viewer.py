@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -37,8 +38,8 @@ from parcelrun.web.server import get, posted, reply, site
 from parcelrun.web.steps import ViewedTrial, WantedFork, timeline_of
 
 OPEN_TRIALS = 4
-READING_SECONDS = 0.03  # that one overview may spend on the traces, so that no step waits long
-STEPS_PER_TURN = 8  # of a timeline, read between two chances for another request
+READING_SECONDS = 0.03  # that one overview may spend on the traces
+STEPS_PER_TURN = 4  # of a timeline, read between two chances for another request
 # What to say of a run that has not ended by itself.
 HEADLINES = {
     "alive": "The study is running.",
@@ -112,9 +113,9 @@ def viewer(root: Path, path: Path | None = None) -> Starlette:
             return frozen.trial(name)
         raise BadInput("The study is not frozen, so it has no trials.")
 
-    def overview() -> Overview:
+    async def overview() -> Overview:
         if frozen := current():
-            return frozen.overview()
+            return await frozen.overview()
         return Overview(_unfrozen_headline(latest_run(root)), [], spent=_total_spend(root, 0, 0))
 
     async def timeline(name: str) -> object:
@@ -163,7 +164,7 @@ class FrozenStudy:
         with suppress(CheckFailed):  # the trials can be watched without their checksums
             self._known_traces = {name for name in read_sums(root) if name.endswith(TRACE)}
 
-    def overview(self) -> Overview:
+    async def overview(self) -> Overview:
         """How the study stands."""
         study = self.study
         run = latest_run(study.root)  # first, so that the traces are no older than this
@@ -175,7 +176,7 @@ class FrozenStudy:
                 stop = study.stop(slot)
                 trials.append(ListedTrial(name, "ended", steps=stop.step if stop else None))
             return Overview(_blind_headline(run), trials, edition, blind=True, pictures=pictures)
-        self._status.read_for(READING_SECONDS)
+        await self._read_traces()
         trials = self._list_trials(run)
         behind = any(trial.behind for trial in self._status.trials.values())
         return Overview(
@@ -194,6 +195,17 @@ class FrozenStudy:
     def trial(self, name: str) -> ViewedTrial:
         """The trial that the page knows by this name. Raises BadInput."""
         return self._opened(name, self._status.trials.get(name))
+
+    async def _read_traces(self) -> None:
+        """Read on for a moment, unfinished trials first. Other requests go in between."""
+        self._status.look()
+        deadline = time.monotonic() + READING_SECONDS
+        for trial in sorted(self._status.trials.values(), key=lambda each: each.end is not None):
+            if trial.behind and trial.end is None:  # each of these moves on, however many there are
+                trial.read_turn()
+            while trial.behind and time.monotonic() < deadline:
+                trial.read_turn()
+                await asyncio.sleep(0)
 
     def _open(self, name: str, _status: TrialStatus | None) -> ViewedTrial:
         """The status only keys the cache: it is a new one once a trace has been rewritten."""
