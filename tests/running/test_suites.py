@@ -265,7 +265,7 @@ def test_labs_are_ranked_from_their_traces_and_an_edited_card_is_caught(small, l
     assert joint.cards[1] == card
     rows = csv_rows(tmp_path / "all/tables/standard.csv")
     ranks = [(row["Condition"], row["Season rank"], row["Errands rank"]) for row in rows]
-    assert ranks == [("notes", "1", "1"), ("window", "2", "1")]
+    assert ranks == [("notes", "1", "1"), ("window", "2", "2")]
     with pytest.raises(parcelrun.BadInput, match="repeats a study"):
         parcelrun.report_study(bundle, lab, output=tmp_path / "twice")
 

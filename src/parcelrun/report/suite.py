@@ -48,7 +48,7 @@ class FrozenSuite(Suite):
         super().__init__(root)
         self.studies: dict[str, Study] = {}
         shared: list[Json] = []
-        for folder, settings in self.settings.items():
+        for folder in self.settings:
             if not is_frozen(folder):
                 raise BadInput(
                     f"{folder} has not been run yet. Start it with: parcelrun run {root}"
@@ -58,11 +58,8 @@ class FrozenSuite(Suite):
                 require_integrity(study)
             files = study.hashes.files
             shared.append({name: files[name] for name in files if name.startswith((CODE, PROMPT))})
-            changed = [
-                *unequal(settings, read_yaml(folder / MANIFEST)),
-                *unequal(shared[0], shared[-1]),
-            ]
-            if names := ", ".join(name for name, _, _ in changed):
+            changed = self.edits(folder) + [name for name, _, _ in unequal(shared[0], shared[-1])]
+            if names := ", ".join(changed):
                 raise CheckFailed(
                     f"{folder.name} was frozen with other {names} than its suite has. "
                     f"If the suite's {MANIFEST} was edited, restore it."
@@ -108,15 +105,14 @@ class FrozenSuite(Suite):
                     "study_sha256": study.sha256,
                 }
             settings = settings_of(condition).items()
+            served = {name for each in trials for _, name in each.served}
             cards.append(
                 {
                     "suite": self.definition.suite,
                     "condition": condition.id,
                     "settings": {name: value for name, value in settings if value is not None},
                     "memory_version": condition.policy_version,
-                    "served_as": [
-                        *sorted({served for each in trials for _, served in each.served})
-                    ],
+                    "served_as": [*sorted(served)],
                     "studies": parts,
                     "cost_lower": total(trials, "cost_lower"),
                     "cost_upper": total(trials, "cost_upper"),
@@ -183,7 +179,7 @@ def verify_suite(root: Path, rom: Path | None) -> Verified:
     """Check every study, and each stored card against them. Raises CheckFailed."""
     suite = FrozenSuite(root)
     parts = []
-    notes = []
+    notes = ["Of the suite's own report/, only any cards were checked."]
     for name, study in suite.studies.items():
         with about(name):
             parts.append(verify(study, None, rom))

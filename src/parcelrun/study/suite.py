@@ -19,7 +19,7 @@ from parcelrun import budget
 from parcelrun.agent.contract import default_template
 from parcelrun.analysis.joining import unequal
 from parcelrun.errors import BadInput, ParcelrunError
-from parcelrun.evidence.events import Json, sum_if_known
+from parcelrun.evidence.events import Json, sha256, sum_if_known
 from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Check, Plan
 from parcelrun.evidence.study import LOCAL, MANIFEST, SUITE, Study, exclusive, is_frozen, is_suite
@@ -59,6 +59,7 @@ SWEEP = (
     "trials.seed, or under environment, agent, budget, helpers, conditions.model or "
     "conditions.ID.memory_options."
 )
+EACH_AT_ITS_TOP = "every study reaches its top"
 COPIED = b"# Made from ../manifest.yaml by each check and run. Edit that file, not this one.\n"
 
 
@@ -95,6 +96,11 @@ class Suite:
             experiment_id = f"{self.manifest.experiment_id}/{name}"
             self.settings[root / name] = own | {"experiment_id": experiment_id}
 
+    def edits(self, folder: Path) -> list[str]:
+        """The settings in which a study's own manifest is not what the suite gives it."""
+        own = read_yaml(folder / MANIFEST)
+        return [name for name, _, _ in unequal(self.settings[folder], own)]
+
     def _standard(self) -> Iterator[tuple[str, Json]]:
         """What the user wrote comes last, so that it is refused and not silently dropped."""
         for name, blocks in STANDARD.items():
@@ -111,12 +117,13 @@ class Suite:
         scenario = self.manifest.environment.scenario
         if self.definition.scenario not in (None, scenario):
             raise BadInput(f"{setting} would change nothing, since the scenario is {scenario}.")
+        last_key = setting.rpartition(".")[2]
         for value in self.definition.values:
             own = self.shared | {"conditions": list(self.shared["conditions"])}
             for index, condition in enumerate(own["conditions"]):
                 if within and within["id"] in (None, str(condition["id"])):
                     own["conditions"][index] = _with(condition, within["rest"], value)
-            name = create.slug(f"{setting.rpartition('.')[2]}-{json.dumps(value)}", 64)
+            name = "-".join(create.slug(part, 40) for part in (last_key, json.dumps(value)))
             yield name, own if within else _with(own, setting, value)
 
 
@@ -186,13 +193,13 @@ def departures(folder: Path, plan: Plan) -> list[str]:
 def check(root: Path, observer: runner.Observer, live: bool, max_cost: float | None) -> list[Check]:
     """Check every study, and show their bill. Only then does it ask for a key or a server."""
     with exclusive(root):
-        plans = _hand_down(Suite(root))
+        plans = _hand_down(Suite(root), observer)
         checks = []
         bills: list[Bill] = []
         for folder in plans:
             with about(folder, observer):
                 checks += runner.check(folder, observer, live, max_cost, bills.append)
-        total = _quote(dict(zip(plans, bills, strict=True)), budget.last_cap(root), observer)
+        total = _quote(root, dict(zip(plans, bills, strict=True)), observer)
         for plan in plans.values():
             check_models(plan, reach=all(each.name != runner.NO_ROM for each in checks))
         if max_cost:
@@ -211,21 +218,18 @@ def run(
     """Freeze every study before the first call, then play them in turn. Raises Halted."""
     given = budget.given_cap(max_cost)
     with exclusive(root):
-        plans = _hand_down(Suite(root))
+        plans = _hand_down(Suite(root), observer)
         if given:
             for plan in [] if budget.last_cap(root) else plans.values():
                 budget.require_enforceable(plan)
             budget.save_cap(root, given.model_copy(update={"covers": "suite"}))
         drafts = {}
         for folder in plans:
-            runner.unfreeze(folder, observer)
             if not is_frozen(folder):
                 with about(folder, observer):
                     drafts[folder] = runner.prepare(folder, ray, dry_run, None, observer)
         if drafts:
-            total = _quote(
-                {each: drafts[each].bill for each in drafts}, budget.users_cap(root), observer
-            )
+            total = _quote(root, {folder: drafts[folder].bill for folder in drafts}, observer)
             budget.save_cap(root, total.cap)
             for draft in drafts.values():
                 draft.freeze(total.cap)
@@ -241,34 +245,41 @@ def run(
             raise runner.Incomplete("\n".join(failures))
 
 
-def _hand_down(suite: Suite) -> dict[Path, Plan]:
+def _hand_down(suite: Suite, observer: runner.Observer) -> dict[Path, Plan]:
     """Copy the user's files to each study, and give its plan. The first valid reply fixes them."""
     root = suite.root
     freezing.require_no_key(root)
-    fixed = list(filter(is_frozen, suite.settings))
-    if all(freezing.may_be_edited(Study(folder)) for folder in fixed):
-        fixed = []
+    frozen = list(filter(is_frozen, suite.settings))
+    is_fixed = not all(freezing.may_be_edited(Study(folder)) for folder in frozen)
     shared = create.shared_files(root, suite.manifest)
     plans = {}
     for folder, settings in suite.settings.items():
-        for name, data in (shared | {MANIFEST: COPIED + create.yaml_text(settings)}).items():
-            if folder not in fixed:
+        if is_fixed and folder in frozen:
+            _require_unedited(suite, folder, shared)
+        else:
+            for name, data in (shared | {MANIFEST: COPIED + create.yaml_text(settings)}).items():
                 write_whole(folder / name, data)
-            elif not (folder / name).exists() or (folder / name).read_bytes() != data:
-                raise BadInput(
-                    f"{root / name} changed after freezing, and no longer gives {folder / name}. "
-                    f"Restore it, or start a new suite with: parcelrun init NEW --from {root}"
-                )
+            runner.unfreeze(folder, observer)
         if rom := local_rom_path(root):
             write_whole(folder / LOCAL, local_text(rom))
         budget.save_cap(folder, budget.last_cap(root))
-        plans[folder] = Study(folder).plan if folder in fixed else draft_plan(folder)
+        plans[folder] = Study(folder).plan if is_frozen(folder) else draft_plan(folder)
         if suite.is_standard and (names := departures(folder, plans[folder])):
             raise BadInput(
                 f"The standard suite fixes {', '.join(names)}. Undo that edit in {root}, or play "
                 f"it as a study of your own: parcelrun init NEW --from {folder}"
             )
     return plans
+
+
+def _require_unedited(suite: Suite, folder: Path, shared: dict[str, bytes]) -> None:
+    frozen = Study(folder).hashes.files
+    names = suite.edits(folder) + [n for n in shared if sha256(shared[n]) != frozen.get(n)]
+    if names:
+        raise BadInput(
+            f"{', '.join(names)} changed after freezing. Restore what {folder} has, or start a "
+            f"new suite with: parcelrun init NEW --from {suite.root}"
+        )
 
 
 @contextmanager
@@ -283,22 +294,30 @@ def about(name: Path | str, observer: runner.Observer | None = None) -> Iterator
         raise
 
 
-def _quote(bills: dict[Path, Bill], cap: budget.Cap | None, observer: runner.Observer) -> Bill:
+def _quote(root: Path, bills: dict[Path, Bill], observer: runner.Observer) -> Bill:
     """Show the bill of each study, and then their sum, with the cap that they share."""
-    for folder, bill in bills.items():
-        if bill.paid:
-            own = replace(bill, notes=[note for note in bill.notes if note != str(bill.cap)])
-            observer.noted(f"== {folder}\n{own}")
     sums: dict[str, Any] = {"calls": sum(bill.calls or 0 for bill in bills.values())}
     for figure in ("low", "expected", "high"):
         sums[figure] = sum_if_known([getattr(bill, figure) for bill in bills.values()])
-    if not cap and any(bill.cap for bill in bills.values()):
-        amounts = [*budget.spent_so_far(folder).values(), *(each.high for each in bills.values())]
-        cap = budget.default_cap(sum(filter(None, amounts)), 0).model_copy(
-            update={"covers": "suite"}
-        )
-    paid = any(bill.paid for bill in bills.values())
-    total = Bill(paid, cap, [str(cap)] if cap else [], top_play="each is at its top", **sums)
-    observer.noted(f"== {len(bills)} studies together")
+    paid = {folder: bill for folder, bill in bills.items() if bill.paid}
+    for folder, bill in paid.items():
+        notes = [note for note in bill.notes if note != str(bill.cap)]
+        observer.noted(f"== {folder}\n{replace(bill, notes=notes)}")
+    cap = _cap(root, bills)
+    total = Bill(bool(paid), cap, [str(cap)] if cap else [], top_play=EACH_AT_ITS_TOP, **sums)
+    observer.noted(f"== In all, for {', '.join(folder.name for folder in bills)}")
     observer.quoted(total)
     return total
+
+
+def _cap(root: Path, bills: dict[Path, Bill]) -> budget.Cap | None:
+    """The user's cap, or else a default that grows to make room for the studies not yet frozen."""
+    last = budget.last_cap(root)
+    new = [folder for folder in bills if bills[folder].cap and not is_frozen(folder)]
+    if budget.users_cap(root) or not new:
+        return last
+    spent = sum(budget.spent_so_far(new[0]).values())
+    needed = budget.default_cap(spent + sum(bills[folder].high or 0 for folder in new), 0)
+    if last and last.dollars > needed.dollars and any(map(is_frozen, Suite(root).settings)):
+        return last
+    return needed.model_copy(update={"covers": "suite"})
