@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from parcelrun.agent.contract import make_contract
-from parcelrun.manifest.study import SKILLS
+from parcelrun.manifest.study import BASIC_SKILLS
 from parcelrun.memory.registry import make_memory
 from parcelrun.players.reader import make_player
 from parcelrun.players.season import gather, queries, read_question, solve
 from parcelrun.players.see import see
 
 seeds = st.integers(0, 2**63 - 1)
-IN_WORDS = [skill for skill in SKILLS if skill != "look"]
+IN_WORDS = [skill for skill in BASIC_SKILLS if skill != "look"]
 
 
 def season(memory="window", player="reader", dials=None, **settings):
@@ -40,7 +40,7 @@ def pages_and_questions(episode):
 
 @pytest.mark.slow
 @settings(max_examples=8)
-@given(st.integers(16, 70), st.lists(st.sampled_from(SKILLS), min_size=3), seeds)
+@given(st.integers(16, 70), st.lists(st.sampled_from(BASIC_SKILLS), min_size=3), seeds)
 def test_whoever_kept_every_screenshot_can_answer_every_question(load, skills, seed):
     plan = season(dials={"load": load, "skills": skills})
     pages, questions = pages_and_questions(play(plan, seed))

@@ -1,6 +1,8 @@
 """The worlds of `season`, before anything is drawn."""
 
+import re
 from collections import Counter
+from hashlib import sha256
 
 import pytest
 from courier.playing import GAME
@@ -13,13 +15,18 @@ from parcelrun.errors import BadInput
 from parcelrun.games.courier.oracle import Legend
 from parcelrun.games.courier.season import NEVER, generate, skills_asked
 from parcelrun.games.courier.world import Rng
-from parcelrun.manifest.study import SKILLS, Environment, Season
+from parcelrun.manifest.study import BASIC_SKILLS, SKILLS, Environment, Season
 
 dials = st.builds(
     Season,
     load=st.integers(16, 300),
     questions=st.integers(1, 200),
-    skills=st.lists(st.sampled_from(SKILLS), min_size=1),
+    skills=st.lists(st.sampled_from(BASIC_SKILLS), min_size=1),
+) | st.builds(
+    Season,
+    load=st.integers(128, 400),
+    questions=st.integers(1, 200),
+    skills=st.lists(st.sampled_from(SKILLS[::-1]), min_size=1),
 )
 seeds = st.integers(0, 2**63 - 1)
 
@@ -46,8 +53,10 @@ def check_world(dials, world):
         assert len(set(options)) == 5
         assert all(len(line) <= 28 for line in posed.text.split("\n"))
         assert diary.answer(posed.text, posed.options) == options[asked.answer]
-        alone = Diary([[thing] for thing in asked.evidence.values()])
-        assert alone.answer(posed.text, posed.options) == options[asked.answer]
+        alone = [[] for _ in world.pages]
+        for page, thing in asked.evidence.items():
+            alone[page].append(thing)
+        assert Diary(alone).answer(posed.text, posed.options) == options[asked.answer]
         assert all(thing in world.pages[page] for page, thing in asked.evidence.items())
         if asked.answer == NEVER:
             assert not any(f" {subject} " in f" {shown}" for subject in posed.subjects)
@@ -102,6 +111,45 @@ def test_what_is_asked_is_spread_over_the_season_and_over_the_page():
                 assert max(asked.evidence) - min(asked.evidence) > len(world.pages) / 3
     assert kstest(days, "uniform").pvalue > 0.01
     assert chisquare(list(positions.values())).pvalue > 0.01
+
+
+@pytest.mark.parametrize(
+    ("dials", "seed", "rom", "task"),
+    [
+        ({}, 1, "0d44f5c104c420cc", "808b144f98639783"),
+        ({}, 2, "cc9b20707e8c6917", "808b144f98639783"),
+        ({"load": 17, "skills": ["look", "update"]}, 3, "28bf768da6622998", "c5bb31648908b9c9"),
+        ({"load": 1024, "questions": 60}, 4, "54bbc8dc4b5816a8", "808b144f98639783"),
+    ],
+)
+def test_a_world_of_basic_skills_is_byte_for_byte_as_released(dials, seed, rom, task):
+    environment = Environment(scenario="season", season=dials)
+    assert sha256(GAME.cartridge(environment, seed, None)).hexdigest().startswith(rom)
+    assert sha256(GAME.scenario(environment).task.encode()).hexdigest().startswith(task)
+
+
+def test_the_harder_skills_get_half_of_the_questions_in_several_forms():
+    standard = Season(load=1024, questions=60, skills=SKILLS)
+    forms = {"total": set(), "before": set(), "sights": set()}
+    for seed in range(4):
+        world = world_of(standard, seed)
+        check_world(standard, world)
+        skills = Counter(asked.skill for asked in world.questions)
+        assert [skills[skill] for skill in forms] == [10, 10, 10]
+        for asked in world.questions:
+            words = re.findall(r"\b(?:now|day|most|before|after|hat|coat)\b", asked.posed.text)
+            forms.get(asked.skill, set()).add(tuple(words))
+    assert [len(each) for each in forms.values()] == [4, 3, 4]
+
+
+def test_the_task_of_a_harder_season_says_how_many_days_it_has():
+    environment = Environment(scenario="season", season={"load": 130, "skills": ["before"]})
+    assert "There are 33 days." in GAME.scenario(environment).task
+
+
+def test_a_load_too_small_for_a_harder_skill_is_refused():
+    with pytest.raises(ValueError, match="sights needs a load of at least 128"):
+        Season(load=127, skills=["recall", "sights"])
 
 
 def test_the_order_in_which_skills_are_listed_does_not_matter():

@@ -42,7 +42,7 @@ LINKS: tuple[Link, ...] = get_args(Link)
 Break = Link | Literal["unknown"]
 Search = Callable[[list[JsonValue]], bool]  # whether some records state the thing
 BOUND = "chance bound"  # the preflight check that certifies it
-# A trace holds a question's subjects, and not its words.
+# For these skills a trace holds a question's subjects, and not its words.
 QUESTIONS: dict[Skill, str] = {
     **dict.fromkeys(("recall", "update", "link"), phrases.WHO_GETS),
     "order": phrases.WHO_FIRST,
@@ -334,18 +334,19 @@ def _trace_question(tracer: _Tracer, asked: AskedQuestion) -> Traced:
         broken = None
     elif asked.evidence:
         worked_out = None
-        if len(question.clues) > 1 and any(c.tied_to == question.answer for c in question.clues):
+        is_named = any(clue.tied_to == question.answer for clue in question.clues)
+        if len(question.clues) > 1 and (is_named or question.skill == "total"):
             answer = Clue(
                 page=question.pages[-1],
                 subject=question.subjects[0],
-                tied_to=question.answer,
+                tied_to=question.answer if is_named else None,  # a tally may be in any words
                 note=None,
-                timed=False,
+                timed=question.clues[0].timed,
             )
             worked_out = replace(trail(answer), pictures=())  # no one page shows it
         clues = list(map(trail, question.clues))
         broken = tracer.first_break(asked.step, asked.right, clues, worked_out)
-    text = tracer.wording(question.skill, question.subjects)
+    text = question.text or tracer.wording(question.skill, question.subjects)
     cues = {page.steps[0]: page.sentence for page in asked.evidence.values()}
     return Traced(
         secret=asked.id,
@@ -376,7 +377,7 @@ def _surely_in(asked: AskedQuestion, clue: Clue, records: list[JsonValue]) -> bo
         words = sentence.casefold().removesuffix(".")
         if any(words in mention.sentence for mention in mentions(about, target, word=words)):
             return True
-    return clue.tied_to is not None and pairs_alone(about, target)
+    return clue.tied_to is not None and not clue.timed and pairs_alone(about, target)
 
 
 def _maybe_in(clue: Clue, records: list[JsonValue]) -> bool:

@@ -110,6 +110,8 @@ class Question(Record):
     pages: list[int]  # that showed its evidence, from 1. Their readings have it in `cues`
     clues: list[Clue]  # the evidence, less any that a later page made void
     delay: int | None  # screens between the last page and the night; null if never shown
+    # Its words, unless its skill and subjects give them.
+    text: str | None = Field(None, exclude_if=lambda text: text is None)
 
 
 class Choice(Record):

@@ -7,7 +7,7 @@ record needs nothing here if its default says what older records meant.
 from typing import Any
 
 from parcelrun.evidence.events import Closed, Stop
-from parcelrun.manifest.study import SKILLS
+from parcelrun.manifest.study import BASIC_SKILLS
 
 FORMAT = 3  # in which new studies are stored
 # The columns of trials.csv that format 1 lacks.
@@ -39,7 +39,8 @@ def upgrade_plan(parts: dict[str, Any], format: int) -> None:
     parts["analysis"].update(looks=[])
     parts["scenario"].update(version=1, wait_button="WAIT", milestones_in_brief=None)
     parts["scenario"]["choices"] = _choices(parts["environment"])
-    parts["environment"]["season"] = {"load": 256, "questions": 40, "skills": SKILLS}  # unused
+    # No format 1 scenario uses these.
+    parts["environment"]["season"] = {"load": 256, "questions": 40, "skills": BASIC_SKILLS}
     for condition in parts["conditions"]:
         is_plugin = ":" in condition["memory"]
         condition.update(policy_version=None if is_plugin else 1, helpers={}, stateful=False)

@@ -12,8 +12,11 @@ from parcelrun.manifest.model import ModelSettings
 
 Button = Literal["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "SELECT", "WAIT"]
 SettleMode = Literal["ready", "fixed", "still"]
-Skill = Literal["recall", "update", "link", "order", "count", "look", "place"]
+BasicSkill = Literal["recall", "update", "link", "order", "count", "look", "place"]
+Skill = Literal[BasicSkill, "total", "before", "sights"]
+BASIC_SKILLS: list[Skill] = list(get_args(BasicSkill))
 SKILLS: list[Skill] = list(get_args(Skill))
+HARDER_LOAD = 128  # the least for the other skills, whose questions each take up to 24 days
 DEFAULT_BUTTONS: list[Button] = ["UP", "DOWN", "LEFT", "RIGHT", "A", "B", "START", "WAIT"]
 MODEL_FIELDS = list(ModelSettings.model_fields)
 MEMORY_FIELDS = ["memory", "memory_options"]
@@ -124,13 +127,20 @@ class Season(Settings):
 
     load: int = Field(256, ge=16, le=2048)  # things shown
     questions: int = Field(40, ge=1, le=200)  # fewer where the load cannot supply them
-    skills: list[Skill] = Field(SKILLS, min_length=1)
+    skills: list[Skill] = Field(BASIC_SKILLS, min_length=1)
 
     @field_validator("skills")
     @classmethod
     def _each_once(cls, skills: list[Skill]) -> list[Skill]:
         """In one order, so that the same skills give the same worlds however they are listed."""
         return [skill for skill in SKILLS if skill in skills]
+
+    @model_validator(mode="after")
+    def _enough_days(self) -> Self:
+        for skill in self.skills:
+            if skill not in BASIC_SKILLS and self.load < HARDER_LOAD:
+                raise ValueError(f"the skill {skill} needs a load of at least {HARDER_LOAD}")
+        return self
 
 
 class Rounds(Settings):

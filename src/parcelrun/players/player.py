@@ -115,8 +115,8 @@ def stated_limit(wording: str, text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _known_part(part: Any) -> Literal["facts", "state", "notes"] | None:
-    """The built-in memory whose reply part has this schema. The players leave any other blank."""
+def _known_part(part: Any) -> Literal["facts", "state", "notes", "table"] | None:
+    """The memory whose reply part has this schema. The players leave any other blank."""
 
     def has_fields(model: type[Part], *path: str) -> bool:
         return set(dig(part, *path, "properties") or ()) == set(model.model_fields)
@@ -125,6 +125,9 @@ def _known_part(part: Any) -> Literal["facts", "state", "notes"] | None:
         return "facts"
     if has_fields(Files) and has_fields(File, "properties", "files", "items"):
         return "notes"
+    row = dig(part, "properties", "rows", "items", "properties") or ()
+    if set(row) == {"text", "subject", "value"} and set(part["properties"]) == {"day", "rows"}:
+        return "table"  # as in examples/tally.py
     return "state" if has_fields(StateRecord) else None
 
 

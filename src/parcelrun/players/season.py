@@ -1,8 +1,9 @@
 """How the reader plays `season`: it keeps each notice, and reasons at a question."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from random import Random
 
@@ -15,7 +16,8 @@ from parcelrun.players.parcel import AIM, observed
 from parcelrun.players.player import Form, ReplyJson, stated_limit
 from parcelrun.players.see import Sight, match, see
 
-DATED = re.compile(r"Day (\d+): ([A-Za-z ]+\.)")
+DATED = re.compile(r"Day (\d+): ([A-Za-z ]+\.)(?: \((\w+ hat, \w+ coat)\))?")
+SUBJECTS = ("item", "trade", "name", "town", "origin")  # the braces that say what a text is about
 NEVER_SHOWN_BUTTON = "B"
 STATE_FRAME = 320  # characters of a `state` record that are left for its keys and punctuation
 
@@ -28,6 +30,7 @@ class Notice:
     text: str
     phrase: str = field(compare=False)
     words: dict[str, str] = field(compare=False)  # that fill the phrase's braces
+    look: str | None = field(default=None, compare=False)  # of the figure beside it, if known
 
     def __str__(self) -> str:
         return f"Day {self.day}: {self.text}"
@@ -35,7 +38,15 @@ class Notice:
     @property
     def subject(self) -> str:
         """The item, trade, person or town that it is about."""
-        return next(self.words[k] for k in ("item", "trade", "name", "town") if k in self.words)
+        return next(self.words[k] for k in SUBJECTS if k in self.words)
+
+    @property
+    def row(self) -> dict[str, str]:
+        """It as a row of a table, which is the one store that asks for a look in words."""
+        text = f"{self.text} ({self.look})" if self.look else self.text
+        others = [word for word in self.words.values() if word != self.subject]
+        value = self.look or (others[0] if others else "")
+        return {"text": text, "subject": self.subject, "value": self.words.get("origin", value)}
 
 
 @dataclass
@@ -43,7 +54,6 @@ class Knowledge:
     """All that a request tells of the season."""
 
     notices: list[Notice]  # oldest first
-    looks: dict[str, str]  # by name; only a screenshot can give one
 
     def told(self, phrase: str, **words: str) -> list[Notice]:
         """The notices that have this phrase, filled with these words."""
@@ -80,7 +90,7 @@ def play_season(
     sight: Sight, request: Request, form: Form, accuracy: float, random: Random
 ) -> ReplyJson:
     """The reply to one decision. Its `observation` comes from the screen alone."""
-    notices = [notice for notice, _ in _read_page(sight)]
+    notices = _read_page(sight)
     sentences = list(map(str, notices))
     answer = observed(sight, form, "dialog" if sight.more else "unknown", sentences)
     answer["goal"] = AIM  # and no more, since a night would empty it
@@ -107,6 +117,8 @@ def play_season(
         answer["memory"]["completed_checkpoints"] = _latest_in_texts(sight, request)
     elif form.store == "notes" and notices:
         answer["memory"]["files"] = [{"name": sight.place, "text": " ".join(sentences)}]
+    elif form.store == "table" and notices:
+        answer["memory"] = {"day": notices[0].day, "rows": [notice.row for notice in notices]}
     return answer
 
 
@@ -150,22 +162,21 @@ def _latest_in_texts(sight: Sight, request: Request) -> list[str]:
 def gather(text: str, sights: Iterable[Sight]) -> Knowledge:
     """What a request's text and its screenshots tell, wherever in them it stands."""
     notices = notices_in(text)
-    looks = {}
     for sight in sights:
-        for notice, look in _read_page(sight):
-            notices.append(notice)
-            if look:
-                looks[notice.subject] = look
-    distinct = dict.fromkeys(notices)
-    return Knowledge(sorted(distinct, key=lambda notice: notice.day), looks)
+        notices += _read_page(sight)
+    distinct: dict[Notice, Notice] = {}
+    for notice in notices:
+        if notice.look or notice not in distinct:
+            distinct[notice] = notice
+    return Knowledge(sorted(distinct.values(), key=lambda notice: notice.day))
 
 
 def notices_in(text: str) -> list[Notice]:
     """Every notice that a text spells out, in order."""
     notices = []
-    for day, sentence in DATED.findall(text):
+    for day, sentence, look in DATED.findall(text):
         if notice := _notice(int(day), sentence):
-            notices.append(notice)
+            notices.append(replace(notice, look=look) if look else notice)
     return notices
 
 
@@ -180,7 +191,7 @@ def newest(notices: list[Notice], room: int) -> list[str]:
     return kept[::-1]
 
 
-def _read_page(sight: Sight) -> list[tuple[Notice, str | None]]:
+def _read_page(sight: Sight) -> list[Notice]:
     """Each notice on a day's page, with the portrait beside it, if any."""
     banner = match(phrases.DAY, sight.place)
     if banner is None:
@@ -191,8 +202,9 @@ def _read_page(sight: Sight) -> list[tuple[Notice, str | None]]:
         sentence = f"{sentence} {line.words}".lstrip()
         if sentence.endswith("."):
             if notice := _notice(int(banner["day"]), sentence):
-                is_meeting = notice.phrase == phrases.THIS_IS
-                found.append((notice, sight.portrait_by(line) if is_meeting else None))
+                if notice.phrase in (phrases.THIS_IS, phrases.WAVES):
+                    notice = replace(notice, look=sight.portrait_by(line))
+                found.append(notice)
             sentence = ""
     return found
 
@@ -230,8 +242,8 @@ def solve(question: ReadQuestion, known: Knowledge) -> Solution:
 
 def queries(question: ReadQuestion, known: Knowledge) -> list[str]:
     """What to look up for a question, in order: its subjects, then whatever they lead to."""
-    subjects = question.words.values() or question.buttons.keys()
-    wanted = [" ".join(subjects)]
+    subjects = [word for key, word in question.words.items() if key in SUBJECTS]
+    wanted = [" ".join(subjects or question.buttons)]
     if missing := solve(question, known).missing:
         wanted.append(missing)
     return wanted
@@ -272,8 +284,8 @@ def _how_often(question: ReadQuestion, known: Knowledge) -> Solution:
 
 
 def _which_is(question: ReadQuestion, known: Knowledge) -> Solution:
-    name = question.words["name"]
-    return Solution(known.told(phrases.THIS_IS, name=name), known.looks.get(name))
+    meetings = known.told(phrases.THIS_IS, name=question.words["name"])
+    return Solution(meetings, meetings[-1].look if meetings else None)
 
 
 def _which_way(question: ReadQuestion, known: Knowledge) -> Solution:
@@ -296,10 +308,73 @@ def _which_way(question: ReadQuestion, known: Knowledge) -> Solution:
     return Solution(used)
 
 
+def _how_many_items(question: ReadQuestion, known: Knowledge) -> Solution:
+    """Count the items that were last given to the person. Any of them may have gone on unseen."""
+    name = question.words["name"]
+    given = [n for n in known.notices if "item" in n.words and "name" in n.words]
+    used = [notice for notice in given if notice.words["name"] == name]
+    owners = {notice.subject: notice.words["name"] for notice in _in_time(question, given)}
+    items = " ".join(dict.fromkeys(notice.subject for notice in used))
+    return Solution(used, str(list(owners.values()).count(name)), missing=items)
+
+
+def _how_often_in(question: ReadQuestion, known: Knowledge) -> Solution:
+    calls = known.told(phrases.CALLS, name=question.words["name"])
+    return Solution(calls, str(len(_in_time(question, calls))))
+
+
+def _who_most(question: ReadQuestion, known: Knowledge) -> Solution:
+    calls = [call for call in known.told(phrases.CALLS) if call.subject in question.buttons]
+    return Solution(calls, _commonest(call.subject for call in _in_time(question, calls)))
+
+
+def _whose_then(question: ReadQuestion, known: Knowledge) -> Solution:
+    """Take the item's owners as far as the day, the successor or the number of changes."""
+    words = question.words
+    used = [n for n in known.notices if n.subject == words["item"] and "name" in n.words]
+    owners = [notice.words["name"] for notice in _in_time(question, used)]
+    if "changes" in words:
+        owners = owners[int(words["changes"]) :][:1]
+    elif "next" in words:
+        owners = owners[: owners.index(words["next"])] if words["next"] in owners else []
+    return Solution(used, owners[-1] if owners else None)
+
+
+def _how_many_wore(question: ReadQuestion, known: Knowledge) -> Solution:
+    waves = known.told(phrases.WAVES, town=question.words["town"])
+    clothes = question.words["clothes"].split(" and ")
+    wearers = [wave for wave in waves if wave.look and all(each in wave.look for each in clothes)]
+    return Solution(waves, str(len(wearers)))
+
+
+def _which_most(question: ReadQuestion, known: Knowledge) -> Solution:
+    waves = known.told(phrases.WAVES, town=question.words["town"])
+    return Solution(waves, _commonest(wave.look for wave in waves if wave.look))
+
+
+def _in_time(question: ReadQuestion, notices: list[Notice]) -> list[Notice]:
+    """The notices within the days that a question names, or up to its one day."""
+    first = int(question.words.get("first", 1))
+    last = float(question.words.get("last") or question.words.get("day", "inf"))
+    return [notice for notice in notices if first <= notice.day <= last]
+
+
+def _commonest(options: Iterable[str]) -> str | None:
+    counts = Counter(options)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
 _SOLVERS: dict[str, Callable[[ReadQuestion, Knowledge], Solution]] = {
     phrases.WHO_GETS: _who_gets,
     phrases.WHO_FIRST: _who_first,
     phrases.HOW_OFTEN: _how_often,
     phrases.WHICH_IS: _which_is,
     phrases.WHICH_WAY: _which_way,
+    phrases.HOW_MANY_NOW: _how_many_items,
+    phrases.HOW_MANY_THEN: _how_many_items,
+    phrases.HOW_OFTEN_IN: _how_often_in,
+    phrases.WHO_MOST: _who_most,
+    **dict.fromkeys(phrases.WHOSE, _whose_then),
+    phrases.HOW_MANY_WORE: _how_many_wore,
+    phrases.WHICH_MOST: _which_most,
 }

@@ -1,23 +1,25 @@
 """The `season` scenario: its pages and questions, and the script that shows them.
 
-What is particular to one skill is in its recipe, in `skills.py`.
+What is particular to one skill is in its recipe, in `skills.py` or `harder.py`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import cycle, islice
 
 from parcelrun.evidence.events import NEVER_SHOWN, Choice, Clue, Question, TargetFact
 from parcelrun.evidence.plan import Choices, Scenario
-from parcelrun.games.courier import phrases, script, world
-from parcelrun.games.courier.art import ARROWS, PICTURES, PORTRAITS
+from parcelrun.games.courier import harder, phrases, script, skills, world
+from parcelrun.games.courier.art import ARROWS, CLOTHES, PICTURES, PORTRAITS
 from parcelrun.games.courier.oracle import Note, Status
 from parcelrun.games.courier.script import KEYS, Op
-from parcelrun.games.courier.skills import OPTIONS, RECIPES, Posed, Thing, Words
+from parcelrun.games.courier.skills import OPTIONS, Days, Posed, Recipe, Thing, Words
 from parcelrun.games.courier.world import Place, Rng, Story
 from parcelrun.manifest.study import Button, Environment, Season, Skill
 
+RECIPES = skills.RECIPES | harder.RECIPES
 THINGS_ON_A_PAGE = 4
 NEVER = OPTIONS  # the answer that stands for "never shown"
 SPREAD = 0.38  # of the season, between two things that belong together
@@ -27,11 +29,17 @@ TASK = (
     "four things, once. Press A to turn the page. After the last day come questions about a few "
     "of those things, and nothing tells you which. They ask:\n{kinds}\n"
     "A night passes before each question: it empties `recent` and `goal`, so only what is in "
-    "`memory`, if anything, is left. A question has four answers, each marked with the arrow of "
+    "`memory`, if anything, is left. A question has four answers, each marked with {mark} of "
     "its button. Press that of the right one, or B if the item, person or town never appeared, as "
     "is so for about one question in five. You get one try, and are not told whether it was right. "
     "At a question, three presses that give no answer, WAIT included, are a miss. Play goes on "
     "after a miss."
+)
+# Only with a harder skill: a study without one keeps its released task, so that it still joins.
+MORE_RULES = (
+    "\nThere are {days} days. Things happen in their order on the page, from the top, and a "
+    "question about a day means the end of that day. Figures differ only in the colours of their "
+    "hats and coats, which are {colours}. The small figure is you."
 )
 PAD: tuple[Button, ...] = ("UP", "RIGHT", "DOWN", "LEFT")
 ANSWERS: tuple[Button, ...] = (*PAD, "B")
@@ -70,71 +78,99 @@ def _page_count(settings: Season) -> int:
 
 
 def skills_asked(settings: Season) -> list[Skill]:
-    """The skill of each question: each in turn, for as long as the load is sure to supply them."""
-    skills = []
+    """The skill of each question: each in turn, for as long as the load is sure to supply them.
+
+    Where there are both basic and harder skills, every other question is a harder one.
+    """
+    basic = [skill for skill in settings.skills if skill in skills.RECIPES]
+    hard = [skill for skill in settings.skills if skill in harder.RECIPES]
+    kinds = [cycle(kind) for kind in (basic, hard) if kind]
+    asked = []
     room = settings.load
-    for skill in islice(cycle(settings.skills), settings.questions):
+    for kind in islice(cycle(kinds), settings.questions):
+        skill = next(kind)
         room -= RECIPES[skill].most_things
         if room < 0:
             break
-        skills.append(skill)
-    return skills
+        asked.append(skill)
+    return asked
 
 
 def generate(settings: Season, rng: Rng, answers: Sequence[int]) -> World:
     """One world. Its questions depend on the RNG alone; the answers change only its pages."""
-    skills = rng.shuffled(skills_asked(settings))
-    words = Words(rng, settings.load, len(skills))
-    posed = [RECIPES[skill].pose(words, rng) for skill in skills]
+    order = rng.shuffled(skills_asked(settings))
+    recipes = [RECIPES[skill] for skill in order]
+    words = Words(rng, settings.load, len(order))
+    # Cut at its first use, which is after the questions are posed unless one of them is dated.
+    deck = cache(partial(_deck, _page_count(settings), rng))
+    posed = [recipe.pose(words, rng, _days(recipe, deck)) for recipe in recipes]
 
     # A thread holds the things that answer one question, whether it is asked or not.
     threads: list[list[Thing]] = []
-    for skill, question, answer in zip(skills, posed, answers, strict=True):
-        if answer == NEVER:
-            threads.append([])
-        else:
-            threads.append(RECIPES[skill].show(question, question.options[answer], words, rng))
+    stand_ins = []  # on the days that were dealt for what is never shown
+    for recipe, question, answer in zip(recipes, posed, answers, strict=True):
+        if answer != NEVER:
+            threads.append(recipe.show(question, question.options[answer], words, rng))
+            continue
+        threads.append([])
+        if recipe.dated:
+            stand_ins.append(_unasked(recipe, question.days, words, rng))
+    threads += stand_ins
     room = settings.load - sum(map(len, threads))
-    threads += _unasked(settings.skills, room, words, rng)
+    in_turn = cycle(rng.shuffled(settings.skills))
+    while room:
+        recipe = RECIPES[next(in_turn)]
+        if recipe.dated and recipe.most_things > room:  # it must use all the days that it is dealt
+            recipe = RECIPES["recall"]
+        threads.append(_unasked(recipe, _days(recipe, deck), words, rng)[:room])
+        room -= len(threads[-1])
 
-    placed = _place(threads, _page_count(settings), rng)
+    placed = _place(threads, deck(), rng)
     pages: list[list[Thing]] = [[] for _ in range(_page_count(settings))]
     for thread in placed:
         for page, thing in thread.items():
             pages[page].append(thing)
-    questions = list(map(Asked, skills, posed, answers, placed))
+    questions = list(map(Asked, order, posed, answers, map(_evidence, posed, placed)))
     return World([rng.shuffled(page) for page in pages], questions)
 
 
-def _unasked(skills: list[Skill], room: int, words: Words, rng: Rng) -> list[list[Thing]]:
-    """Threads that fill the room. They are made like the asked ones, so neither stands out."""
-    threads = []
-    in_turn = cycle(rng.shuffled(skills))
-    while room:
-        recipe = RECIPES[next(in_turn)]
-        question = recipe.pose(words, rng)
-        thread = recipe.show(question, rng.pick(question.options), words, rng)[:room]
-        threads.append(thread)
-        room -= len(thread)
-    return threads
+def _unasked(recipe: Recipe, days: Days, words: Words, rng: Rng) -> list[Thing]:
+    """A thread that fills room. It is made like an asked one, so neither stands out."""
+    question = recipe.pose(words, rng, days)
+    return recipe.show(question, rng.pick(question.options), words, rng)
 
 
-def _place(threads: list[list[Thing]], pages: int, rng: Rng) -> list[dict[int, Thing]]:
-    """Each thread's things by page: in their order, on pages of their own, and far apart.
-
-    The things are dealt like cards, in strides that visit every page before any comes up again.
-    """
+def _deck(pages: int, rng: Rng) -> Iterator[int]:
+    """Pages to deal like cards, in strides that visit every page before any comes up again."""
     strides = [stride for stride in range(1, pages) if math.gcd(stride, pages) == 1]
     stride = min(strides, key=lambda stride: abs(stride - SPREAD * pages))
-    page = rng.below(pages)
+    first = rng.below(pages) + stride
+    return cycle((first + stride * turn) % pages for turn in range(pages))
+
+
+def _days(recipe: Recipe, deck: Callable[[], Iterator[int]]) -> Days:
+    """The days to deal before a question is posed."""
+    if not recipe.dated:
+        return ()
+    return tuple(sorted(page + 1 for page in islice(deck(), recipe.most_things)))
+
+
+def _place(threads: list[list[Thing]], deck: Iterator[int], rng: Rng) -> list[dict[int, Thing]]:
+    """Each thread's things by page: in their order, on pages of their own, and far apart."""
     placed: list[dict[int, Thing]] = [{} for _ in threads]
     for index in rng.shuffled(range(len(threads))):
-        dealt = []
-        for _ in threads[index]:
-            page = (page + stride) % pages
-            dealt.append(page)
+        dealt = [thing.day - 1 if thing.day else next(deck) for thing in threads[index]]
         placed[index] = dict(zip(sorted(dealt), threads[index], strict=True))
     return placed
+
+
+def _evidence(posed: Posed, thread: dict[int, Thing]) -> dict[int, Thing]:
+    """A thread, less the things that only fill its days."""
+    evidence = {}
+    for page, thing in thread.items():
+        if thing.subject or any(subject in thing.sentence for subject in posed.subjects):
+            evidence[page] = thing
+    return evidence
 
 
 class SeasonStory(Story):
@@ -144,14 +180,17 @@ class SeasonStory(Story):
 
     @staticmethod
     def mission(environment: Environment, starter: str) -> Scenario:
-        """The task, which is the same at any load and for any number of questions."""
+        """The task, which tells nothing of how many questions there are."""
         settings = environment.season
         count = len(skills_asked(settings))
         screens = _page_count(settings) + count
         kinds = "\n".join(f"- {RECIPES[skill].asks}" for skill in settings.skills)
         choices = Choices(kind="question", count=count, options=len(ANSWERS), after_night=True)
         goals = {_id(n): f"Question {n + 1} is answered rightly" for n in range(count)}
-        task = TASK.format(kinds=kinds)
+        task = TASK.format(kinds=kinds, mark="the arrow")
+        if harder.RECIPES.keys() & settings.skills:
+            task = TASK.format(kinds=kinds, mark="the arrow or the name")
+            task += MORE_RULES.format(days=_page_count(settings), colours=", ".join(CLOTHES))
         brief = "Each right answer is one milestone."
         return world.row_of_choices(choices, goals, screens, task=task, milestones_in_brief=brief)
 
@@ -204,7 +243,7 @@ class SeasonStory(Story):
         """One question. What follows it on the screen is the same for any answer."""
         options = dict(zip(ANSWERS, [*asked.posed.options, NEVER_SHOWN], strict=True))
         right = ANSWERS[asked.answer]
-        if RECIPES[asked.skill].pictured:
+        if asked.posed.options[0] in PORTRAITS:
             self._line_up(options)
         else:
             self._signs(options)
@@ -218,6 +257,7 @@ class SeasonStory(Story):
             pages=pages,
             clues=_clues(asked),
             delay=len(self.season.pages) - max(pages) + number if pages else None,
+            text=asked.posed.text.replace("\n", " ") if asked.posed.days else None,
         )
         choice = Choice(secret=_id(number), options=options, question=question)
         self.ask(Note(choice=choice, boundary="night"), options)
@@ -270,7 +310,7 @@ def _clues(asked: Asked) -> list[Clue]:
             page=index + 1,
             subject=thing.subject,
             tied_to=thing.tied_to,
-            note=None if RECIPES[asked.skill].pictured else note,
+            note=None if thing.picture in PORTRAITS else note,
             timed=RECIPES[asked.skill].timed,
         )
         clues.append(clue)

@@ -49,6 +49,7 @@ TOWN_ENDS = (
 )  # fmt: skip
 CUSTOMERS = 12
 OPTIONS = 4  # of a question, beside "never shown"
+Days = tuple[int, ...]  # counted from 1, in order
 
 
 class Words:
@@ -89,6 +90,7 @@ class Thing:
     picture: str  # a key of `art.PICTURES`
     subject: str | None  # what the answer needs it for; null if a later thing makes it void
     tied_to: str | None = None  # the person or trade that it gives the subject
+    day: int | None = None  # null if any day will do
 
     @property
     def sentence(self) -> str:
@@ -103,22 +105,23 @@ class Posed:
     text: str
     subjects: tuple[str, ...]  # the item, people or towns that it is about
     options: tuple[str, ...]  # words, or the keys of portraits
+    days: Days = ()  # on which its things are shown, if they were dealt before it was posed
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How one skill is tested."""
 
-    pose: Callable[[Words, Rng], Posed]
+    pose: Callable[[Words, Rng, Days], Posed]
     # The things that make one option right, in the order in which they must be shown.
     show: Callable[[Posed, str, Words, Rng], list[Thing]]
     most_things: int  # that `show` gives
     asks: str  # for the task, after "They ask:"
     timed: bool = False  # the answer needs the day of each thing
-    pictured: bool = False  # the options are portraits, so no words can hold the answer
+    dated: bool = False  # `pose` is dealt a day for each thing, which the question may name
 
 
-def _pose_item(words: Words, rng: Rng) -> Posed:
+def _pose_item(words: Words, rng: Rng, days: Days) -> Posed:
     item = next(words.items)
     people = rng.shuffled(words.customers)[:OPTIONS]
     return Posed(phrases.WHO_GETS.format(item=item), (item,), tuple(people))
@@ -156,7 +159,7 @@ def _show_link(posed: Posed, right: str, words: Words, rng: Rng) -> list[Thing]:
     return rng.shuffled([notice, who])
 
 
-def _pose_order(words: Words, rng: Rng) -> Posed:
+def _pose_order(words: Words, rng: Rng, days: Days) -> Posed:
     callers = tuple(next(words.people) for _ in range(OPTIONS))
     return Posed(phrases.WHO_FIRST, callers, callers)
 
@@ -166,7 +169,7 @@ def _show_order(posed: Posed, right: str, words: Words, rng: Rng) -> list[Thing]
     return [_call(right), *map(_call, later)]
 
 
-def _pose_count(words: Words, rng: Rng) -> Posed:
+def _pose_count(words: Words, rng: Rng, days: Days) -> Posed:
     name = next(words.people)
     return Posed(phrases.HOW_OFTEN.format(name=name), (name,), phrases.TIMES)
 
@@ -177,13 +180,16 @@ def _show_count(posed: Posed, right: str, words: Words, rng: Rng) -> list[Thing]
     return [_call(name)] * times
 
 
-def _pose_look(words: Words, rng: Rng) -> Posed:
-    """Two hats with two coats, so that one of them alone does not settle it."""
+def _pose_look(words: Words, rng: Rng, days: Days) -> Posed:
     name = next(words.people)
+    return Posed(phrases.WHICH_IS.format(name=name), (name,), line_up(rng))
+
+
+def line_up(rng: Rng) -> tuple[str, ...]:
+    """Two hats with two coats, so that one of them alone does not settle it."""
     hats = rng.shuffled(CLOTHES)[:2]
     coats = rng.shuffled(CLOTHES)[:2]
-    looks = rng.shuffled(look(hat, coat) for hat, coat in product(hats, coats))
-    return Posed(phrases.WHICH_IS.format(name=name), (name,), tuple(looks))
+    return tuple(rng.shuffled(look(hat, coat) for hat, coat in product(hats, coats)))
 
 
 def _show_look(posed: Posed, right: str, words: Words, rng: Rng) -> list[Thing]:
@@ -191,7 +197,7 @@ def _show_look(posed: Posed, right: str, words: Words, rng: Rng) -> list[Thing]:
     return [Thing(phrases.THIS_IS.format(name=name), right, name)]
 
 
-def _pose_place(words: Words, rng: Rng) -> Posed:
+def _pose_place(words: Words, rng: Rng, days: Days) -> Posed:
     origin = next(words.towns)
     town = next(words.towns)
     text = phrases.WHICH_WAY.format(origin=origin, town=town)
@@ -264,7 +270,6 @@ RECIPES: dict[Skill, Recipe] = {
         _show_look,
         most_things=1,
         asks="which figure is a person whom you met. People differ in their hats and coats.",
-        pictured=True,
     ),
     "place": Recipe(
         _pose_place,
