@@ -195,11 +195,10 @@ def sweep(
     """Each condition's score and cost, by the index of the value. `labels` name those three."""
     xs = _places(values)
     span = max(xs) - min(xs)
-    ticks = {
-        x: value if isinstance(value, str) else compact(value)
-        for x, value in zip(xs, values, strict=True)
-    }
-    x = Axis(min(xs) - 0.1 * span, max(xs) + 0.1 * span, dict(sorted(ticks.items())))
+    ticks = zip(
+        xs, [each if isinstance(each, str) else compact(each) for each in values], strict=True
+    )
+    x = Axis(min(xs) - 0.1 * span, max(xs) + 0.1 * span, dict(sorted(ticks)))
     panels = [Panel(labels[0], x, Axis.over(0, 1, "{:.1f}".format), [])]
     panels[0].marks.extend([Mark([x.start, x.end], [chance] * 2, CHANCE)] if chance else [])
     place: Callable[[float], float] = float
@@ -214,8 +213,7 @@ def sweep(
             marks = [Mark([at for at, _ in placed], [dot.mean for _, dot in placed], style)]
             marks += chain.from_iterable(_bar(at, dot, style) for at, dot in placed)
             panel.marks.extend(replace(mark, ys=[*map(scale, mark.ys)]) for mark in marks)
-    legend = ranking.memory_keys | ranking.model_keys if ranking.grid else ranking.styles
-    return Chart(panels, labels[2], legend=legend, aspect=0.75, least_width=150)
+    return Chart(panels, labels[2], legend=ranking.styles, aspect=0.75, least_width=150)
 
 
 def _places(values: list[Any]) -> list[float]:

@@ -63,6 +63,7 @@ class Report:
     summary: StudySummary
     trials: list[Row]  # as in trials.csv
     tables: list[Table]  # the main ones, to show on a terminal
+    caveats: list[str]  # the parts of the result that could make a score mislead
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def write(folder: Path, results: Results) -> Report:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     tables = [document.tables[name] for name in ON_A_TERMINAL if name in document.tables]
-    return Report(folder / "index.html", result, summary, rows, tables)
+    return Report(folder / "index.html", result, summary, rows, tables, said.caveats)
 
 
 def prepare(results: Results) -> Document:
