@@ -90,10 +90,13 @@ def compare(results: Results, alpha: float = ALPHA) -> list[Comparison]:
     for contrast in results.contrasts:
         baseline = trials[contrast.baseline]
         comparisons.append(_compare(plan, contrast, baseline, trials[contrast.condition], alpha))
+    apart = {plan.primary_metric, AT_EQUAL_ACTIONS}
+    if results.study and results.study.hashes.format < 3:
+        apart.add("detour_actions")  # which came later, and must not move a published p
     families: dict[str, dict[tuple[int, str], float]] = {}
     for index, comparison in enumerate(comparisons):
         for metric, paired in comparison.metrics.items():
-            family = metric if metric in (plan.primary_metric, AT_EQUAL_ACTIONS) else "secondary"
+            family = metric if metric in apart else "secondary"
             if paired.p is not None:
                 families.setdefault(family, {})[index, metric] = paired.p
     for ps in families.values():

@@ -9,17 +9,15 @@ from random import Random
 
 from parcelrun.games.courier import phrases
 from parcelrun.games.courier.art import ARROWS
-from parcelrun.memory.notes import MAX_CHARS, MAX_ITEMS, STATE_LIMIT
 from parcelrun.models.protocol import Request
-from parcelrun.players.beliefs import Claim, next_query, recall
+from parcelrun.players.beliefs import Claim, for_state, next_query, recall
 from parcelrun.players.parcel import AIM, observed
-from parcelrun.players.player import Form, ReplyJson, stated_limit
+from parcelrun.players.player import Form, ReplyJson
 from parcelrun.players.see import Sight, match, see
 
 DATED = re.compile(r"Day (\d+): ([A-Za-z ]+\.)(?: \((\w+ hat, \w+ coat)\))?")
 SUBJECTS = ("item", "trade", "name", "town", "origin")  # the braces that say what a text is about
 NEVER_SHOWN_BUTTON = "B"
-STATE_FRAME = 320  # characters of a `state` record that are left for its keys and punctuation
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,8 @@ def play_season(
             claim = Claim(notice.subject, f"on day {notice.day}", str(notice))
             answer["memory"]["operations"].append(claim.operation("add", "event", "A sign."))
     elif form.store == "state":
-        answer["memory"]["completed_checkpoints"] = _latest_in_texts(sight, request)
+        known = gather(request.text, [sight])
+        answer["memory"]["completed_checkpoints"] = for_state(known.notices, request)
     elif form.store == "notes" and notices:
         answer["memory"]["files"] = [{"name": sight.place, "text": " ".join(sentences)}]
     elif form.store == "table" and notices:
@@ -148,17 +147,6 @@ def _cited(used: list[Notice], request: Request) -> list[str]:
     return [fact.id for fact in facts if fact.claim.object in sentences]
 
 
-def _latest_in_texts(sight: Sight, request: Request) -> list[str]:
-    """The latest notices that fit a `state` record, in texts that fit one of its lists."""
-    room = (stated_limit(STATE_LIMIT, request.system) or 0) - STATE_FRAME
-    texts = [""]
-    for sentence in newest(gather(request.text, [sight]).notices, room):
-        if len(texts[-1]) + len(sentence) >= MAX_CHARS:
-            texts.append("")
-        texts[-1] += f"{sentence} "
-    return texts[-MAX_ITEMS:]
-
-
 def gather(text: str, sights: Iterable[Sight]) -> Knowledge:
     """What a request's text and its screenshots tell, wherever in them it stands."""
     notices = notices_in(text)
@@ -178,17 +166,6 @@ def notices_in(text: str) -> list[Notice]:
         if notice := _notice(int(day), sentence):
             notices.append(replace(notice, look=look) if look else notice)
     return notices
-
-
-def newest(notices: list[Notice], room: int) -> list[str]:
-    """As many of the latest notices as fit in so many characters, with a space after each."""
-    kept: list[str] = []
-    for notice in reversed(notices):
-        room -= len(str(notice)) + 1
-        if room < 0:
-            break
-        kept.append(str(notice))
-    return kept[::-1]
 
 
 def _read_page(sight: Sight) -> list[Notice]:
