@@ -54,7 +54,6 @@ from parcelrun.verify.trial import (
     memory_note,
     memory_problems,
     replay,
-    unreplayed,
 )
 
 SUMMARY = "report/summary.json"
@@ -194,16 +193,19 @@ def _trial_problems(
     yield from TraceAudit(study, slot, trial, started).problems()
     yield from _call_problems(study, trial, slot.condition, study.hashes.format)
     pictures = Pictures(trial, plan.environment.scale, study.is_bundle and not plan.built_in)
-    if source is None:
-        yield from unreplayed(trial, started, pictures)
-        return
-    rom = read_rom(source.rom) if source.rom else pair_rom(study, slot.pair)
-    if plan.environment.game in GAMES:
-        with console_at_start(plan, slot.pair, rom, source.start) as console:
-            yield from replay(trial, started, pictures, console)
-    else:  # a study's own code is never run
-        with emulator_at_start(slot.pair, rom, source.start) as emulator:
-            yield from _replay_frames(plan, trial, started, pictures, emulator)
+    if source is None:  # the pictures are checked against their hashes alone
+        pictures.add(0, started.frame)
+        for step, _, action in trial.actions():
+            pictures.add(step, action.frame)
+    else:
+        rom = read_rom(source.rom) if source.rom else pair_rom(study, slot.pair)
+        if plan.environment.game in GAMES:
+            with console_at_start(plan, slot.pair, rom, source.start) as console:
+                yield from replay(trial, started, pictures, console)
+        else:  # a study's own code is never run
+            with emulator_at_start(slot.pair, rom, source.start) as emulator:
+                yield from _replay_frames(plan, trial, started, pictures, emulator)
+    yield from pictures.problems()
 
 
 def _call_problems(
@@ -221,7 +223,7 @@ def _replay_frames(
     if emulator.frame().sha256 != started.frame:
         yield Problem(0, "the replay starts differently")
         return
-    yield from pictures.check(0, started.frame, emulator.frame())
+    pictures.add(0, started.frame, emulator.frame())
     for step, _, action in trial.actions():
         settling = action.frames - timing.hold_frames - timing.release_frames
         if not 0 <= settling <= timing.settle_cap:
@@ -232,7 +234,7 @@ def _replay_frames(
         if emulator.frame().sha256 != action.frame:
             yield Problem(step, "the replay differs in its picture")
             return
-        yield from pictures.check(step, action.frame, emulator.frame())
+        pictures.add(step, action.frame, emulator.frame())
 
 
 def schedule_problems(study: Study) -> Iterator[str]:
