@@ -275,4 +275,9 @@ def cap_sentences(plan: Plan, cap: Cap | None) -> list[str]:
         sentences.append(
             f"No cap applies to calls to {', '.join(names)}: no price is known. {PRICE_ADVICE}."
         )
+    if served := [condition.id for condition in plan.conditions if condition.services]:
+        sentences.append(
+            f"What the memory service of {', '.join(served)} spends is not in the likely bill, "
+            "and no cap counts it, unless a plug-in charges it."
+        )
     return sentences

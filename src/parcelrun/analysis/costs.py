@@ -127,6 +127,15 @@ def costs(trial: Trial, spending: Spending) -> Numbers:
     }
 
 
+def unknown_costs(condition: PlannedCondition, trial: Trial) -> Numbers:
+    """The columns that would hold what a memory's service spent, unless that was charged."""
+    if condition.services is None or trial.charges:
+        return {}
+    return dict.fromkeys(
+        ["total_cost", "cost_upper", "uncached_cost", "memory_cost", "memory_total_cost"]
+    )
+
+
 def memory_use(
     plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
 ) -> Numbers:

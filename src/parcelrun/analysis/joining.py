@@ -404,9 +404,13 @@ def settings_of(condition: PlannedCondition) -> Json:
     """All that can change a condition's play, by dotted name. A memory's options have no prefix."""
     condition = without_bookkeeping(condition)
     model = condition.model.model_dump(mode="json", exclude={"provider", "name", "options"})
+    options = dict(condition.memory_options)
+    if condition.memory == "service":  # one address is enough to tell two apart
+        options.pop("add_url", None)
+        options.pop("api_key_env", None)
     return {
         "Model": f"{condition.model.provider}:{condition.model.name}",
         "Memory": condition.memory,
         **dict(flattened({"model": model | condition.model.options})),
-        **dict(flattened(condition.memory_options)),
+        **dict(flattened(options)),
     }

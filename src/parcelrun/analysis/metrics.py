@@ -124,7 +124,8 @@ def measure(
     is_outside = condition.model.is_outside
     if is_outside and not (trial.helper_calls or condition.model.price):
         used = dict.fromkeys(used)  # it may have called a model of its own
-    row |= costs.counts(plan, trial) | used
+    unknown = costs.unknown_costs(condition, trial)
+    row |= costs.counts(plan, trial) | used | unknown
     row |= {
         "cost_per_milestone": ratio(row["total_cost"], len(marks)),
         "cost_per_point": ratio(row["total_cost"], row["points"]),
@@ -139,7 +140,7 @@ def measure(
     decisions = len(trial.own_decisions)
     errors = _memory_errors(can_prove, judgement, decisions, classes["recovery_actions"])
     times = _times(trial, row["milestones"])
-    memory = costs.memory_use(plan, condition, trial, row["memory_cost"])
+    memory = costs.memory_use(plan, condition, trial, used["memory_cost"]) | unknown
     if is_outside and condition.has_store:  # what its files add to its requests cannot be told
         memory |= dict.fromkeys(("memory_tokens", "memory_token_cost", "memory_total_cost"))
     source = costs.cost_source(trial)

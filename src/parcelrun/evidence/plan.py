@@ -9,7 +9,7 @@ from pydantic import Field
 
 from parcelrun.evidence.events import Digest, Edit, Json, Record, sha256
 from parcelrun.manifest.load import Identifier, Settings
-from parcelrun.manifest.model import ModelSettings, Price
+from parcelrun.manifest.model import ModelSettings, Price, Services
 from parcelrun.manifest.study import (
     AgentSettings,
     AnalysisSettings,
@@ -182,6 +182,7 @@ class PlannedCondition(Record):
     reply_schema: str  # JSON Schema, as JSON
     helpers: dict[str, PlannedHelper] = {}  # by name; none unless a plug-in could call them
     stateful: bool = False  # whether its memory keeps state outside the store
+    services: Services | None = Field(None, exclude_if=lambda services: services is None)
 
     @property
     def price(self) -> Price | None:
@@ -195,8 +196,9 @@ class PlannedCondition(Record):
 
     @property
     def has_private_store(self) -> bool:
-        """Whether it may hold things that were never logged, as a plug-in or outside agent may."""
-        return self.model.is_outside or (self.stateful and self.policy_version is None)
+        """Whether it may hold things that were never logged, as a plug-in, agent or service may."""
+        is_apart = self.model.is_outside or self.services is not None
+        return is_apart or (self.stateful and self.policy_version is None)
 
 
 class Moment(Record):

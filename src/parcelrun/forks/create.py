@@ -155,6 +155,11 @@ def _require_forkable(study: Study, slot: Slot, trial: Trial, options: ForkOptio
             "The study is blind, and a fork names its trial's model and memory. "
             "Finish labelling and run `parcelrun unblind` first."
         )
+    if slot.condition.services:
+        raise BadInput(
+            f"{options.trial} cannot be forked: its memory is in a service, which cannot be put "
+            "back to an earlier step. `parcelrun probe` can ask its decisions again."
+        )
     if not trial.own_decisions:
         raise BadInput(f"{options.trial} has made no decision, so it has no step to fork from.")
     if not trial.first_step <= options.step < trial.step:

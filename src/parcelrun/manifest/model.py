@@ -7,10 +7,17 @@ import os
 import platform
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from parcelrun.errors import BadInput
 from parcelrun.manifest.load import Settings, is_stored, read_yaml, validate
@@ -64,6 +71,32 @@ SECRET_VALUE = re.compile(
 )
 
 
+def _publishable(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give a URL such as http://127.0.0.1:8080/v1")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("the URL is published with the study; put keys in api_key_env")
+    return url
+
+
+def _a_name_not_a_key(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]{0,23}", name):
+        raise ValueError("give the name of an environment variable, such as MY_KEY, not a key")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_publishable)]
+KeyVariable = Annotated[str, AfterValidator(_a_name_not_a_key)]
+
+
+class Services(Settings):
+    """The servers in which a memory keeps its contents, and the variable that holds their key."""
+
+    urls: list[Url]
+    api_key_env: KeyVariable | None = None
+
+
 class Rates(Settings):
     """US dollars per million tokens. A null cache rate is the input rate."""
 
@@ -99,7 +132,7 @@ class ModelSettings(Settings):
     provider: str  # a built-in one, or module:Class
     name: str = Field(min_length=1, max_length=200)
     base_url: str | None = None
-    api_key_env: str | None = None
+    api_key_env: KeyVariable | None = None
     price: Price | None = None
     max_output_tokens: int = Field(PLAIN_OUTPUT_TOKENS, ge=1)  # see `_defaults`
     timeout_seconds: float = Field(600, gt=0)
@@ -166,27 +199,16 @@ class ModelSettings(Settings):
     def _any_case(cls, provider: str) -> str:
         return provider if ":" in provider else provider.lower()
 
-    @field_validator("api_key_env")
-    @classmethod
-    def _a_name_not_a_key(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]{0,23}", name):
-            raise ValueError("give the name of an environment variable, such as MY_KEY, not a key")
-        return name
-
     @field_validator("base_url")
     @classmethod
     def _public_url(cls, url: str | None, info: ValidationInfo) -> str | None:
         if url is not None and not is_stored(info):
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("give a URL such as http://127.0.0.1:8080/v1")
-            if "api-version=" in parts.query:
+            if "api-version=" in urlsplit(url).query:
                 raise ValueError(
                     "for Azure, give https://RESOURCE.openai.azure.com/openai/v1, "
                     "with the deployment as the model's name"
                 )
-            if parts.username or parts.password or parts.query:
-                raise ValueError("the URL is published with the study; put keys in api_key_env")
+            _publishable(url)
         return url
 
     @model_validator(mode="after")

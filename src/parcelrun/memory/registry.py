@@ -15,6 +15,7 @@ from parcelrun.memory.history import Album, Context, History, Retrieval, Summary
 from parcelrun.memory.libraries import LangMem, Mem0
 from parcelrun.memory.notes import Notes, State
 from parcelrun.memory.protocol import BuiltInMemory, Caps, MemorySystem, shared_caps
+from parcelrun.memory.service import Service
 from parcelrun.plugins.load import load_class
 
 BUILT_IN: dict[str, type[BuiltInMemory]] = {
@@ -30,8 +31,10 @@ BUILT_IN: dict[str, type[BuiltInMemory]] = {
     "mem0": Mem0,
     "langmem": LangMem,
 }
-# With the one that only an outside agent can have.
-KNOWN: ChainMap[str, type[BuiltInMemory]] = ChainMap(BUILT_IN, {"files": Folder})
+# With those that need something of the user's: an outside agent, or a server.
+KNOWN: ChainMap[str, type[BuiltInMemory]] = ChainMap(
+    BUILT_IN, {"files": Folder, "service": Service}
+)
 
 
 def memory_traits(name: str) -> type[BuiltInMemory]:

@@ -10,6 +10,7 @@ import socket
 import urllib.request
 import zlib
 from base64 import b64encode
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,8 +19,9 @@ import numpy as np
 
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import Json, Usage, compact
+from parcelrun.evidence.plan import PlannedCondition
 from parcelrun.manifest.load import suggestion
-from parcelrun.manifest.model import OUTSIDE, ModelSettings
+from parcelrun.manifest.model import OUTSIDE, ModelSettings, Services
 from parcelrun.models.protocol import (
     CHAT,
     EMBEDDINGS,
@@ -32,7 +34,7 @@ from parcelrun.models.protocol import (
     example_of,
     items,
 )
-from parcelrun.plugins.load import load_class, uses_workspace
+from parcelrun.plugins.load import address_of, load_class, uses_workspace
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,27 @@ def key_variable(settings: ModelSettings) -> str | None:
 
 def read_key(settings: ModelSettings) -> str | None:
     """The model's key from the environment, or None if it needs none. Raises BadInput."""
-    variable = key_variable(settings)
+    return key_in(key_variable(settings), settings.name)
+
+
+def key_variables(conditions: Iterable[PlannedCondition]) -> set[str]:
+    """The variables that hold the keys of these conditions' models, helpers and services."""
+    variables = []
+    for condition in conditions:
+        variables.append(key_variable(condition.model))
+        variables += [key_variable(helper.model) for helper in condition.helpers.values()]
+        variables.append(condition.services.api_key_env if condition.services else None)
+    return set(filter(None, variables))
+
+
+def key_in(variable: str | None, owner: str) -> str | None:
+    """The key in an environment variable, if one is named. Raises BadInput."""
     if variable is None:
         return None
     key = os.environ.get(variable, "").strip()
     if not key:
         raise BadInput(
-            f"The environment variable {variable} is not set. "
-            f"Export the key for {settings.name} in it."
+            f"The environment variable {variable} is not set. Export the key for {owner} in it."
         )
     if not (key.isascii() and key.isprintable()):
         raise BadInput(f"The key in {variable} holds a character that no key has. Paste it again.")
@@ -128,8 +143,14 @@ def check_model(settings: ModelSettings) -> None:
     has_proxy = url.scheme in proxies or "all" in proxies
     if has_proxy and not urllib.request.proxy_bypass(url.hostname):
         return
-    port = url.port or (443 if url.scheme == "https" else 80)
-    require_listener(url.hostname, port, f"No server answers at {settings.base_url}")
+    require_listener(*address_of(url.geturl()), f"No server answers at {settings.base_url}")
+
+
+def check_services(services: Services) -> None:
+    """Raise unless a memory's key is set, and each of its servers takes a connection."""
+    key_in(services.api_key_env, "the memory service")
+    for url in services.urls:
+        require_listener(*address_of(url), f"No memory service answers at {url}")
 
 
 def require_listener(host: str, port: int, complaint: str) -> None:

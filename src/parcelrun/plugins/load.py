@@ -6,6 +6,7 @@ a library that opens sockets in native code gets past it.
 
 import importlib
 import pkgutil
+import re
 import sys
 import sysconfig
 import tempfile
@@ -20,9 +21,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from parcelrun.errors import BadInput, CheckFailed, ParcelrunError
+from parcelrun.manifest.load import validate
+from parcelrun.manifest.model import Services
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -31,6 +35,8 @@ INSTALLED = {"site-packages", "dist-packages"}
 OUR_CODE = str(Path(__file__).parents[1])
 SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
+NUMERIC = re.compile(r"[\d.]+|.*:.*")  # a host, as an IPv4 or IPv6 address
+Address = tuple[str, int]
 
 
 class ReachedOut(CheckFailed):
@@ -59,17 +65,24 @@ class _Cut(BaseException):
 _open_guards: list[_Guard] = []
 # Each guarded thread. One that a plug-in starts stays here, since a pool outlives its block.
 _guard_of: WeakKeyDictionary[threading.Thread, _Guard] = WeakKeyDictionary()
-_reachable: list[str] = []  # the metering endpoints that are open, as host:port
+_reachable: list[Address] = []  # the metering endpoints that are open, and a memory's services
+
+
+def address_of(url: str) -> Address:
+    """The host and the port that a URL leads to."""
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
 
 @contextmanager
-def reachable(host: str, port: int) -> Iterator[None]:
-    """Let guarded threads connect to this one server."""
-    _reachable.append(f"{host}:{port}")
+def reachable(servers: Sequence[Address]) -> Iterator[None]:
+    """Let guarded threads connect to these servers."""
+    _reachable.extend(servers)
     try:
         yield
     finally:
-        _reachable.remove(f"{host}:{port}")
+        for server in servers:
+            _reachable.remove(server)
 
 
 @contextmanager
@@ -133,9 +146,19 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in PROGRAMS:
         raise ProgramRefused("start another program")
     server = _server(event, arguments)
-    if server and server not in _reachable:
+    if server and not _may_reach(server):
         guard.attempts.append(f"connect to {server}")
         raise _Cut
+
+
+def _may_reach(server: str) -> bool:
+    """A host's name may stand for other numbers at each look-up, so it opens its port at any."""
+    host, _, port = server.rpartition(":")
+    for own_host, own_port in _reachable:
+        is_resolved = NUMERIC.fullmatch(host) and not NUMERIC.fullmatch(own_host)
+        if port == str(own_port) and (host == own_host or is_resolved):
+            return True
+    return False
 
 
 def _server(event: str, arguments: tuple[Any, ...]) -> str | None:
@@ -161,6 +184,11 @@ class Workspace:
     api_key: str  # good for this trial alone
     models: dict[str, str]  # what to ask the endpoint for, by the helper's name
     folder: Path
+    trial_id: str  # of no other trial, rerun or study, and the same after a resume
+
+    def write_id(self, step: int) -> str:
+        """A key for a step's write, by which a service can tell that a resume repeats it."""
+        return f"{self.trial_id}-{step}"
 
     def model(self, helper: str) -> str:
         """The `model` that a request to this helper must give. Raises BadInput."""
@@ -198,8 +226,24 @@ def is_stateful(memory: object) -> bool:
     return getattr(memory, "stateful", False) is True
 
 
+def services_of(memory: object) -> Services | None:
+    """The servers that a memory names, if any. Raises BadInput."""
+    urls = getattr(memory, "services", None)
+    if not urls:
+        return None
+    name = type(memory).__name__
+    if is_stateful(memory) or not isinstance(memory, UsesWorkspace):
+        raise BadInput(
+            f"{name} has `services`, so it needs `start_trial`, to learn the `workspace.trial_id` "
+            "under which to keep each trial apart. It cannot be `stateful`, since it is not "
+            "replayed on resuming: keep its state in the service or the store."
+        )
+    named = {"urls": urls, "api_key_env": getattr(memory, "api_key_env", None)}
+    return validate(named, Services, f"The services of {name}")
+
+
 def is_metered(memory: object) -> bool:
-    """Whether a memory may reach only the metering endpoint."""
+    """Whether a memory may reach only the metering endpoint, and any services that it names."""
     return is_stateful(memory) or isinstance(memory, UsesWorkspace)
 
 

@@ -24,7 +24,7 @@ from urllib.parse import unquote
 from parcelrun import limits
 from parcelrun.errors import CheckFailed, Halted
 from parcelrun.evidence.events import Purpose
-from parcelrun.manifest.model import ModelSettings
+from parcelrun.manifest.model import ModelSettings, Services
 from parcelrun.models.protocol import (
     CHAT,
     EMBEDDINGS,
@@ -39,7 +39,7 @@ from parcelrun.models.protocol import (
     parse_json,
 )
 from parcelrun.models.registry import make_helper
-from parcelrun.plugins.load import ReachedOut, Workspace, offline, online, reachable
+from parcelrun.plugins.load import ReachedOut, Workspace, address_of, offline, online, reachable
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.02  # the longest that closing takes
@@ -74,7 +74,9 @@ class Meter:
         supply: Supply,
         folder: Path,
         key_variables: Iterable[str] = (),
+        trial_id: str = "check",
     ) -> None:
+        self._trial_id = trial_id
         self._helpers = helpers
         self._supply = supply
         self._folder = folder
@@ -98,19 +100,23 @@ class Meter:
         folder = self._folder / owner
         folder.mkdir(parents=True)
         base_url = f"http://{LOOPBACK}:{self._endpoint.port}/v1"
-        return Workspace(base_url, self._endpoint.token, dict(self._models), folder)
+        return Workspace(base_url, self._endpoint.token, dict(self._models), folder, self._trial_id)
 
     @contextmanager
-    def running(self, purpose: Purpose) -> Iterator[None]:
-        """Run a plug-in's code, with no real key. Raises whatever the endpoint refused it for."""
+    def running(self, purpose: Purpose, services: Services | None = None) -> Iterator[None]:
+        """Run a plug-in's code, with no key but its services'. Raises what it was refused for."""
         changes: dict[str, str | None] = dict.fromkeys(self._keys)
+        servers = [(LOOPBACK, self._endpoint.port)]
+        if services:
+            changes.pop(services.api_key_env or "", None)
+            servers += map(address_of, services.urls)
         for name in ("no_proxy", "NO_PROXY"):
-            changes[name] = LOOPBACK
+            changes[name] = ",".join(host for host, _ in servers)
         try:
             with (
                 self.serving(purpose),
                 _environment(changes),
-                reachable(LOOPBACK, self._endpoint.port),
+                reachable(servers),
                 offline(),
             ):
                 yield
@@ -139,8 +145,8 @@ class Meter:
         if isinstance(error, ReachedOut):
             return CheckFailed(
                 f"A plug-in tried to {error.attempt}, and was stopped. One that is stateful or "
-                "has `start_trial` may reach only `workspace.base_url`, since nothing else is "
-                "recorded or can be replayed. Name that model under `helpers` in the manifest."
+                "has `start_trial` may reach only `workspace.base_url` and its `services`. Name a "
+                "model under `helpers` in the manifest, or a memory's server in its `services`."
             )
         # A mock's reply has every field of a real one. It can only lack a key, a match or a value.
         met_null = isinstance(error, TypeError | AttributeError) and "NoneType" in str(error)

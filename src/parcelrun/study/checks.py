@@ -21,7 +21,7 @@ from parcelrun.games.registry import load_game, resolve_scenario, traits_of
 from parcelrun.games.starts import CHECK_FOLDER, feed, load_start, replay_start
 from parcelrun.memory.registry import BUILT_IN, caps_for, make_memory, memory_traits
 from parcelrun.models.cost import cost_bound, input_bound, most_pictures
-from parcelrun.models.registry import check_model
+from parcelrun.models.registry import check_model, check_services
 from parcelrun.plugins.files import ImportScan, plugin_names
 from parcelrun.study.conformance import check_parts, check_policy
 from parcelrun.study.dry_run import RECEIPT, SKIPPED, DryRun, PassedMission, certify, check_mission
@@ -197,6 +197,9 @@ def _play_twice(
     distinct = {(c.memory, compact(c.memory_options)): c for c in ours}
     skipped = [] if len(ours) == len(dry_run.plan.conditions) else ["outside agents"]
     for condition in distinct.values():
+        if condition.services:
+            skipped.append(f"{condition.id}, whose service is not called in the free checks")
+            continue
         player = "random"
         is_written_by_model = memory_traits(condition.memory).part is not None
         if is_written_by_model and dry_run.plan.agent.max_actions_per_decision == 1:
@@ -258,6 +261,8 @@ def check_models(plan: Plan, reach: bool = True) -> None:
             check_model(condition.model)
             for helper in condition.helpers.values():
                 check_model(helper.model)
+            if condition.services:
+                check_services(condition.services)
 
 
 def _check_cap(plan: Plan, condition: PlannedCondition) -> None:

@@ -22,6 +22,7 @@ from parcelrun.games.registry import load_game, traits_of
 from parcelrun.games.starts import CHECK_FOLDER, boot_world, console_at_start, keeping_diagnostic
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.manifest.study import AgentSettings, BudgetSettings, Button, Condition
+from parcelrun.memory.history import Retrieval
 from parcelrun.models.caller import Signals
 from parcelrun.models.protocol import (
     HelperRequest,
@@ -115,8 +116,12 @@ class DryRun:
         """Let a scripted player take the place of a condition's model, for so many decisions.
 
         A memory's charges cost nothing here. Its own client reaches no server, and a mock answers
-        for each helper model.
+        for each helper model. A keyword search stands in for a memory that has services.
         """
+        if condition.services:
+            memory = "album" if condition.memory_options.get("images") else "retrieval"
+            local = {"memory": memory, "policy_version": Retrieval.version, "services": None}
+            condition = condition.model_copy(update=local | {"memory_options": {}})
         model = ModelSettings(provider="scripted", name=player)
         helpers = dict.fromkeys(condition.helpers, PlannedHelper(model=MOCK, pricing=None))
         free = {"model": model, "pricing": None, "helpers": helpers}

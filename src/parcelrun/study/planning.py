@@ -38,10 +38,11 @@ from parcelrun.manifest.load import load
 from parcelrun.manifest.model import ModelSettings, Price
 from parcelrun.manifest.study import Condition, Environment, Manifest
 from parcelrun.memory.registry import make_memory, memory_traits, policy_version
+from parcelrun.memory.service import Service
 from parcelrun.models.cost import find_price, needs_responses
 from parcelrun.models.errors import redact
 from parcelrun.models.registry import HELPERS, has_workspace, maker_of
-from parcelrun.plugins.load import UsesWorkspace, is_stateful, use_plugin_folder
+from parcelrun.plugins.load import UsesWorkspace, is_stateful, services_of, use_plugin_folder
 
 KEPT_ROMS = 128
 OPENAI_EMBEDDINGS = "text-embedding-3-small"
@@ -122,7 +123,8 @@ def plan_condition(
     game = load_game(plan.environment.game)
     controls = game.controls(plan.environment)
     has_metered_model = has_workspace(condition.model)
-    can_call_helpers = has_metered_model or isinstance(memory, UsesWorkspace)
+    has_metered_memory = isinstance(memory, UsesWorkspace) and not isinstance(memory, Service)
+    can_call_helpers = has_metered_model or has_metered_memory
     planned_helpers = plan_helpers(condition.model, helpers or {}) if can_call_helpers else {}
     _check_library_helpers(condition, planned_helpers)
     pricing = BILLED_BY_HELPERS if has_metered_model else find_price(condition.model)
@@ -149,6 +151,7 @@ def plan_condition(
         reply_schema=make_contract(plan, memory).schema,
         helpers=planned_helpers,
         stateful=is_stateful(memory),
+        services=services_of(memory),
     )
 
 

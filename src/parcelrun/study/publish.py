@@ -19,7 +19,7 @@ from parcelrun.evidence.integrity import require_integrity
 from parcelrun.evidence.study import BUNDLE, Study, is_frozen
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
-from parcelrun.models.registry import key_variable
+from parcelrun.models.registry import key_variables
 from parcelrun.probes.plan import require_finished
 from parcelrun.study.freezing import require_no_key
 from parcelrun.study.planning import draft_plan
@@ -92,7 +92,7 @@ def export(root: Path, target: Path) -> None:
     require_finished(study)
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder), replace(gather(study, ratings(study)), public=True))
-        write_bundle(study, Path(folder), target, map(key_variable, study.plan.models()))
+        write_bundle(study, Path(folder), target, key_variables(study.plan.conditions))
 
 
 def animate(trial: Trial, path: Path) -> None:

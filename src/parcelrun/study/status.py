@@ -65,6 +65,7 @@ class TrialStatus:
         self.behind = True  # the file may hold records that have not been read
         self.damage: str | None = None
         self._trace = Trace(study.folder(slot) / TRACE, EVENTS)
+        self._has_unknown_service = slot.condition.services is not None  # until it charges
         self._reset_totals()
 
     def _reset_totals(self) -> None:
@@ -87,6 +88,8 @@ class TrialStatus:
     @property
     def most_cost(self) -> float:
         """The cost with each unknown call at its worst case. Infinite if there is no bound."""
+        if self._has_unknown_service:
+            return math.inf
         return dollars((self.cost or 0) + self._unknown_cost + sum(self._in_flight.values()))
 
     def follows(self, stamp: Stamp) -> bool:
@@ -123,6 +126,7 @@ class TrialStatus:
             case "decision_lost":
                 self.actions += 1
             case "charge":
+                self._has_unknown_service = False
                 self.cost = dollars((self.cost or 0) + event.cost)
             case "trial_started" | "forked":  # what comes before a fork is inherited
                 self.recorded_id = event.trial

@@ -42,7 +42,7 @@ from parcelrun.games.registry import GAMES
 from parcelrun.games.starts import console_at_start, load_start, pair_rom
 from parcelrun.models.caller import Signals, find_control
 from parcelrun.models.errors import redact
-from parcelrun.models.registry import MAKERS, key_variable, make_model, require_listener
+from parcelrun.models.registry import MAKERS, key_variables, make_model, require_listener
 from parcelrun.plugins.load import in_empty_folder, use_plugin_folder
 from parcelrun.processes import CTRL_C, HANGUPS, on_hangup, unblock_hangups
 from parcelrun.study.checks import check_memories, check_models
@@ -345,9 +345,9 @@ def _trial_process(
     except BaseException:  # most often a plug-in's bug, so show where
         step = Study(root).trial(slot).step
         problem = f"At step {step}, a trial's code raised an error.\n{traceback.format_exc(-3)}"
-    helpers = [helper.model for helper in slot.condition.helpers.values()]
-    for model in [slot.condition.model, *helpers]:
-        problem = redact(problem, environment.get(key_variable(model) or "", "").strip())
+    problem = redact(problem, None)
+    for variable in key_variables([slot.condition]):
+        problem = redact(problem, environment.get(variable, "").strip())
     with suppress(BrokenPipeError):  # the runner was killed
         problems.send(problem[:4000])
 

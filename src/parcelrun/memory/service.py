@@ -1,0 +1,176 @@
+"""A memory that is a server, with the Add and Search calls of the Agent Memory Leaderboard."""
+
+import time
+from base64 import b64encode
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, Field, PositiveFloat, ValidationError
+
+from parcelrun.errors import Halted
+from parcelrun.evidence.events import Entry, Json, MemoryChange, sha256
+from parcelrun.manifest.load import Settings, explain, validate
+from parcelrun.manifest.model import KeyVariable, Url
+from parcelrun.manifest.study import AgentSettings
+from parcelrun.memory.protocol import BuiltInMemory, Lookup, Store, Turn, shared_caps
+from parcelrun.models.errors import MAX_WAIT, backoff, redact, requested_wait
+from parcelrun.models.registry import key_in
+from parcelrun.plugins.load import Workspace
+
+RETRIED = (408, 409, 425, 429, 500, 502, 503, 504, 524)
+QUOTED_CHARS = 300  # of an error
+# A game has no calendar, so its decisions are a minute apart from the start of 2000.
+FIRST_MILLISECOND = 946_684_800_000
+MINUTE = 60_000
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+class ServiceOptions(Settings):
+    """The `memory_options` of `service`."""
+
+    add_url: Url
+    search_url: Url
+    api_key_env: KeyVariable | None = None
+    images: bool = False  # each decision is sent with its screenshot
+    top_k: int = Field(8, ge=1, le=1000)
+    timeout_seconds: PositiveFloat = 1800
+
+
+class Added(BaseModel):
+    """The answer to Add, once what was added can be found."""
+
+    success: Literal[True]
+
+
+class Piece(BaseModel):
+    """A text or a picture, in a content that has both."""
+
+    text: str = ""
+    image_url: dict[str, str | None] = {}
+
+
+class Hit(BaseModel):
+    """One result of Search."""
+
+    content: str | list[Piece]
+
+
+class Found(BaseModel):
+    """The answer to Search, best first."""
+
+    data: list[Hit]
+
+
+class Service(BuiltInMemory):
+    """Sends each decision to a server, which answers the lookups. The store logs what was sent."""
+
+    def __init__(self, settings: AgentSettings, /, **options: object) -> None:
+        self.options = validate(options, ServiceOptions, "memory_options of service")
+        self.services = [self.options.add_url, self.options.search_url]
+        self.api_key_env = self.options.api_key_env
+        self.caps = shared_caps(settings)
+        self.retries = settings.technical_retries
+        self.instructions = (
+            "Each of your decisions is sent to a memory service, so put what you will need later "
+            "in `observation`. `memory` is empty, since you see what the service has kept only by "
+            f"a lookup. A lookup shows up to {self.options.top_k} results, best first."
+        )
+        if self.options.images:
+            self.instructions += " One may come with a screenshot that you saw earlier."
+
+    def start_trial(self, workspace: Workspace) -> None:
+        """Get ready to call the service under this trial's id."""
+        import httpx2  # slow, and most studies need none
+
+        self._workspace = workspace
+        self._key = key_in(self.api_key_env, "the memory service")
+        self._is_confirmed = False
+        self._http = httpx2.Client(
+            transport=httpx2.HTTPTransport(),  # direct, since a proxy is out of a memory's reach
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx2.Timeout(self.options.timeout_seconds, connect=10),
+        )
+
+    def read(self, store: Store) -> list[str]:
+        """Nothing is shown. Raises Halted if a trial resumes on a service that has forgotten it."""
+        sent = [] if self._is_confirmed else list(store.values())
+        if sent and not any(self._find(entry.text) for entry in [*sent[:2], *sent[-2:]]):
+            raise Halted(
+                f"The memory service at {self.options.search_url} finds nothing of a trial that "
+                "is resuming, so it seems to have lost its contents. Restore them, or give the "
+                "trial up with `parcelrun abort`, to play it again from its start."
+            )
+        self._is_confirmed = True
+        return []
+
+    def search(self, store: Store, lookup: Lookup) -> list[Entry]:
+        """What the service finds, in its own order."""
+        entries = []
+        for hit in self._find(lookup.query):
+            entries += self._entries(hit, store)
+        return self.caps.share_of(entries)
+
+    def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
+        """Send the decision. It is the same request each time, so that a repeat adds nothing."""
+        entry = Entry(content=turn.digest)
+        message: Json = {"role": "user", "timestamp": FIRST_MILLISECOND + turn.step * MINUTE}
+        message["content"] = entry.text
+        if self.options.images:
+            url = f"data:image/png;base64,{b64encode(turn.screenshot).decode()}"
+            picture: Json = {"type": "image_url", "image_url": {"url": url}}
+            message["content"] = [{"type": "text", "text": entry.text}, picture]
+            hidden: Json = {"picture": sha256(url.encode())}
+            entry = Entry(content=turn.digest, hidden=hidden, screenshot=turn.frame_sha256)
+        body: Json = {"request_id": self._workspace.write_id(turn.step), "messages": [message]}
+        self._call(self.options.add_url, body | {"session_id": self._workspace.trial_id}, Added)
+        return [MemoryChange(operation="add", key=f"d{turn.step}", entry=entry)]
+
+    def _find(self, query: str) -> list[Hit]:
+        body: Json = {"query": query, "top_k": self.options.top_k}
+        return self._call(self.options.search_url, body, Found).data[: self.options.top_k]
+
+    def _entries(self, hit: Hit, store: Store) -> list[Entry]:
+        """A result's text with its first picture, and then any other pictures."""
+        pieces = [Piece(text=hit.content)] if isinstance(hit.content, str) else hit.content
+        text = "\n".join(piece.text for piece in pieces if piece.text)
+        frames = [self._frame_of(piece, store) for piece in pieces if piece.image_url]
+        first = Entry(content={"text": text}, screenshot=frames[0] if frames else None)
+        return [first, *(Entry(content={}, screenshot=frame) for frame in frames[1:])]
+
+    def _frame_of(self, picture: Piece, store: Store) -> str | None:
+        digest = sha256(str(picture.image_url.get("url")).encode())
+        for entry in store.values():
+            if entry.hidden.get("picture") == digest:
+                return entry.screenshot
+        raise Halted(
+            f"The memory service at {self.options.search_url} gave a picture that this trial did "
+            "not send. It must give a screenshot back as it came, and keep each user_id apart."
+        )
+
+    def _call(self, url: str, body: Json, form: type[Answer]) -> Answer:
+        """The service's answer, after any retries. Raises Halted if there is none."""
+        import httpx2
+
+        for attempt in range(1, self.retries + 2):
+            wait = None
+            try:
+                reply = self._http.post(url, json=body | {"user_id": self._workspace.trial_id})
+                text = redact(reply.text, self._key)
+                if reply.is_success:
+                    return form.model_validate_json(text)
+                problem = f"HTTP {reply.status_code}: {text}"
+                wait = requested_wait(reply.headers, "")
+                may_pass = reply.status_code in RETRIED and (wait or 0) <= MAX_WAIT
+            except ValidationError as error:
+                problem = f"its answer is not in the contract's form: {explain(error)}"
+                may_pass = False
+            except httpx2.HTTPError as error:
+                problem = redact(f"{type(error).__name__}: {error}", self._key)
+                # One that has gone down may come back empty, which only a resume finds out.
+                may_pass = not isinstance(error, httpx2.ConnectError)
+            if not may_pass or attempt > self.retries:
+                break
+            time.sleep(backoff(attempt, wait, jitter=0))
+        raise Halted(
+            f"The memory service at {url} failed: {problem[:QUOTED_CHARS]}\n"
+            "Start it, or check its log, its address and the key in api_key_env."
+        )
