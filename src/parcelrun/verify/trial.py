@@ -370,6 +370,8 @@ def memory_note(condition: PlannedCondition) -> str | None:
     if condition.model.is_outside:
         return "No outside agent was run: its logged files were taken as given."
     name = f"{condition.memory}@{condition.policy_version}"
+    if condition.services:
+        return f"The memory {name} was not run, since it needs its server: {given}."
     if condition.stateful:
         return f"The memory {name} was not run, since it needs its library: {given}."
     return f"The memory {name} was not rechecked, since this release does not have it: {given}."
