@@ -22,6 +22,17 @@ HOSTILE = '=1+1 <script>document.title="owned"</script> \\input{/etc/passwd} 50%
 
 @pytest.mark.slow
 def test_the_demo(tmp_path):
+    done = cli("demo", "--out", tmp_path / "demo")
+    assert (done.returncode, done.stderr) == (0, "")
+    summary = json.loads((tmp_path / "demo/report/summary.json").read_text())
+    window, history, notes = (own["score"]["mean"] for own in summary["conditions"].values())
+    assert window < 0.3 < history < notes == pytest.approx(0.7, abs=0.05)
+    assert summary["conditions"]["notes"]["metrics"]["detour_actions"]["high"] == 0
+    assert summary["result"].startswith("“notes” scored highest.")
+
+
+@pytest.mark.slow
+def test_the_demo_of_parcel(tmp_path):
     done = cli("demo", "--scenario", "parcel", "--out", tmp_path / "demo")
     assert (done.returncode, done.stderr) == (0, "")
     assert "Verified and replayed" in done.stdout and "scripted players" in done.stdout

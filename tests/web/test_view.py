@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from support.helped import Helped
 from support.labelling import FALSE_CLAIM, MARKUP, SECRETS, STEPS
 from support.server import REPLY, SEEN, Answer, Server, read_request
-from support.studies import READER, run, write_study
+from support.studies import READER, results, run, write_study
 
 import parcelrun
 from parcelrun.evidence.bundle import opened
@@ -270,3 +270,17 @@ def test_fifteen_conditions_fit_and_the_frames_stay_in_sight(tab, tmp_path):
         page.locator(".system").evaluate("node => node.scrollIntoView(false)")
         assert page.evaluate("scrollY") > 720
         expect(page.locator("#before")).to_be_in_viewport(ratio=1)
+
+
+def test_a_detour_is_marked_with_the_shorter_way(tab, tmp_path):
+    environment = {"scenario": "rounds", "rounds": {"places": 16, "days": 4}}
+    write_study(tmp_path, memories=["window"], actions=None, environment=environment)
+    run(tmp_path)
+    detours = results(tmp_path).trials[0].measured.detours
+    detour = next(each for each in detours if each.shorter)
+    page = tab(viewer(tmp_path), "#p01-window/0")
+    expect(page.locator("#marks .detour")).to_have_count(len(detours))
+    event = page.locator("#events li", has=page.locator(".detour")).nth(detours.index(detour))
+    expect(event).to_contain_text(f"had been shown {' '.join(detour.shorter)}.")
+    event.get_by_role("button").click()
+    at(page, f"p01-window/{detour.walked[0].step}")
