@@ -13,10 +13,12 @@ from support.studies import READER, cli, csv_rows, write_study
 import parcelrun
 from parcelrun.analysis.joining import unequal
 from parcelrun.analysis.stats import estimate_cost
+from parcelrun.evidence.events import sha256
 from parcelrun.evidence.study import Study
 from parcelrun.manifest.load import validate
 from parcelrun.manifest.study import Manifest
 from parcelrun.study import suite as suites
+from parcelrun.study.planning import plan_for, read_template, scheduled
 from parcelrun.study.runner import Observer
 
 DEAR = {"prompt_tokens": 1000, "completion_tokens": 1000}  # $1 a call, at the price below
@@ -174,6 +176,7 @@ def test_the_cap_is_on_all_studies_even_one_that_left_the_sweep(tmp_path):
         assert len(server.ledger) == 6
 
 
+@pytest.mark.slow
 def test_the_bill_comes_before_the_missing_key_and_is_the_sum(tmp_path, monkeypatch):
     monkeypatch.delenv("NO_SUCH_KEY", raising=False)
     model = {"provider": "openai", "name": "gpt-5-mini", "api_key_env": "NO_SUCH_KEY"}
@@ -290,3 +293,45 @@ def test_a_label_does_not_make_a_result_standard(small, tmp_path):
     root = play_lab(tmp_path / "lab", "window", "trials: {pairs: 1}\n", other)
     report = parcelrun.report_study(root)
     assert not report.cards and "differs from the standard in trials.pairs" in report.result
+
+
+@pytest.mark.slow
+def test_the_released_standard_never_changes(tmp_path):
+    """If this fails, results of standard@1 can no longer be ranked together. Name a standard@2."""
+    root = parcelrun.init_study(tmp_path / "lab", suite="standard")
+    found = {}
+    for folder, settings in suites.Suite(root).settings.items():
+        plan = scheduled(root, plan_for(validate(settings, Manifest, ""), read_template(root)))
+        fixed = plan.model_dump(mode="json", exclude=suites.A_LAB_MAY_VARY)
+        found[folder.name] = sha256(json.dumps([fixed, read_template(root)]).encode())[:16]
+    assert found == {"season": "38844eeb61efe88d", "rounds": "ca6e3e76e3a26573"}
+
+
+@pytest.mark.slow
+def test_a_blind_sweep_gives_no_point(tmp_path):
+    write_sweep(tmp_path, memories=["window", "notes"], analysis={"raters": ["ann"]})
+    run(tmp_path)
+    report = parcelrun.report_study(tmp_path)
+    assert "withheld" in report.result and not report.tables
+    assert "notes" not in report.page.read_text()
+
+
+@pytest.mark.slow
+def test_an_early_edit_reaches_every_study_and_a_failed_pair_holds_up_no_other(tmp_path):
+    def script(number, body):
+        return Answer(json.dumps(REPLY)) if body["model"] == "my-vlm" else Answer(status=404)
+
+    with Server(script) as server:
+        write_sweep(tmp_path, model=server.model(name="typo"), trials={"max_reruns": 0})
+        with pytest.raises(parcelrun.Halted, match="max-actions-2"):
+            run(tmp_path)
+        edit(tmp_path / "manifest.yaml", "typo", "my-vlm")
+        with pytest.raises(parcelrun.Halted, match="cap"):
+            run(tmp_path, max_cost=0.0001)
+        parcelrun.abort_trial(tmp_path / "max-actions-2", "p01-window", "It hung.")
+        with pytest.raises(parcelrun.ParcelrunError, match="max-actions-2: Pair 1 could not"):
+            run(tmp_path, max_cost=1)
+    report = parcelrun.report_study(tmp_path)
+    assert "max-actions-2 has 0 of 1" in report.result
+    assert [row["actions"] for row in report.studies["max-actions-3"].trials] == [3]
+    assert parcelrun.verify_study(tmp_path).trials == 2

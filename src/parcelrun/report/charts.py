@@ -208,7 +208,7 @@ def sweep(
         panels.append(Panel(labels[1], x, y, []))
     for panel, found, scale in zip(panels, (scores, costs), (float, place), strict=False):
         for number, (name, style) in enumerate(ranking.styles.items()):
-            nudge = 0.05 * span * ((number + 0.5) / len(ranking.styles) - 0.5)  # keeps bars apart
+            nudge = 0.08 * span * ((number + 0.5) / len(ranking.styles) - 0.5)  # keeps bars apart
             placed = sorted((xs[index] + nudge, dot) for index, dot in found[name].items())
             marks = [Mark([at for at, _ in placed], [dot.mean for _, dot in placed], style)]
             marks += chain.from_iterable(_bar(at, dot, style) for at, dot in placed)
