@@ -262,7 +262,7 @@ def learning(ranking: Ranking, perfect: str, *labels: str) -> Chart:
         means = np.mean([days.curve for days in own], axis=0).tolist()
         marks[name] = [Mark(xs, means, ranking.styles[name]), Mark(xs, best, CHANCE)]
     highest = max(ACTIONS_A_DAY, *(max(mark.ys) for mark, _ in marks.values()))
-    x = Axis.over(0, len(best), show)
+    x = Axis.over(1, len(best), show)
     chart = curves(ranking, marks, x, *labels, y=Axis.over(0, highest, show))
     return replace(chart, legend=chart.legend | {perfect: CHANCE})
 

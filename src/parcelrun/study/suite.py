@@ -39,7 +39,7 @@ STANDARD: dict[str, dict[str, Any]] = {
     "season": {"environment": {"scenario": "season", "season": SEASON}, "trials": EIGHT_WORLDS},
     "rounds": {
         "environment": {"scenario": "rounds", "rounds": {"places": 100, "days": 40}},
-        "agent": {"memory_max_chars": 4000},
+        "agent": {"memory_max_chars": 2000},  # less than a map of it needs
         "trials": EIGHT_WORLDS,
     },
 }
