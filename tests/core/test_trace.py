@@ -1,11 +1,14 @@
+import os
+from contextlib import closing
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from parcelrun import limits
 from parcelrun.errors import CheckFailed
-from parcelrun.evidence.events import Charge
-from parcelrun.evidence.trace import EVENTS, Trace
+from parcelrun.evidence.events import Charge, Closed
+from parcelrun.evidence.trace import EVENTS, CallLog, LogWriter, Trace
 
 
 def written(path, labels):
@@ -48,3 +51,23 @@ def test_an_endless_line_is_refused(tmp_path):
     (tmp_path / "t").write_bytes(b"x" * (limits.TRACE_LINE_BYTES + 1))
     with pytest.raises(CheckFailed, match="over the limit"):
         labels_in(tmp_path / "t")
+
+
+@pytest.mark.parametrize("is_throwaway", [False, True])
+def test_every_frame_reaches_the_disk_before_the_end_unless_the_log_is_a_throwaway(
+    tmp_path, monkeypatch, is_throwaway
+):
+    frames = [tmp_path / f"{number}.png" for number in range(20)]
+    for frame in frames:
+        frame.touch()
+    log = CallLog(tmp_path)
+    if is_throwaway:
+        log.trace.is_kept = False
+    synced = {}  # whether the log had ended, by the file
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.update({os.fstat(file).st_ino: log.trace.path.exists()})
+    )
+    with closing(LogWriter(log)) as writer:
+        writer.finish(Closed(step=0, given_up=False, elapsed=0))
+    had_ended = [synced.get(path.stat().st_ino) for path in [*frames, log.trace.path]]
+    assert had_ended == ([None] * 21 if is_throwaway else [False] * 20 + [True])

@@ -77,6 +77,7 @@ class Trace(Generic[Item]):
         self.path = path
         self.name = "/".join(path.parts[-3:])  # for messages
         self.torn_bytes = 0  # after the last whole line
+        self.is_kept = True  # false for a throwaway, which need never reach the disk
         self._records = records
         self._offset = 0
         self._lines = 0
@@ -116,7 +117,7 @@ class Trace(Generic[Item]):
 
     def sync(self) -> None:
         """Make all that was appended reach the disk."""
-        if self._descriptor is not None:
+        if self.is_kept and self._descriptor is not None:
             os.fsync(self._descriptor)
 
     def close(self) -> None:
@@ -435,8 +436,9 @@ class LogWriter:
     def finish(self, end: Stop | Closed) -> None:
         """Write the last line, once all else is on the disk: no resume can mend a file after it."""
         self.close_interrupted()
-        with ThreadPoolExecutor(SYNCS_AT_ONCE) as threads:
-            list(threads.map(sync, self.past.folder.rglob("*")))
+        if self.past.trace.is_kept:
+            with ThreadPoolExecutor(SYNCS_AT_ONCE) as threads:
+                list(threads.map(sync, self.past.folder.rglob("*")))
         self.append(end)
         self.past.trace.sync()
 

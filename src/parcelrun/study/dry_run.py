@@ -137,13 +137,15 @@ class DryRun:
             signals = Signals(Path(scratch))
             signals.reset()
             folder = Path(scratch) / "trial"
+            blank = Trial(folder)
+            blank.trace.is_kept = False
             cut_off = False
             try:
                 with ExitStack() as guards:
                     if condition.policy_version is None:
                         guards.enter_context(offline())
                         guards.enter_context(in_empty_folder())
-                    play_trial(plan, "0" * 64, slot, Trial(folder), console, recording, signals)
+                    play_trial(plan, "0" * 64, slot, blank, console, recording, signals)
             except ReachedOut as stopped:
                 trial = Trial(folder)
                 if not any(charge.step == trial.step for charge in trial.charges):
