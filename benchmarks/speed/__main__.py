@@ -9,7 +9,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks.speed import commands, decision, gym, long, parallel, replay, sealing
+from benchmarks.speed import commands, decision, gym, long, parallel, replay, sealing, suite, viewer
 from benchmarks.speed.harness import heading, row
 
 TIMED = {
@@ -21,6 +21,8 @@ TIMED = {
     "commands": commands.small_against_large,
     "replay": replay.the_demo_and_its_replay,
     "gym": gym.against_the_bare_core,
+    "viewer": viewer.a_long_trial,
+    "suite": suite.the_standard_suite,
 }
 # These modules time nothing, so they run side by side. Each prints its own targets.
 SIMULATED = {"bills": "benchmarks.speed.bills", "looks": "benchmarks.looks"}

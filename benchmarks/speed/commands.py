@@ -14,12 +14,12 @@ from statistics import median
 from urllib.parse import urljoin
 
 from benchmarks.speed.harness import (
-    COMMAND,
     ENDLESS,
     READER,
     Figure,
     heading,
     row,
+    served,
     timed,
     write_study,
 )
@@ -127,15 +127,10 @@ def _label(root: Path) -> None:
 def _served(arguments: list[object], paths: list[str]) -> float:
     """The seconds until a command has served its page, and what the page first asks for."""
     began = time.perf_counter()
-    command = [*COMMAND, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stdout.readline().split()[1]
-            for path in ["", *paths]:
-                urllib.request.urlopen(urljoin(url, path)).read()
-            return time.perf_counter() - began
-        finally:
-            server.terminate()
+    with served(*arguments) as url:
+        for path in ["", *paths]:
+            urllib.request.urlopen(urljoin(url, path)).read()
+        return time.perf_counter() - began
 
 
 def _import_seconds() -> float:

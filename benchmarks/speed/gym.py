@@ -20,7 +20,7 @@ def against_the_bare_core(scratch: Path) -> list[Figure]:
     """Repeat the presses of a trial of each scenario, and give the medians."""
     heading("Scenario", "Bare core, ms", "A step, ms", "Ratio")
     figures = []
-    for scenario in ("parcel", "errands", "season"):
+    for scenario in ("parcel", "errands", "season", "rounds"):
         environment = {"scenario": scenario}
         root = write_study(
             scratch / scenario, READER, ["facts"], 1, ACTIONS, environment=environment

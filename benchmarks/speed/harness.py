@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -149,6 +149,17 @@ def timed(*arguments: object, memory: Callable[[int], float] | None = None) -> T
     if process.returncode:
         raise RuntimeError(f"parcelrun {' '.join(map(str, arguments))} failed")
     return Took(time.perf_counter() - began, peak)
+
+
+@contextmanager
+def served(*arguments: object) -> Iterator[str]:
+    """Run a command that serves a page, and give the address that it prints."""
+    command = [*COMMAND, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[1]
+        finally:
+            server.terminate()
 
 
 def resident(pid: int) -> float:
