@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from parcelrun.report.tables import Table
     from parcelrun.verify.study import Verified
 
-ONLY_ON_THE_PAGE = ("Frontier", "Model", "Memory", "Differ in")  # a terminal is too narrow
+# A terminal is too narrow for these.
+ONLY_ON_THE_PAGE = ("Frontier", "Model", "Memory", "Differ in", "Version", "Study hashes")
 COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
 LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
 MOST_ROWS = 16

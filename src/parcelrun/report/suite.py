@@ -104,16 +104,19 @@ class FrozenSuite(Suite):
                     "scenario_version": study.plan.scenario.version,
                     "study_sha256": study.sha256,
                 }
-            settings = settings_of(condition).items()
+            settings = settings_of(condition) | {"model.timeout_seconds": None}  # a stand-in there
             served = {name for each in trials for _, name in each.served}
             cards.append(
                 {
                     "suite": self.definition.suite,
                     "condition": condition.id,
-                    "settings": {name: value for name, value in settings if value is not None},
+                    "settings": {
+                        name: value for name, value in settings.items() if value is not None
+                    },
                     "memory_version": condition.policy_version,
                     "served_as": [*sorted(served)],
                     "studies": parts,
+                    "price": condition.price.model_dump() if condition.price else None,
                     "cost_lower": total(trials, "cost_lower"),
                     "cost_upper": total(trials, "cost_upper"),
                     "reruns": sum(each.slot.rerun for each in trials),
