@@ -57,15 +57,16 @@ def init_study(
                 f"{', '.join(refused)} cannot be given with --from, which copies the game, "
                 "scenario, design and conditions. Edit the new manifest instead."
             )
-        create.create_from(root, Path(source), _path(rom), _path(save), pairs, base_url)
+        with suites.defining(root, definition):
+            create.create_from(root, Path(source), _path(rom), _path(save), pairs, base_url)
     else:
         chosen = create.chosen_models(models, base_url)
         name = root.resolve().name
         scenario = scenario or (definition.scenario if definition else None)
-        text = create.manifest_text(name, game, scenario, design, chosen, memories, pairs)
-        create.create(root, text.encode(), _path(rom), _path(save))
-    if definition:
-        suites.define(root, definition)
+        varies = bool(sweep and sweep.startswith("environment."))
+        text = create.manifest_text(name, game, scenario, design, chosen, memories, pairs, varies)
+        with suites.defining(root, definition):
+            create.create(root, text.encode(), _path(rom), _path(save))
     return root
 
 

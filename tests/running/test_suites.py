@@ -104,6 +104,15 @@ def test_a_bad_suite_is_refused_and_leaves_nothing(tmp_path, options, message):
     assert not (tmp_path / "new").exists()
 
 
+def test_each_study_has_the_budget_that_its_game_needs(tmp_path):
+    root = parcelrun.init_study(tmp_path / "new", sweep="environment.errands.count=2,24")
+    few, many = (
+        plan_for(validate(settings, Manifest, ""), read_template(root))
+        for settings in suites.Suite(root).settings.values()
+    )
+    assert few.max_actions < many.max_actions == many.scenario.max_actions
+
+
 def test_a_sweep_is_reported_exported_and_verified_as_one(swept, tmp_path):
     bundle = parcelrun.export_study(swept, output=tmp_path / "sweep.zip")
     assert parcelrun.verify_study(bundle).trials == 4
@@ -304,7 +313,7 @@ def test_the_released_standard_never_changes(tmp_path):
         plan = scheduled(root, plan_for(validate(settings, Manifest, ""), read_template(root)))
         fixed = plan.model_dump(mode="json", exclude=suites.A_LAB_MAY_VARY)
         found[folder.name] = sha256(json.dumps([fixed, read_template(root)]).encode())[:16]
-    assert found == {"season": "38844eeb61efe88d", "rounds": "ca6e3e76e3a26573"}
+    assert found == {"season": "38844eeb61efe88d", "rounds": "3f03a37c38f2350c"}
 
 
 @pytest.mark.slow

@@ -213,7 +213,7 @@ def export(root: Path, target: Path) -> None:
         # Comments are left out, since only the studies' files were searched for keys and paths.
         files = create.shared_files(copy / name, suite.manifest)
         files[MANIFEST] = create.yaml_text(suite.shared)
-        files[SUITE] = create.yaml_text(suite.definition.model_dump(exclude_defaults=True))
+        files[SUITE] = suite.definition.text
         files[BUNDLE] = json.dumps({"suite_sha256": suite.sha256}).encode()
         for name, data in files.items():
             write_whole(copy / name, data)

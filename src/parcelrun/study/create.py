@@ -91,6 +91,7 @@ def manifest_text(
     models: Sequence[ModelSettings],
     memories: Sequence[str],
     pairs: int | None,
+    game_varies: bool = False,
 ) -> str:
     """The commented manifest that `init` writes. Null stands for a default."""
     given = {"game": game or None, "scenario": scenario or None, "task": "-"}
@@ -110,6 +111,7 @@ def manifest_text(
         game=environment.game,
         games=GAMES,
         is_plug_in=not built_in,
+        game_varies=game_varies,  # in a sweep, so no one budget fits every study
         scenario=environment.scenario if traits.scenarios else scenario,
         scenarios=traits.scenarios,
         design=design,

@@ -6,7 +6,6 @@ one in a folder below, made of copies of those files with a few settings replace
 
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -59,6 +58,7 @@ SWEEP = (
     "trials.seed, or under environment, agent, budget, helpers, conditions.model or "
     "conditions.ID.memory_options."
 )
+STANDARD_NOTE = "# standard@1 fixes the games, the worlds and the agent's settings.\n"
 EACH_AT_ITS_TOP = "every study reaches its top"
 COPIED = b"# Made from ../manifest.yaml by each check and run. Edit that file, not this one.\n"
 
@@ -69,6 +69,11 @@ class Definition(Settings):
     suite: Literal["sweep", "standard@1"]
     setting: str = ""
     values: list[JsonValue] = Field([], max_length=16)
+
+    @property
+    def text(self) -> bytes:
+        """The contents of its file."""
+        return create.yaml_text(self.model_dump(exclude_defaults=True))
 
     @property
     def scenario(self) -> str | None:
@@ -154,19 +159,19 @@ def _typed(text: str) -> object:
         return text
 
 
-def define(root: Path, definition: Definition) -> None:
-    """Turn a new study's folder into a suite's."""
-    write_whole(root / SUITE, create.yaml_text(definition.model_dump(exclude_defaults=True)))
-    if definition.suite != "sweep":
-        note = f"# {definition.suite} fixes the games, the worlds and the agent's settings.\n"
-        write_whole(
-            root / MANIFEST, note + FIXED_BLOCKS.sub("", (root / MANIFEST).read_text("utf-8"))
-        )
-    try:
-        Suite(root)
-    except BadInput:
-        shutil.rmtree(root)  # it was new or empty
-        raise
+@contextmanager
+def defining(root: Path, definition: Definition | None) -> Iterator[None]:
+    """Make a suite of the study that this block writes, even if its start is left to the user."""
+    with create.new_folder(root, undone_by=BadInput):
+        try:
+            yield
+        finally:
+            if definition and (root / MANIFEST).exists():
+                write_whole(root / SUITE, definition.text)
+                if definition.suite != "sweep":
+                    text = FIXED_BLOCKS.sub("", (root / MANIFEST).read_text("utf-8"))
+                    write_whole(root / MANIFEST, STANDARD_NOTE + text)
+                Suite(root)  # refuses a bad value now
 
 
 def is_whole_suite(root: Path) -> bool:
