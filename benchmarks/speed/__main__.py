@@ -9,7 +9,18 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks.speed import commands, decision, gym, long, parallel, replay, sealing, suite, viewer
+from benchmarks.speed import (
+    commands,
+    decision,
+    gym,
+    long,
+    parallel,
+    press,
+    replay,
+    sealing,
+    suite,
+    viewer,
+)
 from benchmarks.speed.harness import heading, row
 
 TIMED = {
@@ -21,6 +32,7 @@ TIMED = {
     "commands": commands.small_against_large,
     "replay": replay.the_demo_and_its_replay,
     "gym": gym.against_the_bare_core,
+    "press": press.against_a_bare_tool,
     "viewer": viewer.a_long_trial,
     "suite": suite.the_standard_suite,
 }

@@ -160,8 +160,8 @@ class ModelSettings(Settings):
 
     @property
     def outside(self) -> OutsideOptions:
-        """An outside agent's options. Raises BadInput."""
-        return validate(self.options, OutsideOptions, f"The options of {self.name}")
+        """An outside agent's options."""
+        return OutsideOptions.model_validate(self.options)
 
     @model_validator(mode="before")
     @classmethod
@@ -233,6 +233,7 @@ class ModelSettings(Settings):
     def _fits_an_outside_agent(self) -> Self:
         if not self.is_outside:
             return self
+        validate(self.options, OutsideOptions, f"The options of {self.name}")
         plain = ModelSettings(provider="openai", name=self.name)
         for name in sorted(self.model_fields_set - OUTSIDE_FIELDS):
             if getattr(self, name) != getattr(plain, name):
