@@ -380,10 +380,11 @@ class LogWriter:
             torn = self.past.trace.torn_bytes
             self.append(Resumed(step=step, stopped_seconds=away, torn_bytes=torn, version=VERSION))
 
-    def start_call(self, call: CallStarted) -> None:
-        """Put a call on the disk, and with it all that came before."""
+    def start_call(self, call: CallStarted, may_cost: bool = True) -> None:
+        """Record a call. One that may cost money is put on the disk, with all that came before."""
         self.append(call)
-        self.past.trace.sync()
+        if may_cost:
+            self.past.trace.sync()
         if call.helper is None:
             self.calls += 1
         else:

@@ -126,7 +126,7 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     trial = study.trial(slot)
     origin = _require_forkable(study, slot, trial, options)
     files = {INHERITED_TRACE: _lines_before(trial, options.step)}
-    if replies := _helper_replies(trial, options):
+    if replies := _helper_replies(slot, trial, options):
         files[INHERITED_REPLIES] = replies
     text = io.BytesIO()
     YAML().dump(_settings(origin, name, options), text)
@@ -171,7 +171,7 @@ def _require_forkable(study: Study, slot: Slot, trial: Trial, options: ForkOptio
         )
     origin = _origin(study, slot, trial, options.step)
     origin.require_playable()
-    if _wanted_replies(trial, options.step) and not (trial.folder / RAW).exists():
+    if _wanted_replies(slot, trial, options.step) and not (trial.folder / RAW).exists():
         raise BadInput(NO_REPLIES)
     _settings(origin, "fork", options)
     if start := study.plan.start:
@@ -214,18 +214,20 @@ def _origin(study: Study, slot: Slot, trial: Trial, step: int) -> Origin:
     )
 
 
-def _wanted_replies(trial: Trial, step: int) -> set[str | None]:
+def _wanted_replies(slot: Slot, trial: Trial, step: int) -> set[str | None]:
     """The hashes of the helper models' replies that the memory needs to build its state again."""
-    wanted = set()
+    wanted: set[str | None] = set()
+    if slot.condition.model.is_outside:  # its files are all its state
+        return wanted
     for call in [*trial.inherited_helper_calls, *trial.helper_calls]:
         if call.answer and call.started.purpose == "memory" and call.started.step < step:
             wanted.add(call.answer.raw_sha256)
     return wanted
 
 
-def _helper_replies(trial: Trial, options: ForkOptions) -> bytes:
+def _helper_replies(slot: Slot, trial: Trial, options: ForkOptions) -> bytes:
     """Those replies, as raw lines."""
-    wanted = _wanted_replies(trial, options.step)
+    wanted = _wanted_replies(slot, trial, options.step)
     found = {}
     if wanted:
         with (trial.folder / RAW).open("rb") as file:

@@ -309,7 +309,7 @@ class Caller:
             prompt=request.text if purpose == "memory" and not callee.helper else None,
             helper=callee.helper,
         )
-        self._writer.start_call(started)
+        self._writer.start_call(started, may_cost=not callee.settings.is_outside)
         return started
 
     def _finish(
