@@ -29,4 +29,5 @@ def test_the_index_ranks_as_sqlite_does(texts, queries, most):
     for size, text in enumerate(texts, start=1):
         index.add(text)
         query = queries[size % len(queries)]
-        assert index.best(query, most) == ranked_by_sqlite(texts[:size], query, most)
+        ranked = ranked_by_sqlite(texts[:size], query, size)
+        assert index.best(query, most) == (ranked[:most], len(ranked))

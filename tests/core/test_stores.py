@@ -22,7 +22,7 @@ from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
 from parcelrun.memory.facts import FactsPart
 from parcelrun.memory.history import Album, Context, Retrieval
 from parcelrun.memory.notes import Files, Notes
-from parcelrun.memory.protocol import Lookup, Searchable, Turn, fits
+from parcelrun.memory.protocol import Lookup, Searchable, Turn, count_matches, fits
 from parcelrun.memory.registry import BUILT_IN, can_rerun, caps_for, make_memory
 from parcelrun.study.conformance import check_policy
 
@@ -278,3 +278,15 @@ def test_a_study_of_version_1_finds_what_it_found_then():
         assert can_rerun(condition)
         memory = make_memory(condition, played.settings)
         assert memory.search(played.store, Lookup("蓝色灯笼", b"")) == expected
+
+
+def test_a_study_of_version_2_is_not_told_how_many_matched():
+    played = Played(Retrieval)
+    for _ in range(9):
+        played.write("kettle")
+    for version, expected in [(2, 8), (3, 9)]:
+        fields = {"memory": "retrieval", "memory_options": {}, "policy_version": version}
+        condition = PlannedCondition.model_construct(stateful=False, **fields)
+        assert can_rerun(condition)
+        memory = make_memory(condition, played.settings)
+        assert count_matches(memory.search(played.store, Lookup("kettle", b""))) == expected

@@ -157,6 +157,16 @@ def test_the_caps_bind_reads_and_results_together(tmp_path):
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.parametrize("memory", ["retrieval", "finder:Finder"])
+def test_a_lookup_says_how_many_more_matched(tmp_path, memory):
+    (tmp_path / "finder.py").write_text("from parcelrun.memory.history import Retrieval as Finder")
+    with Server(lambda number, body: says(lookup="kettle")) as server:
+        run(study_of(tmp_path, server, memory, actions=4, memory_max_records=1, max_lookups=1))
+    [lookup] = given(server.ledger[-1])["lookups"]
+    assert (len(lookup["found"]), lookup["left_out"]) == (1, 2)
+    parcelrun.verify_study(tmp_path)
+
+
 def test_a_screenshot_that_the_agent_never_saw_is_not_sent(tmp_path):
     found = "[Entry(content={}, screenshot='1' * 64)] if lookup.query == 'kettle' else []"
     (tmp_path / "finder.py").write_text(PLUG_IN.format(found=found))

@@ -115,7 +115,7 @@ def test_any_lookup_can_be_searched_and_leaves_its_button_good(lookup):
     text = json.dumps({"lookup": lookup, "action": "B"})
     index = WordIndex()
     index.add("a red kettle")
-    assert index.best(LAYOUT.query(text, CONTRACT.schema), 8) in ([], [0])
+    assert index.best(LAYOUT.query(text, CONTRACT.schema), 8) in (([], 0), ([0], 1))
     assert CONTRACT.parse(text).action == "B"
 
 

@@ -383,7 +383,7 @@ class LookedUp(Event):
     call: int  # whose reply asked for it
     query: str
     found: list[Entry]
-    left_out: int = Field(ge=0)  # further results, for which the caps had no room
+    left_out: int = Field(ge=0)  # further matches, past the caps or the memory's own limit
     lookups_left: int = Field(ge=0)  # for this step
 
 

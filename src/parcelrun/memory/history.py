@@ -16,7 +16,16 @@ from numpy.typing import NDArray
 from parcelrun.errors import BadInput
 from parcelrun.evidence.events import Entry, MemoryChange, Observation, compact
 from parcelrun.manifest.study import AgentSettings
-from parcelrun.memory.protocol import BuiltInMemory, Lookup, Store, Turn, evict, fits, shared_caps
+from parcelrun.memory.protocol import (
+    BuiltInMemory,
+    Lookup,
+    Matches,
+    Store,
+    Turn,
+    evict,
+    fits,
+    shared_caps,
+)
 
 SUMMARY = "summary"  # its key
 MAX_INTERVALS = 4  # of decisions in one question, which must not grow while summaries fail
@@ -164,8 +173,9 @@ class Summary(BuiltInMemory):
 class Retrieval(BuiltInMemory):
     """Stores every decision as text, without limit, and shows those that a lookup finds."""
 
-    version = 2
-    older_versions = (1,)  # it takes a run of Chinese, or the like, for one word
+    version = 3
+    # Neither counts its matches, and 1 takes a run of Chinese, or the like, for one word.
+    older_versions = (1, 2)
     keeps_screenshots = False
 
     def __init__(self, settings: AgentSettings, top_k: int = 8) -> None:
@@ -177,7 +187,9 @@ class Retrieval(BuiltInMemory):
             "Every past decision is kept: its `observation`, `actions` and `goal`. `memory` is "
             "empty, since you see them only by a lookup. It matches words, not meanings, so write "
             "in `observation` the names and facts that you may need. A lookup gives up to "
-            f"{top_k} of the best matches, oldest first."
+            f"{top_k} of the best matches, oldest first, and `left_out` counts the other matches. "
+            "A decision matches if it has any of your words. It ranks higher for more of them, "
+            "for rarer ones, for two in a row and for being short; a tie goes to the newer."
         )
         if self.keeps_screenshots:
             self.instructions += (
@@ -195,9 +207,10 @@ class Retrieval(BuiltInMemory):
     def search(self, store: Store, lookup: Lookup) -> list[Entry]:
         """The best matches, oldest first. They leave room under the caps for the other lookups."""
         self._catch_up(store)
-        numbers = self._index.best(lookup.query, self.top_k)
+        numbers, matched = self._index.best(lookup.query, self.top_k)
         kept = self.caps.share_of([self._indexed[number] for number in numbers])
-        return [self._indexed[number] for number in sorted(numbers[: len(kept)])]
+        shown = [self._indexed[number] for number in sorted(numbers[: len(kept)])]
+        return Matches(shown, more=matched - len(shown)) if self.version > 2 else shown
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
         """Add this decision, numbered after the newest, since a fork may have left gaps."""
@@ -257,8 +270,11 @@ class WordIndex:
         self._lengths.append(len(tokens))
         self.size += 1
 
-    def best(self, query: str, most: int) -> list[int]:
-        """The numbers of the best matches by BM25, best first. A tie goes to the newer text."""
+    def best(self, query: str, most: int) -> tuple[list[int], int]:
+        """The numbers of the best matches, and how many there are in all.
+
+        The best by BM25 comes first, and a tie goes to the newer text.
+        """
         words = WORD.findall(query.lower())[:MAX_WORDS]
         terms = _terms(self._spaced(" ".join(words)).split())
         if self._splits:
@@ -272,7 +288,7 @@ class WordIndex:
         distinct, which = np.unique(scores[found], return_inverse=True)
         rounded = [self._database.execute("SELECT round(?, 9)", [-s]).fetchone() for s in distinct]
         order = np.argsort(np.ravel(rounded)[which], kind="stable")
-        return [int(number) for number in found[order[:most]]]
+        return [int(number) for number in found[order[:most]]], int(np.count_nonzero(scores))
 
     def _scores(self, terms: list[str]) -> NDArray[np.float64]:
         """Each text's BM25 score, which is 0 if it holds none of these words and phrases."""

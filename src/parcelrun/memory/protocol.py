@@ -54,6 +54,19 @@ class Lookup:
     screenshot: bytes  # the PNG of the current frame
 
 
+class Matches(list[Entry]):
+    """The entries that a search gives, when it also knows how many more matched."""
+
+    def __init__(self, entries: Iterable[Entry], more: int) -> None:
+        super().__init__(entries)
+        self.more = more
+
+
+def count_matches(results: list[Entry]) -> int:
+    """How many entries a search is known to have matched."""
+    return len(results) + (results.more if isinstance(results, Matches) else 0)
+
+
 class MemorySystem(Protocol):
     """A kind of memory. It is built with AgentSettings, and `memory_options` as keywords."""
 

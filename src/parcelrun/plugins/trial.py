@@ -29,7 +29,15 @@ from parcelrun.evidence.events import (
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.trace import RAW, Call, LogWriter, RawLines
 from parcelrun.evidence.trial import Trial
-from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Store, Turn
+from parcelrun.memory.protocol import (
+    Lookup,
+    Matches,
+    MemorySystem,
+    Searchable,
+    Store,
+    Turn,
+    count_matches,
+)
 from parcelrun.models.caller import Caller, Control, Signals, trials_of
 from parcelrun.models.protocol import (
     HelperRequest,
@@ -90,7 +98,8 @@ class GuardedMemory:
             found = self._memory.search(_ReadOnlyDict(store), lookup)
         if not _is_list_of(Entry, found):
             raise self._broke("answer a lookup with a list of Entry")
-        return [entry if _is_read_only(entry) else self._copy(entry) for entry in found]
+        entries = [entry if _is_read_only(entry) else self._copy(entry) for entry in found]
+        return Matches(entries, more=count_matches(found) - len(found))
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
         """The changes that it makes."""

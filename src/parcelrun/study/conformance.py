@@ -20,7 +20,7 @@ from parcelrun.evidence.events import Entry, LookedUp, MemoryChange, Reply, comp
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.study import DEFAULT_BUTTONS, AgentSettings
-from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn, fits
+from parcelrun.memory.protocol import Lookup, MemorySystem, Searchable, Turn, count_matches, fits
 from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.protocol import Model, Request, Response, Screenshot
 from parcelrun.plugins.load import (
@@ -312,7 +312,7 @@ class MemoryReplay:
                 asked = Lookup(lookup.query, self._screenshot(step))
                 results = self._memory.search(self._steps.store_at(step), asked)
             found = self._caps.fitting(results, entries_shown(memory, lookups[:index]))
-            if found != lookup.found or len(results) - len(found) != lookup.left_out:
+            if found != lookup.found or count_matches(results) - len(found) != lookup.left_out:
                 yield "what a lookup found is not what the memory finds"
 
     def _screenshot(self, step: int) -> bytes:

@@ -39,7 +39,7 @@ from parcelrun.evidence.trial import Trial, read_stop
 from parcelrun.games.console import Console
 from parcelrun.manifest.model import hardware_of
 from parcelrun.manifest.study import Button
-from parcelrun.memory.protocol import Lookup, Searchable, Turn
+from parcelrun.memory.protocol import Lookup, Searchable, Turn, count_matches
 from parcelrun.memory.registry import caps_for, make_memory
 from parcelrun.models.caller import Caller, Excused, Signals, find_control
 from parcelrun.models.errors import redact
@@ -263,7 +263,7 @@ class _TrialLoop:
             call=call.call,
             query=query,
             found=found,
-            left_out=len(results) - len(found),
+            left_out=count_matches(results) - len(found),
             lookups_left=self.caps.lookups - len(self._lookups) - 1,
         )
         self.writer.append(lookup)

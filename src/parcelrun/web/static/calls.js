@@ -66,7 +66,7 @@ export function replies(calls, view) {
 export function lookedUp({ query, found, left_out }, view) {
   const result = ({ content, screenshot }) =>
     el("li", {}, screenshot && el("div", { className: "strip" }, view.thumbnail(view.url(screenshot), "")), JSON.stringify(content));
-  const cut = left_out ? ` The caps left out ${counted(left_out, "more result")}.` : "";
+  const cut = left_out ? ` Left out: ${counted(left_out, "more result")}.` : "";
   return el("div", { className: "lookup" },
     el("h3", {}, `Looked up “${query}”: ${counted(found.length, "result")}.${cut}`),
     found.length ? list(found.map(result)) : null);
