@@ -1,7 +1,7 @@
 """A plug-in in a trial: its code is guarded, and its calls to helper models are metered.
 
 On resuming, a plug-in memory repeats all that it did, and its helper calls get the recorded
-replies.
+replies. One with services repeats nothing: they still hold what it wrote.
 """
 
 import json
@@ -23,8 +23,10 @@ from parcelrun.evidence.events import (
     Json,
     MemoryChange,
     Purpose,
+    TrialStarted,
     Usage,
     derive_seed,
+    sha256,
 )
 from parcelrun.evidence.plan import Plan, Slot
 from parcelrun.evidence.trace import RAW, Call, LogWriter, RawLines
@@ -50,8 +52,15 @@ from parcelrun.models.protocol import (
     with_new_ids,
     with_tool_required,
 )
-from parcelrun.models.registry import key_variable
-from parcelrun.plugins.load import ProgramRefused, UsesWorkspace, Workspace, is_metered, raised
+from parcelrun.models.registry import key_variables
+from parcelrun.plugins.load import (
+    ProgramRefused,
+    UsesWorkspace,
+    Workspace,
+    is_metered,
+    raised,
+    services_of,
+)
 from parcelrun.plugins.proxy import MOCK, Meter
 
 SUSPECT_REPEATS = 3  # of one text from a helper that was offered tools
@@ -62,7 +71,7 @@ class GuardedMemory:
     """Runs a memory that may not keep the rules, and names the one that it breaks.
 
     It gets a store that it cannot change, and what it returns is copied. With a meter, it can
-    reach no server but that endpoint. `step` tells where the trial is.
+    reach no server but that endpoint and its services. `step` tells where the trial is.
     """
 
     def __init__(
@@ -71,6 +80,7 @@ class GuardedMemory:
         self.instructions = memory.instructions
         self.part = memory.part
         self.is_metered = meter is not None
+        self._services = services_of(memory)
         self._name = name
         self._memory = memory
         self._meter = meter
@@ -81,6 +91,12 @@ class GuardedMemory:
         if self._meter and isinstance(self._memory, UsesWorkspace):
             with self._running():
                 self._memory.start_trial(self._meter.workspace(folder_name))
+
+    def end(self) -> None:
+        """Tell it that its trial is over, if it wants to know."""
+        if end_trial := getattr(self._memory, "end_trial", None):
+            with self._running("control"):
+                end_trial()
 
     def read(self, store: Store) -> list[str]:
         """The keys that it shows."""
@@ -126,9 +142,9 @@ class GuardedMemory:
             raise self._broke(f"return only what JSON can hold ({error})") from None
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _running(self, purpose: Purpose = "memory") -> Iterator[None]:
         try:
-            with self._meter.running("memory") if self._meter else nullcontext():
+            with self._meter.running(purpose, self._services) if self._meter else nullcontext():
                 yield
         except (ParcelrunError, Stopped):
             raise
@@ -195,6 +211,7 @@ class TrialPlugins:
         self,
         plan: Plan,
         slot: Slot,
+        started: TrialStarted,
         past: Trial,
         memory: MemorySystem,
         model: Model,
@@ -218,8 +235,11 @@ class TrialPlugins:
         is_outside = slot.condition.model.is_outside
         if is_outside or is_metered(memory) or isinstance(model, UsesWorkspace):
             helpers = {name: helper.model for name, helper in slot.condition.helpers.items()}
-            variables = filter(None, map(key_variable, plan.models()))
-            self._meter = Meter(helpers, self._supply, signals.folder / slot.id, variables)
+            # The time tells apart the trials of a study that was copied before they began.
+            trial_id = sha256(f"{started.study_sha256} {slot.id} {started.time}".encode())[:32]
+            variables = key_variables(plan.conditions)
+            folder = signals.folder / slot.id
+            self._meter = Meter(helpers, self._supply, folder, variables, trial_id)
         own_meter = self._meter if is_metered(memory) else None
         self.memory = GuardedMemory(slot.condition.memory, memory, own_meter, lambda: self.step)
         self._model = model
@@ -243,8 +263,9 @@ class TrialPlugins:
 
     def finish_step(self) -> None:
         """Go on to the next step. Raises Halted if the memory once made more calls at this one."""
-        # An outside agent does not repeat a night in which it was killed.
-        if self._recorded.has_unserved(self.step) and not self._slot.condition.model.is_outside:
+        # An outside agent does not repeat a night in which it was killed, nor a service a lookup.
+        repeats = not (self._slot.condition.model.is_outside or self._slot.condition.services)
+        if repeats and self._recorded.has_unserved(self.step):
             raise self.diverged("it left out a helper call that is on record")
         self.step += 1
         self.last_reply_was_bad = False
@@ -267,7 +288,10 @@ class TrialPlugins:
     def _supply(self, helper: str, purpose: Purpose, request: HelperRequest) -> str:
         """A helper's reply: from the record if it is there, and bought if not."""
         if purpose == "control":
-            raise Halted("A plug-in model called a helper in `start_trial`. Call it in `ask`.")
+            raise Halted(
+                "A plug-in called a helper in a model's `start_trial` or a memory's `end_trial`. "
+                "Call it in `ask`, `write` or `search`."
+            )
         if (recorded := self._recorded.take(self.step, purpose, request)) is not None:
             return recorded
         if not self.may_buy:

@@ -31,6 +31,7 @@ from parcelrun.plugins.load import (
     is_metered,
     is_stateful,
     offline,
+    services_of,
 )
 from parcelrun.plugins.proxy import Meter, MockMisread, mock_meter
 from parcelrun.plugins.trial import GuardedMemory
@@ -87,6 +88,8 @@ def check_policy(
     sample = make(settings)
     if not isinstance(getattr(sample, "instructions", None), str) or not hasattr(sample, "part"):
         raise CheckFailed("A memory needs `instructions` (text) and `part` (a Part, or None).")
+    if services_of(sample):  # it cannot play without them, and they may not be free
+        return
     with mock_meter(helpers) as meter, suppress(MockMisread):
         own_meter = meter if is_metered(sample) else None
 
@@ -110,7 +113,7 @@ def check_policy(
 
 def check_parts(memory: MemorySystem, helpers: Iterable[str]) -> None:
     """Raise BadInput if a memory lacks its library or a helper model. It spends nothing."""
-    if isinstance(memory, UsesWorkspace):
+    if isinstance(memory, UsesWorkspace) and not services_of(memory):
         with mock_meter(helpers) as meter:
             GuardedMemory(_name_of(memory), memory, meter, lambda: 0).start("memory")
 

@@ -132,7 +132,9 @@ class _TrialLoop:
         if is_built_in and not (self._outside or isinstance(model, UsesWorkspace)):
             self.caller = Caller(plan, slot.condition, model, writer, signals, plan.budget.max_cost)
         else:
-            self._plugins = TrialPlugins(plan, slot, past, self.memory, model, writer, signals)
+            self._plugins = TrialPlugins(
+                plan, slot, started, past, self.memory, model, writer, signals
+            )
             self.caller = self._plugins.caller
             self.memory = self._plugins.memory
         if self._plugins and self._outside:
@@ -159,6 +161,10 @@ class _TrialLoop:
                     self.plan, self.slot.pair, lambda slot: read_stop(trials / slot.id)
                 ),
             )
+            self.writer.finish(stop)
+            if self._plugins:  # only now, since it may delete what a resume would need
+                self._plugins.memory.end()
+            return stop
         except Halted as pause:
             self._note_pause(pause)
             raise
@@ -174,8 +180,6 @@ class _TrialLoop:
                 self._outside.close()
             if self._plugins:
                 self._plugins.close()
-        self.writer.finish(stop)
-        return stop
 
     def _decide(self, step: int) -> None:
         """One decision: read the memory, ask until a button is named, press, write, record."""
@@ -198,6 +202,8 @@ class _TrialLoop:
         ask = partial(self._ask_for_memory, step)
         charge = partial(self.caller.charge, step)
         turn = Turn(step, self._frame, reply, ask, charge, self.frames.png(self._frame))
+        if self.slot.condition.services:  # so that a resume can only repeat the very same write
+            self._past.trace.sync()
         changes = self.contract.write(self.memory, store, turn, len(actions))
         if self._outside:
             is_over = self.progress.stop_reason(self.console.ended) is not None
@@ -391,9 +397,10 @@ class _TrialLoop:
         past = self._past
         plugins.start()
         is_metered = plugins.memory.is_metered
-        # A memory that pays a server of its own cannot repeat itself, and goes on from its store.
+        # A memory that uses a server of its own cannot repeat itself, and goes on from its store.
         # So does an outside agent.
-        if is_metered or not (self._outside or past.charges or past.inherited_charges):
+        has_paid = not is_metered and (past.charges or past.inherited_charges)
+        if not (has_paid or self._outside or self.slot.condition.services):
             plugins.may_buy = False
             with nullcontext() if is_metered else offline():
                 self._replay_memory(plugins)
