@@ -40,8 +40,12 @@ def init_study(
     source: Where | None = None,
     suite: str | None = None,
     sweep: str | None = None,
+    reuse: bool = False,
 ) -> Path:
-    """Write a new study or suite. `source` is a manifest, study, suite or bundle to copy."""
+    """Write a new study or suite. `source` is a manifest, study, suite or bundle to copy.
+
+    With `reuse`, a request whose reply `source` has bought is not bought again.
+    """
     from parcelrun.study import create
     from parcelrun.study import suite as suites
 
@@ -49,6 +53,8 @@ def init_study(
     definition = suites.chosen(suite, sweep)
     if suite and (game or scenario or pairs):
         raise BadInput("The standard suite fixes --game, --scenario and --pairs. Leave them out.")
+    if reuse and (source is None or definition):
+        raise BadInput("--reuse needs --from, and takes no new --suite or --sweep.")
     if source is not None:
         copied = {"--game": game, "--scenario": scenario, "--design": design, "--model": models}
         copied["--memory"] = memories
@@ -58,7 +64,7 @@ def init_study(
                 "scenario, design and conditions. Edit the new manifest instead."
             )
         with suites.defining(root, definition):
-            create.create_from(root, Path(source), _path(rom), _path(save), pairs, base_url)
+            create.create_from(root, Path(source), _path(rom), _path(save), pairs, base_url, reuse)
     else:
         chosen = create.chosen_models(models, base_url)
         name = root.resolve().name

@@ -56,35 +56,36 @@ class Budget:
 
     def __init__(self, log: CallLog, max_cost: float | None) -> None:
         self._max_cost = math.inf if max_cost is None else max_cost
-        self._counted = counted_spend(log)
+        self._counted = counted_spend(log, with_reused=True)  # since this cap shapes a score
         self._in_flight = 0  # calls that may cost less than is counted for them
         self._shared = None
         root = log.folder.parent.parent
         if log.folder.parent.name == TRIALS and (root / SHARED).exists():
-            self._shared = SharedCap(root, log.folder.name, self._counted)
+            self._shared = SharedCap(root, log.folder.name, counted_spend(log))
 
-    def reserve(self, amount: float, wait: Callable[[float], None]) -> None:
+    def reserve(self, amount: float, wait: Callable[[float], None], reused: bool = False) -> None:
         """Count money that is about to be spent, waiting while calls in flight may make room.
 
         Raises Stopped if it would pass this log's cap, and Halted if it would pass the study's.
+        The cost of a `reused` reply counts only against the first.
         """
         while dollars(self._counted + amount) > self._max_cost:
             if self._in_flight <= 0:
                 raise Stopped("COST_BUDGET_EXHAUSTED", f"the next call could cost ${amount:.4f}")
             wait(WAIT_SECONDS)
-        while self._shared and not self._shared.hold(amount):
+        while self._shared and not reused and not self._shared.hold(amount):
             wait(WAIT_SECONDS)
         self._counted += amount
         if amount:
             self._in_flight += 1
 
-    def settle(self, reserved: float, cost: float | None) -> None:
+    def settle(self, reserved: float, cost: float | None, reused: bool = False) -> None:
         """Put a cost, if it is known, in place of what was reserved."""
         correction = 0 if cost is None else cost - reserved
         self._counted += correction
         if reserved:
             self._in_flight -= 1
-        if self._shared:
+        if self._shared and not reused:
             self._shared.settle(correction)
 
 
@@ -187,11 +188,11 @@ def _row_key(name: str) -> int:
     return int(sha256(name.encode())[:16], 16)
 
 
-def counted_spend(log: CallLog) -> float:
+def counted_spend(log: CallLog, with_reused: bool = False) -> float:
     """What a cap counts of a log: charges and priced calls, an unknown cost at its worst case."""
     amounts = [charge.cost for charge in log.charges]
     for call in log.all_calls:
-        if call.started.reserve is not None:
+        if call.started.reserve is not None and (with_reused or not call.started.reused):
             amounts.append(call.started.reserve if call.cost is None else call.cost)
     return dollars(math.fsum(amounts))
 

@@ -131,6 +131,7 @@ def test_a_failing_service_pauses_the_study(tmp_path, monkeypatch, answer, cause
         run(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_service_that_forgot_is_not_scored_and_no_attempt_or_copy_shares_an_id(tmp_path):
     root = tmp_path / "study"
     with MemoryServer(lambda path, body: len(server.calls) == 3 and (400, {})) as server:
@@ -184,6 +185,7 @@ def test_a_plug_in_calls_its_service_charges_resumes_and_cleans_up(tmp_path, mon
     parcelrun.verify_study(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_plug_in_reaches_no_server_that_it_has_not_named(tmp_path, monkeypatch):
     monkeypatch.setenv("REMOTE_API_KEY", KEY)
     with MemoryServer() as named, MemoryServer() as other:

@@ -51,6 +51,7 @@ def counts(plan: Plan, trial: Trial) -> Numbers:
         "lost_decisions": len(trial.lost),
         "calls": len(trial.calls),
         "helper_calls": len(trial.helper_calls),
+        "reused_calls": len(_reused(trial)),
         "invalid_outputs": sum(call.invalid for call in trial.calls),
         "invalid_helper_outputs": sum(call.invalid for call in trial.helper_calls),
         "truncated_outputs": outcomes.count("truncated"),
@@ -123,6 +124,9 @@ def costs(trial: Trial, spending: Spending) -> Numbers:
         "retry_cost": spending.retries if priced else None,
         "memory_cost": spending.memory if priced else None,
         "helper_cost": dollars(helper) if priced else None,
+        "reused_cost": dollars(math.fsum(call.cost or 0 for call in _reused(trial)))
+        if priced
+        else None,
         "uncached_cost": sum_if_known(uncached) if uncached else None,
     }
 
@@ -228,6 +232,11 @@ def _cost_factors(trials: Sequence[Spending]) -> dict[str, float]:
         "output_price": ratio(mean.output_cost, mean.reply_tokens) or 0,
         "cost": mean.decisions * decision_cost + mean.retries + mean.memory + mean.recovery,
     }
+
+
+def _reused(trial: Trial) -> list[Call]:
+    """The calls that got a reply which an earlier study had bought."""
+    return [call for call in trial.all_calls if call.started.reused and call.has_reply]
 
 
 def _billed(trial: Trial) -> list[Call]:

@@ -347,7 +347,8 @@ def _formula(version: int, columns: str) -> Formula:
 PLAIN = """milestones points actions decisions lost_decisions calls helper_calls invalid_outputs
 invalid_helper_outputs truncated_outputs rejected_memory_changes failed_calls wrong_starter resumes
 input_tokens input_tokens_lower output_tokens output_tokens_lower cached_input_tokens
-reasoning_tokens cached_share total_cost cost_lower cost_upper cost_source"""
+reasoning_tokens cached_share total_cost cost_lower cost_upper cost_source
+reused_calls reused_cost"""
 FORMULAS = {
     "progress": _formula(1, "progress weighted_progress progress_area"),
     "cost_parts": _formula(

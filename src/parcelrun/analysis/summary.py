@@ -23,7 +23,7 @@ from parcelrun.analysis.results import Results, total
 from parcelrun.analysis.stats import ALPHA, Estimate, Paired, all_known, estimate, holm, sign_flip
 from parcelrun.analysis.tracing import BOUND, LINKS, Traced
 from parcelrun.early_stopping import early_stop, report_alpha
-from parcelrun.evidence.events import compact
+from parcelrun.evidence.events import compact, dollars
 from parcelrun.evidence.plan import Plan, PlannedCondition
 from parcelrun.evidence.study import SetupSpend, setup_spend
 from parcelrun.manifest.study import SKILLS, Skill
@@ -109,7 +109,7 @@ class StudySummary:
     level: float  # its alpha: 0.05, or less where there are interim analyses
     stopped_early: bool  # at an interim analysis; in a joint report, any of its studies
     stopped_after: int | None  # pairs; null if it did not stop early, and in a joint report
-    spend_lower: float | None  # of all trials, the excluded too
+    spend_lower: float | None  # of all trials, the excluded too, without reused replies
     spend_upper: float | None
     setup: SetupSpend | None  # live checks and earlier attempts, which that spend leaves out
     conditions: dict[str, ConditionSummary]
@@ -152,8 +152,8 @@ def summarise(results: Results) -> StudySummary:
         level=alpha,
         stopped_early=any(own.study and early_stop(own.study) for own in studies_of(results)),
         stopped_after=stop.pairs if stop else None,
-        spend_lower=total(results.trials, "cost_lower"),
-        spend_upper=total(results.trials, "cost_upper"),
+        spend_lower=_spend(results, "cost_lower"),
+        spend_upper=_spend(results, "cost_upper"),
         setup=setup_spend(results.study.root) if results.study else None,
         conditions={name: describe(plan, own) for name, own in results.by_condition().items()},
         against_baseline=compared,
@@ -164,6 +164,13 @@ def summarise(results: Results) -> StudySummary:
         pairs=only.pairs,
         cost_gap=only.cost_gap,
     )
+
+
+def _spend(results: Results, bound: str) -> float | None:
+    cost = total(results.trials, bound)
+    if cost is None:
+        return None
+    return abs(dollars(cost - (total(results.trials, "reused_cost") or 0)))  # never -0.0
 
 
 @dataclass(frozen=True)

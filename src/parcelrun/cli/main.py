@@ -145,6 +145,7 @@ def init(
     source: Path | None = option("PATH", "Copy a manifest, study or bundle.", "--from"),
     suite: str | None = option("NAME", "standard: the named benchmark, standard@1."),
     sweep: str | None = option("SETTING=V1,V2", "A suite with a study for each value."),
+    reuse: bool = Option(False, "--reuse", help="Do not buy again the replies that --from has."),
 ) -> None:
     """Write a commented manifest and prompt, and make the start."""
     from parcelrun.manifest.load import load

@@ -222,6 +222,9 @@ class Cost(Record):
     uncached: float | None = None  # the total had no token been cached
 
 
+FREE = Cost(source="free", total=0, input=0, output=0, uncached=0)
+
+
 class Observation(Record):
     """What the agent says that it sees."""
 
@@ -343,6 +346,8 @@ class CallStarted(Event):
     reserve: float | None  # the most that it should cost; null without a price
     prompt: str | None = None  # a memory's own question; null where the record rebuilds it
     helper: str | None = None  # the helper model that is called; those calls are counted apart
+    # The hash of the earlier study that bought the reply. Nothing is sent, and nothing spent.
+    reused: Digest | None = Field(None, exclude_if=lambda study: study is None)
 
 
 class CallFinished(Event):

@@ -46,6 +46,7 @@ ANNOTATIONS = "annotations"
 UNBLINDED = "annotations/unblinded.json"
 SCRATCH = ".run"  # locks and signals between processes; never evidence
 SETUP = "setup"
+REUSE = "reuse"  # replies of an earlier study; never evidence
 # The folders that Parcelrun fills. A plug-in has no file in them.
 OWN_FOLDERS = ("frozen", "start", "fork", "probes", "check", "report", TRIALS, ANNOTATIONS, SETUP)
 LIVE = "live-"  # how the name of a live check's folder begins

@@ -21,6 +21,7 @@ from pydantic_core import from_json
 from parcelrun import limits
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.events import (
+    FREE,
     MODEL_OUTCOMES,
     AnyEvent,
     CallFinished,
@@ -178,13 +179,16 @@ class Call:
         return self.started.purpose == "control"
 
     @property
+    def has_reply(self) -> bool:
+        """Whether it ended with a reply, even one that was excused."""
+        return self.finished is not None and self.finished.outcome in MODEL_OUTCOMES
+
+    @property
     def answer(self) -> CallFinished | None:
         """The model's own result, valid or not. Null after a fault, or if it was excused."""
-        if self.excused or self.is_control:
+        if self.excused or self.is_control or not self.has_reply:
             return None
-        if self.finished and self.finished.outcome in MODEL_OUTCOMES:
-            return self.finished
-        return None
+        return self.finished
 
     @property
     def is_for_decision(self) -> bool:
@@ -416,13 +420,14 @@ class LogWriter:
         for call in self._interrupted[::-1]:  # a helper's lies inside its model's
             if call.started.helper or not helpers_only:
                 self._interrupted.remove(call)
+                was_sent = call.started.reused is None
                 call.finished = CallFinished(
                     step=call.started.step,
                     call=call.started.call,
                     helper=call.started.helper,
-                    outcome="interrupted",
+                    outcome="interrupted" if was_sent else "unreachable",
                     problem="the run ended in mid-call",
-                    cost=Cost(source="unknown"),
+                    cost=Cost(source="unknown") if was_sent else FREE,
                     elapsed=self.past.elapsed,
                 )
                 self.append(call.finished)

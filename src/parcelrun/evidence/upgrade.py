@@ -16,7 +16,13 @@ FORMAT_2_COLUMNS = {
     *("lookups", "lookup_cost", "memory_total_cost", "model", "memory", "world"),
 }
 # For a study that lists no columns or formulas: those that came later, and those past version 1.
-LATER_COLUMNS = {"invalid_helper_outputs", "path_efficiency", "detour_actions"}
+LATER_COLUMNS = {
+    "invalid_helper_outputs",
+    "path_efficiency",
+    "detour_actions",
+    "reused_calls",
+    "reused_cost",
+}
 FORMAT_2_FORMULAS = {"findings": 2}
 
 

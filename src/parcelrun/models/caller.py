@@ -19,6 +19,7 @@ from parcelrun.budget import Budget, Stopped
 from parcelrun.errors import Halted, ParcelrunError
 from parcelrun.evidence.context import Steps
 from parcelrun.evidence.events import (
+    FREE,
     MODEL_OUTCOMES,
     CallFinished,
     CallStarted,
@@ -32,7 +33,7 @@ from parcelrun.evidence.study import SCRATCH, TRIAL_ID
 from parcelrun.evidence.trace import CallLog, LogWriter
 from parcelrun.evidence.trial import Trial
 from parcelrun.manifest.model import THINKING_OUTPUT_TOKENS, ModelSettings
-from parcelrun.models.cost import FREE, cost_bound, cost_of, input_bound
+from parcelrun.models.cost import cost_bound, cost_of, input_bound
 from parcelrun.models.errors import (
     Retries,
     TruncationWatcher,
@@ -46,6 +47,7 @@ from parcelrun.models.errors import (
 from parcelrun.models.protocol import EMBEDDINGS, HelperRequest, Model, Request, Response
 from parcelrun.models.registry import CATALOG, make_helper, read_key
 from parcelrun.plugins.load import UsesWorkspace, raised
+from parcelrun.reuse import Replies, Reused
 
 Validator = Callable[[str], object]  # raises InvalidReply
 SHORT = 500  # characters of a provider's id or message that are kept
@@ -164,6 +166,7 @@ class Caller:
         self._turn = threading.Lock()
         self._is_closed = False
         self._bought = deque(call for call in past.open_calls(past.step) if call.answer)
+        self._kept = Replies(plan, past)
         self._player = _Callee(model, planned, past)
         self._helpers = {}
         if isinstance(planned, PlannedCondition):
@@ -268,8 +271,9 @@ class Caller:
         retries = Retries(self._plan.agent.technical_retries, callee.is_flex)
 
         def attempt(purpose: Purpose, request: Request, validate: Validator) -> CallFinished:
-            started = self._start(callee, step, purpose, request)
-            return self._finish(callee, started, request, seed, validate, retries)
+            reused = None if purpose == "control" else self._kept.take(request)
+            started = self._start(callee, step, purpose, request, reused)
+            return self._finish(callee, started, request, seed, validate, retries, reused)
 
         can_be_rerun = isinstance(self._writer.past, Trial) and not callee.helper
         control = callee.last_answered if can_be_rerun else None
@@ -289,7 +293,9 @@ class Caller:
                 raise pause_for(call)
         return call
 
-    def _start(self, callee: _Callee, step: int, purpose: Purpose, request: Request) -> CallStarted:
+    def _start(
+        self, callee: _Callee, step: int, purpose: Purpose, request: Request, reused: Reused | None
+    ) -> CallStarted:
         """Reserve a call's worst-case cost, and put the call on the disk."""
         self._signals.check()
         if not callee.helper and (reopened := self._writer.reopen_call(request.sha256)):
@@ -298,18 +304,19 @@ class Caller:
         if callee.price:
             tokens = self._most_tokens(callee, request) + callee.excess_tokens
             reserve = max(cost_bound(tokens, callee.settings, callee.price), callee.dearest)
-            self._budget.reserve(reserve, self._wait)
+            self._budget.reserve(reserve, self._wait, bool(reused))
         started = CallStarted(
             step=step,
             call=self._writer.helper_calls if callee.helper else self._writer.calls,
             purpose=purpose,
             prompt_sha256=request.sha256,
-            settings=callee.model.sent,
+            settings=reused.settings(callee.model.sent) if reused else callee.model.sent,
             reserve=reserve,
             prompt=request.text if purpose == "memory" and not callee.helper else None,
             helper=callee.helper,
+            reused=reused.kept.study_sha256 if reused else None,
         )
-        self._writer.start_call(started, may_cost=not callee.settings.is_outside)
+        self._writer.start_call(started, may_cost=not (reused or callee.settings.is_outside))
         return started
 
     def _finish(
@@ -320,23 +327,28 @@ class Caller:
         seed: int,
         validate: Validator,
         retries: Retries,
+        reused: Reused | None,
     ) -> CallFinished:
-        """Send a call that has started, and record how it ends."""
+        """Send a call that has started, unless its reply is at hand, and record how it ends."""
+        step = started.step
         began = time.monotonic()
         try:
-            response = self._send(callee, started.step, request, seed)
+            response = reused.response if reused else self._send(callee, step, request, seed)
         except Stopped as stop:  # at a helper call that a plug-in model made
             denied = Response(outcome="denied", error=stop.detail)
             self._record(callee, started, request, denied, latency=None, backoff=0)
             raise
         latency = round(time.monotonic() - began, 4)
+        if reused:  # its time counts as its cost does
+            latency = reused.kept.answer.latency or 0
+            self._started -= latency
         response = self._judge(callee, request, response, validate)
         if response.outcome not in MODEL_OUTCOMES or started.purpose == "control" or callee.is_flex:
             self._started += latency  # the time of a fault, or of a queue, is not the model's
         backoff = retries.count(response, seed)
         finished = self._record(callee, started, request, response, latency, backoff)
         if started.reserve is not None:
-            self._budget.settle(started.reserve, finished.cost.total)
+            self._budget.settle(started.reserve, finished.cost.total, bool(reused))
             callee.dearest = max(callee.dearest, finished.cost.total or 0)
             excess = (finished.usage.input or 0) - self._most_tokens(callee, request)
             callee.excess_tokens = max(callee.excess_tokens, excess)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
-from parcelrun.evidence.events import Cost, Usage, dollars, now
+from parcelrun.evidence.events import FREE, Cost, Usage, dollars, now
 from parcelrun.evidence.plan import PriceEntry
 from parcelrun.manifest.model import TIER_OPTIONS, ModelSettings, Price, Rates, Tier
 from parcelrun.models.errors import GATEWAY_TIMEOUTS
@@ -39,7 +39,6 @@ USUAL_IMAGE_TOKENS = 216
 CHARS_PER_TOKEN = 4
 FRAMING_TOKENS = 200  # roles, separators and a provider's own preamble
 DEAREST_TIER_OVER_FLEX = 4  # flex is half the standard price, and priority is about twice it
-FREE = Cost(source="free", total=0, input=0, output=0, uncached=0)
 EXAMPLE_RATES = Price(input=1, output=4)
 FIELDS = {
     "input": "input_mtok",

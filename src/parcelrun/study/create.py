@@ -44,6 +44,7 @@ from parcelrun.memory.registry import BUILT_IN, memory_traits
 from parcelrun.models.cost import caches_a_window
 from parcelrun.models.registry import key_variable, maker_of
 from parcelrun.plugins.files import ImportScan, plugin_names
+from parcelrun.reuse import keep_replies
 from parcelrun.study.freezing import may_be_edited, require_no_key
 
 # What each design takes, as the user is told when the options do not fit it.
@@ -138,6 +139,10 @@ def _design_and_conditions(
         raise BadInput(f"Unknown design '{design}'; use {', '.join(TAKES)}.")
     memories = [name if ":" in name else name.lower() for name in names] or ["facts"]
     for name in memories:
+        if name == "service":
+            raise BadInput(
+                "Write `memory: service` in the manifest, with its add_url and search_url."
+            )
         if name not in BUILT_IN and not PLUG_IN.fullmatch(name):
             raise BadInput(f"--memory '{name}' is unknown; {suggestion(name, list(BUILT_IN))}")
     if not names and (design in ("memory", "grid") or (design is None and len(models) == 1)):
@@ -327,10 +332,12 @@ def create_from(
     save: Path | None,
     pairs: int | None = None,
     base_url: str | None = None,
+    reuse: bool = False,
 ) -> None:
     """Make a study with the settings of a manifest, a study or a bundle, but for those given."""
     named = source.suffix.lower() in MANIFEST_SUFFIXES
-    with opened(source.parent if named else source) as folder:
+    undone_by = BaseException if reuse else BadInput  # or replies would be missing unnoticed
+    with opened(source.parent if named else source) as folder, new_folder(root, undone_by):
         if fork_files(folder):
             raise BadInput(
                 f"{source} belongs to a fork, whose start and edit --from cannot copy. "
@@ -347,6 +354,8 @@ def create_from(
             text = _overridden(text, manifest, pairs, base_url)
         create(root, text, rom, save, folder)
         _copy(folder, root, [folder / SUITE] if is_suite(folder) and not named else [])
+        if reuse:
+            keep_replies(folder, root)
 
 
 def edited_plugins(source: Path, copy: Path) -> list[str]:

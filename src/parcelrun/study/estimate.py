@@ -30,6 +30,7 @@ from parcelrun.models.cost import (
     likely_input_tokens,
 )
 from parcelrun.models.protocol import Request
+from parcelrun.reuse import saving
 from parcelrun.study.dry_run import DryRun, Played, perfect_actions
 from parcelrun.study.planning import BILLED_BY_HELPERS
 
@@ -58,10 +59,12 @@ class Bill:
     high: float | None = None  # the top, likewise
     top_play: str = WHOLE_BUDGET  # what the top assumes
     conditions: Sequence[str] = ()  # the share of each, as a line
+    may_reuse: bool = False  # replies are kept, which the figures leave out of account
 
     def __str__(self) -> str:
         parts = [f"    {part}" for part in self.conditions if self.paid]
-        return "\n".join([f"Likely bill: {self._figures()}.", *parts, *self.notes])
+        title = "Likely bill if no reply is reused" if self.may_reuse else "Likely bill"
+        return "\n".join([f"{title}: {self._figures()}.", *parts, *self.notes])
 
     def _figures(self) -> str:
         if not self.paid:
@@ -178,7 +181,13 @@ def stand_in(plan: Plan) -> DryRun:
 
 def likely_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None = None) -> Bill:
     """The bill of a plan that has its checks, under `cap`, or else the user's or the default."""
-    cap = cap or users_cap(root)
+    bill = _full_bill(root, plan, samples, cap or users_cap(root))
+    if note := saving(root, plan):
+        return replace(bill, may_reuse=True, notes=[note, *bill.notes])
+    return bill
+
+
+def _full_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None) -> Bill:
     if not may_spend(plan):
         return Bill(False, cap, cap_sentences(plan, cap))
     logs = setup_logs(root)

@@ -49,6 +49,7 @@ from parcelrun.manifest.study import Manifest
 from parcelrun.memory.registry import can_play
 from parcelrun.models.registry import key_variable
 from parcelrun.plugins.files import ImportScan, plugin_files, plugin_names
+from parcelrun.reuse import command_to_copy
 from parcelrun.study.planning import draft_plan, planned_rom
 from parcelrun.version import VERSION
 
@@ -140,7 +141,7 @@ def require_playable(study: Study) -> None:
 
 
 def _or_anew(study: Study) -> str:
-    return f"or start a new study with: parcelrun init NEW --from {study.root}"
+    return f"or start a new study with: {command_to_copy(study)}"
 
 
 def is_waiting(trial: Trial) -> bool:

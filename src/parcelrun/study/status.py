@@ -32,6 +32,7 @@ from parcelrun.evidence.trace import EVENTS, TRACE, DamagedLine, Trace
 RUN_FILE = f"{SCRATCH}/run.json"
 # Not the lock that keeps two runs apart: testing that one could turn a run away.
 ALIVE_LOCK = f"{SCRATCH}/alive.lock"
+REFUSALS = ("denied", "prompt_cut")
 EVENTS_PER_TURN = 32  # read at a time, so that the viewer can answer in between
 
 
@@ -86,6 +87,12 @@ class TrialStatus:
         return self.end.reason if self.end else None
 
     @property
+    def was_refused(self) -> bool:
+        """Whether its last call was turned down for what it asked, and not for a key or credit."""
+        fault = self.last_fault if self.retrying else None
+        return bool(fault and fault.outcome in REFUSALS and fault.status not in (401, 402, 403))
+
+    @property
     def most_cost(self) -> float:
         """The cost with each unknown call at its worst case. Infinite if there is no bound."""
         if self._has_unknown_service:
@@ -115,7 +122,7 @@ class TrialStatus:
     def _count(self, event: AnyEvent) -> None:
         self.last = event
         match event.event:
-            case "call_started":
+            case "call_started" if not event.reused:
                 self._in_flight[event.helper] = math.inf if event.reserve is None else event.reserve
             case "call_finished":
                 self._count_result(event)
@@ -135,10 +142,11 @@ class TrialStatus:
                 self.end = event
 
     def _count_result(self, call: CallFinished) -> None:
-        worst_case = self._in_flight.pop(call.helper, math.inf)
+        was_sent = call.helper in self._in_flight
+        worst_case = self._in_flight.pop(call.helper, 0)
         if call.cost.total is None:
             self._unknown_cost += worst_case
-        else:
+        elif was_sent:
             self.cost = dollars((self.cost or 0) + call.cost.total)
         self.retrying = call.outcome not in MODEL_OUTCOMES
         if self.retrying:

@@ -309,6 +309,7 @@ def _quote(root: Path, bills: dict[Path, Bill], observer: runner.Observer) -> Bi
         notes = [note for note in bill.notes if note != str(bill.cap)]
         observer.noted(f"== {folder}\n{replace(bill, notes=notes)}")
     cap = _cap(root, bills)
+    sums["may_reuse"] = any(bill.may_reuse for bill in bills.values())
     total = Bill(bool(paid), cap, [str(cap)] if cap else [], top_play=EACH_AT_ITS_TOP, **sums)
     observer.noted(f"== In all, for {', '.join(folder.name for folder in bills)}")
     observer.quoted(total)

@@ -45,9 +45,11 @@ from parcelrun.models.errors import redact
 from parcelrun.models.registry import MAKERS, key_variables, make_model, require_listener
 from parcelrun.plugins.load import in_empty_folder, use_plugin_folder
 from parcelrun.processes import CTRL_C, HANGUPS, on_hangup, unblock_hangups
+from parcelrun.reuse import command_to_copy
 from parcelrun.study.checks import check_memories, check_models
 from parcelrun.study.freezing import (
     is_waiting,
+    may_be_edited,
     other_chances,
     require_playable,
     require_unchanged,
@@ -264,7 +266,18 @@ def play_pairs(
             raise Halted(
                 f"{pool.signals.reason or error}\n"
                 f"All that was played is kept. To resume: parcelrun run {study.root}"
+                + _way_past_a_refusal(study)
             ) from None
+
+
+def _way_past_a_refusal(study: Study) -> str:
+    """How to change a setting that a server refused, once the study can no longer be edited."""
+    status = RunStatus(study)
+    status.refresh()
+    was_refused = any(trial.was_refused for trial in status.trials.values())
+    if not was_refused or study.plan.fork or may_be_edited(study):
+        return ""
+    return f"\nIf a setting must change, edit and run a copy: {command_to_copy(study)}"
 
 
 def warm_up(plan: Plan) -> None:

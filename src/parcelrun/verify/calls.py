@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from parcelrun.evidence.events import CallFinished, Json, Stop, sha256
+from parcelrun.evidence.events import FREE, CallFinished, Json, Stop, sha256
 from parcelrun.evidence.plan import PlannedHelper
 from parcelrun.evidence.trace import RAW, Call, CallLog
 from parcelrun.manifest.model import ModelSettings, Price
-from parcelrun.models.cost import FREE, cost_of, derive
+from parcelrun.models.cost import cost_of, derive
 from parcelrun.models.errors import same_model
 from parcelrun.models.protocol import Response
 

@@ -46,6 +46,7 @@ from parcelrun.games.starts import (
 )
 from parcelrun.labelling.frozen import ratings
 from parcelrun.probes.requests import probe_problems
+from parcelrun.reuse import may_reuse
 from parcelrun.study.status import latest_run
 from parcelrun.verify.calls import Problem, call_problems
 from parcelrun.verify.trial import (
@@ -190,6 +191,9 @@ def _trial_problems(
         if trial.calls or (trial.stop and not trial.stop.technical):
             yield Problem(0, "the trace has no start")
         return
+    for call in [] if may_reuse(plan) else trial.all_calls:
+        if call.started.reused:
+            yield Problem(call.started.step, "a reply is reused, in a study that allows none")
     yield from TraceAudit(study, slot, trial, started).problems()
     yield from _call_problems(study, trial, slot.condition, study.hashes.format)
     pictures = Pictures(trial, plan.environment.scale, study.is_bundle and not plan.built_in)

@@ -230,7 +230,7 @@ class ViewedTrial(ShownTrial):
 
 def _cost_in_words(call: Call) -> str:
     if call.cost is not None:
-        return money(call.cost)
+        return money(call.cost) + (", reused" if call.started.reused else "")
     if call.started.reserve is None:
         return "cost unknown"
     return f"cost unknown, at most {money(call.started.reserve)}"
