@@ -1,13 +1,11 @@
 """Writes a fork: a new study that plays on from one step of a trial, with edited memory."""
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
 
 from parcelrun import limits
 from parcelrun.errors import BadInput
@@ -45,7 +43,7 @@ from parcelrun.models.errors import redact
 from parcelrun.models.registry import key_variable
 from parcelrun.plugins.files import ImportScan, plugin_names
 from parcelrun.plugins.load import use_plugin_folder
-from parcelrun.study.create import new_folder, server_of
+from parcelrun.study.create import new_folder, server_of, yaml_text
 from parcelrun.study.freezing import require_no_key
 from parcelrun.study.planning import draft_plan, read_template
 from parcelrun.verify.study import verify
@@ -128,9 +126,7 @@ def _files(study: Study, name: str, options: ForkOptions) -> dict[str, bytes]:
     files = {INHERITED_TRACE: _lines_before(trial, options.step)}
     if replies := _helper_replies(slot, trial, options):
         files[INHERITED_REPLIES] = replies
-    text = io.BytesIO()
-    YAML().dump(_settings(origin, name, options), text)
-    files[MANIFEST] = HEADER.encode() + text.getvalue()
+    files[MANIFEST] = HEADER.encode() + yaml_text(_settings(origin, name, options))
     verify(study, options.trial, options.rom)  # before any of its plug-ins' code is run
     use_plugin_folder(study.code_folder)
     files |= _game_files(study, slot, options)

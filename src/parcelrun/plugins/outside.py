@@ -32,6 +32,7 @@ from parcelrun.manifest.model import ModelSettings
 from parcelrun.memory.folder import TooLarge, changes_in, restore
 from parcelrun.memory.protocol import Store
 from parcelrun.models.caller import POLL_SECONDS, Signals
+from parcelrun.models.errors import redact
 from parcelrun.models.protocol import EMBEDDINGS, Request, Response
 from parcelrun.plugins.proxy import LOOPBACK, Meter
 from parcelrun.plugins.tools import ToolServer
@@ -46,6 +47,7 @@ PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX
 QUIET = {"DO_NOT_TRACK": "1", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
 PLACEHOLDER = re.compile(r"\{(url|prompt|mcp_config|base_url)\}")
 PICTURE_PART = re.compile(rb'"type":\s*"(image|image_url|input_image)"')
+BLIND_CALLS = 3  # with no picture, which pause the study even before a press
 OUTPUT_BYTES = 1200  # of the end of its output, which a pause quotes
 QUOTED_CHARS = 300  # of that, in a bad reply
 LOGGED_BYTES_A_PRESS = 16 * limits.KIB  # on average; a larger change waits for a later press
@@ -121,34 +123,37 @@ class OutsideAgent:
         if self._press:
             run.show(self._press, screen)
         self._press = self._serve(run, "decision", screen)
-        if run.has_asked and not self._pictures_arrive:
-            raise Halted(
-                f"The outside agent {self._settings.name} was shown the screen, but its calls to "
-                "its model hold no picture. Its framework seems to drop the pictures in a tool's "
-                "result: try another of its APIs, such as OpenAI's responses. If it is meant to "
-                "send only text, set options.text_only: true."
-            )
+        if run.calls_since_screen:
+            self._require_pictures()
         if self._press:
             return Response(text=compact({"action": self._press.button}))
         self._stop()
         if not run.has_acted:
             raise self._fault(run, "ended before it used a tool or a model")
         how = "ended" if run.has_exited else f"made {limits.CALLS_A_PRESS} model calls"
-        problem = f"the agent {how} without a press. Its output ends: {run.output[-QUOTED_CHARS:]}"
-        return Response(error=problem)
+        return Response(error=f"the agent {how} without a press. {run.last_words}")
 
     def follow(self, step: int, is_night: bool, is_over: bool) -> list[MemoryChange]:
         """The changes to its files, once a press has been played. A night ends its day first."""
         has_store = self._stage.condition.has_store
-        ends_day = is_night or is_over
-        if ends_day and self._run and self._press:
-            words = OVER if is_over else NIGHT + (SAVE if has_store else "")
-            self._run.show(self._press, words)
-            self._serve(self._run, "memory", words)
-            self._stop()
-        changes = self._changes(step, ends_day and not is_over) if has_store else []
-        if ends_day:
-            self.close()
+        run = self._run
+        if run is None or self._press is None:  # the press was on record, from before a pause
+            return []
+        if not (is_night or is_over):
+            return self._changes_so_far(step) if has_store else []
+        words = OVER if is_over else NIGHT + (SAVE if has_store else "")
+        run.show(self._press, words)
+        self._serve(run, "memory", words)
+        self._stop()
+        changes = []
+        if has_store and is_over:
+            changes = self._changes_so_far(step)
+        elif has_store:
+            changes = changes_in(self._todays_folder() / "work", self._stage.store)
+            if not run.has_ended_well:
+                problem = f"the agent failed or lingered at night. {run.last_words}"
+                changes.append(MemoryChange(operation="save", key="", rejected=problem))
+        self.close()
         return changes
 
     def close(self) -> None:
@@ -176,20 +181,14 @@ class OutsideAgent:
                 shutil.copytree(self._stage.code, day / "code")
         return Path(self._day.name)
 
-    def _changes(self, step: int, is_due: bool) -> list[MemoryChange]:
-        """All changes if they are due. At other times they are logged only to make a kill cheap."""
-        if self._day is None:  # the press was on record, and no agent has run since
-            return []
+    def _changes_so_far(self, step: int) -> list[MemoryChange]:
+        """Those to log before a night, so that a kill loses little. Only a night refuses any."""
         try:
-            changes = changes_in(Path(self._day.name, "work"), self._stage.store)
+            changes = changes_in(self._todays_folder() / "work", self._stage.store)
         except TooLarge:
-            if is_due:
-                raise
             return []
-        if is_due:
-            return changes
         size = sum(len(change.model_dump_json()) for change in changes)
-        if self._run and step % (1 + size // LOGGED_BYTES_A_PRESS):
+        if step % (1 + size // LOGGED_BYTES_A_PRESS):
             return []
         return [change for change in changes if not change.rejected]
 
@@ -228,9 +227,21 @@ class OutsideAgent:
         call.result.set_result(reply)
         if self._stage.meter.refusal:
             raise self._stage.meter.refusal
-        run.has_asked |= run.has_seen and call.path != EMBEDDINGS
         self._pictures_arrive = self._pictures_arrive or bool(PICTURE_PART.search(call.posted))
+        if run.has_seen and call.path != EMBEDDINGS:
+            run.calls_since_screen += 1
+        if run.calls_since_screen >= BLIND_CALLS:  # a model that sees nothing may never press
+            self._require_pictures()
         return time.monotonic() - began
+
+    def _require_pictures(self) -> None:
+        if not self._pictures_arrive:
+            raise Halted(
+                f"The outside agent {self._settings.name} was shown the screen, but its calls to "
+                "its model hold no picture. Its framework seems to drop the pictures in a tool's "
+                "result: try another of its APIs, such as OpenAI's responses. If it is meant to "
+                "send only text, set options.text_only: true."
+            )
 
     def _fault(self, run: "_Run", how: str) -> Halted:
         self._stop()
@@ -244,7 +255,7 @@ class _Run:
     def __init__(self, stage: _Stage, day: Path) -> None:
         self.has_acted = False  # it has called a tool or a model
         self.has_seen = False  # it has been given a screen
-        self.has_asked = False  # it has called a model since then
+        self.calls_since_screen = 0  # to a model, since the first
         self.has_exited = False
         self._output = b""
         self._calls: SimpleQueue[_ToolCall | _ModelCall | None] = SimpleQueue()
@@ -256,9 +267,19 @@ class _Run:
 
     @property
     def output(self) -> str:
-        """The end of what it has printed, without its own key."""
-        text = self._output.decode(errors="replace").replace(self._endpoint.token, "[key]")
+        """The end of what it has printed, without its key or the user's home folder."""
+        text = redact(self._output.decode(errors="replace"), self._endpoint.token)
         return printable(text).strip()
+
+    @property
+    def last_words(self) -> str:
+        """A sentence for the trace, with the very end of its output."""
+        return f"Its output ends: {self.output[-QUOTED_CHARS:] or '(none)'}"
+
+    @property
+    def has_ended_well(self) -> bool:
+        """Whether, once it is closed, it had exited by itself and with no error."""
+        return self.has_exited and self._process.returncode == 0
 
     def next_call(self) -> _ToolCall | _ModelCall | None:
         """What it asks for next. Null if it has exited, or asks for nothing for a moment."""

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from jinja2 import Template
 from ruamel.yaml import YAML
+from ruamel.yaml.nodes import Node
 from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from parcelrun import limits
@@ -37,7 +38,15 @@ from parcelrun.forks.records import fork_files
 from parcelrun.games.protocol import AnyRom, Game
 from parcelrun.games.registry import GAMES, load_game, resolve_scenario
 from parcelrun.games.starts import boot_start, local_rom_path, local_text, read_rom, read_save
-from parcelrun.manifest.load import load, read_yaml, suggestion, validate
+from parcelrun.manifest.load import (
+    COMMA_NUMBER,
+    SQUEEZED,
+    YES_OR_NO,
+    load,
+    read_yaml,
+    suggestion,
+    validate,
+)
 from parcelrun.manifest.model import FLEX_PROVIDERS, ModelSettings, parse_model, read_model_block
 from parcelrun.manifest.study import MEMORY_FIELDS, PLUG_IN, Condition, Environment, Manifest
 from parcelrun.memory.registry import BUILT_IN, memory_traits
@@ -217,16 +226,24 @@ def yaml_text(data: dict[str, Any]) -> bytes:
     """Some settings as a YAML file."""
     text = io.BytesIO()
     yaml = YAML()
-    yaml.Representer = _SpellsOutNull
+    yaml.Representer = _NoTypos
     yaml.dump(data, text)
     return text.getvalue()
 
 
-class _SpellsOutNull(RoundTripRepresenter):
-    """Writes null as a word, since a blank may be refused as a typo."""
+class _NoTypos(RoundTripRepresenter):
+    """Writes null as a word, and some texts in quotes, since they may be refused as typos."""
+
+    def represent_text(self, text: str) -> Node:
+        """A text, in quotes if it could pass for something else."""
+        is_unclear = (
+            YES_OR_NO.fullmatch(text) or COMMA_NUMBER.fullmatch(text) or SQUEEZED.search(text)
+        )
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if is_unclear else None)
 
 
-_SpellsOutNull.add_representer(type(None), SafeRepresenter.represent_none)
+_NoTypos.add_representer(type(None), SafeRepresenter.represent_none)
+_NoTypos.add_representer(str, _NoTypos.represent_text)
 
 
 def create(

@@ -1,0 +1,17 @@
+"""An outside agent on the mock of FireRed, with added nights."""
+
+from firered.test_everything import FIRERED, play
+from outside.staging import outside_study, store_of
+from support.studies import rows, trials
+
+
+def test_an_outside_agent_keeps_its_files_through_added_nights(rom, tmp_path):
+    script = "while press('LEFT'): pass\nopen('days', 'a').write('|')"
+    environment = FIRERED | {"night_every": 2}
+    root = outside_study(tmp_path / "study", script, actions=3, environment=environment)
+    play(root, rom)
+    (trial,) = trials(root).values()
+    assert store_of(trial)["days"].content["text"] == "||"
+    (row,) = rows(root)
+    # It called no helper, and it states no beliefs.
+    assert (row["total_cost"], row["cost_upper"], row["memory_errors"]) == (None, None, None)

@@ -1,0 +1,148 @@
+"""Whole studies of outside agents: real frameworks, kills, leaks, forks and pages."""
+
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from outside.brain import Brain
+from outside.staging import (
+    EXAMPLE,
+    HERE,
+    NOTE_TAKER,
+    ROUNDS,
+    SEASON,
+    outside_study,
+    still_running,
+    store_of,
+)
+from playwright.sync_api import expect
+from support.reports import shown
+from support.serving import served
+from support.studies import COMMAND, cli, results, rows, run, trials
+
+import parcelrun
+from parcelrun.analysis.summary import summarise_tracing
+from parcelrun.errors import BadInput, Halted
+
+pytestmark = pytest.mark.slow
+BOTH = ("window", "files")
+SDK = HERE / "on_agents_sdk.py"
+# A framework takes seconds to start, so only PARCELRUN_TEST_AGENTS=all plays every combination.
+ALL = os.environ.get("PARCELRUN_TEST_AGENTS") == "all"
+WITH_ALL = pytest.mark.skipif(not ALL, reason="needs PARCELRUN_TEST_AGENTS=all")
+
+
+def season(**dials):
+    return {"scenario": "season", "season": SEASON["season"] | dials}
+
+
+def kill_at_call(root, brain, number):
+    """Run a study until a call reaches the model, and kill all of Parcelrun's processes there."""
+    command = [*COMMAND, "run", root, "--yes", "--skip-dry-run", "--jobs", "1"]
+    process = subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL)
+    started = []
+
+    def kill(call):
+        if call == number:
+            started.extend(psutil.Process(process.pid).children(recursive=True))
+            os.killpg(process.pid, signal.SIGKILL)
+
+    brain.on_call = kill
+    assert process.wait(120) == -signal.SIGKILL
+    deadline = time.monotonic() + 20
+    while still_running(root) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert len(started) >= 3
+    assert not still_running(root)
+
+
+@pytest.mark.parametrize(
+    ("script", "environment"),
+    [
+        pytest.param(EXAMPLE, season(questions=1), id="pydantic-ai, season"),
+        pytest.param(SDK, season(questions=1), id="openai-agents, season"),
+        pytest.param(EXAMPLE, ROUNDS, id="pydantic-ai, rounds", marks=WITH_ALL),
+        pytest.param(SDK, ROUNDS, id="openai-agents, rounds", marks=WITH_ALL),
+    ],
+)
+def test_a_framework_plays_a_paired_study_through_a_kill(tmp_path, script, environment):
+    with Brain() as brain:
+        blocks = {"environment": environment, "actions": None, "server": brain}
+        outside_study(tmp_path, script, str(tmp_path), memories=BOTH, **blocks)
+        kill_at_call(tmp_path, brain, 2)
+        run(tmp_path)
+    played = trials(tmp_path)
+    calls = [call for trial in played.values() for call in trial.helper_calls]
+    assert len(calls) == len(brain.bills)
+    assert [call.cost for call in calls].count(None) == 1  # the kill's, which counts at its worst
+    assert calls[2].started.reserve > brain.bills.pop(2)
+    assert sum(row["cost_lower"] for row in rows(tmp_path)) == pytest.approx(sum(brain.bills))
+    assert (brain.streams > 0) == (script == SDK)
+    assert all(row["invalid_outputs"] == 0 for row in rows(tmp_path))
+    assert not store_of(played["p01-window"])
+    assert store_of(played["p01-files"])["notes.md"].content["text"].strip()
+    assert parcelrun.verify_study(tmp_path).replayed
+    assert "In 1 of 2 trials, an interruption made the outside" in shown(results(tmp_path)).text
+
+
+@WITH_ALL
+def test_a_framework_that_drops_the_screenshots_pauses_the_study(tmp_path):
+    with Brain() as brain, pytest.raises(Halted, match="hold no picture"):
+        run(outside_study(tmp_path, SDK, "chat", server=brain))
+    assert len(brain.ledger) < 5
+
+
+def test_notes_beat_chance_and_those_beyond_the_folder_are_flagged(tmp_path):
+    blocks = {"environment": season(questions=5), "actions": None}
+    with Brain() as brain:
+        fair, leaky = tmp_path / "fair", tmp_path / "leaky"
+        run(outside_study(fair, NOTE_TAKER, "notes", memories=BOTH, server=brain, **blocks))
+        beyond = str(tmp_path / "notes")
+        run(outside_study(leaky, NOTE_TAKER, beyond, memories=["window"], server=brain, **blocks))
+    assert sum(row["total_cost"] for row in rows(fair) + rows(leaky)) == pytest.approx(
+        sum(brain.bills)
+    )
+    tracing = summarise_tracing(results(fair))
+    forgets, keeps = tracing.conditions
+    assert forgets.right <= tracing.bound.ceiling < keeps.right
+    assert not tracing.certified
+    assert "Possible leak" not in shown(results(fair)).text
+    assert "Possible leak: window has no store" in shown(results(leaky)).text
+
+
+@pytest.fixture(scope="module")
+def noted(tmp_path_factory):
+    root = tmp_path_factory.mktemp("outside") / "study"
+    with Brain() as brain:
+        blocks = {"environment": season(questions=1), "actions": None, "server": brain}
+        run(outside_study(root, NOTE_TAKER, "notes", **blocks))
+        yield root
+
+
+def test_a_fork_wipes_the_files_and_a_probe_is_refused(noted, tmp_path):
+    step = trials(noted)["p01-files"].step - 1
+    bundle = parcelrun.export_study(noted, output=tmp_path / "bundle.zip")
+    fork = tmp_path / "fork"
+    parcelrun.fork_study(bundle, "p01-files", step=step, output=fork, pairs=1, wipe=True)
+    run(fork)
+    assert {row["condition"]: row["milestones"] for row in rows(fork)} == {"intact": 1, "edited": 0}
+    assert parcelrun.verify_study(fork).replayed
+    with pytest.raises(BadInput, match="neither can take over"):
+        parcelrun.fork_study(noted, "p01-files", step=0, output=tmp_path / "f", model="scripted:x")
+    assert "builds its own requests" in " ".join(cli("probe", noted).stderr.split())
+
+
+def test_view_shows_the_files_at_a_night(noted, browser):
+    night = trials(noted)["p01-files"].step - 2
+    page = browser.new_page()
+    with served("view", noted) as (address, _):
+        page.goto(f"{address}#p01-files/{night}")
+        expect(page.locator("#records")).to_contain_text("add name: notes · text: Day 1")
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#records")).to_contain_text(
+            "Its files before this decisionname: notes"
+        )
+        expect(page.locator("#said")).not_to_contain_text("certainty")
