@@ -120,6 +120,7 @@ class FrozenSuite(Suite):
                     "cost_lower": total(trials, "cost_lower"),
                     "cost_upper": total(trials, "cost_upper"),
                     "reruns": sum(each.slot.rerun for each in trials),
+                    "reused_calls": int(total(trials, "reused_calls") or 0),
                 }
             )
         return cards
