@@ -4,6 +4,9 @@ from firered.test_everything import FIRERED, play
 from outside.staging import outside_study, store_of
 from support.studies import rows, trials
 
+from parcelrun.evidence.study import Study
+from parcelrun.study.status import RunStatus
+
 
 def test_an_outside_agent_keeps_its_files_through_added_nights(rom, tmp_path):
     script = "while press('LEFT'): pass\nopen('days', 'a').write('|')"
@@ -15,3 +18,6 @@ def test_an_outside_agent_keeps_its_files_through_added_nights(rom, tmp_path):
     (row,) = rows(root)
     # It called no helper, and it states no beliefs.
     assert (row["total_cost"], row["cost_upper"], row["memory_errors"]) == (None, None, None)
+    status = RunStatus(Study(root))
+    status.refresh()
+    assert [(each.actions, each.cost) for each in status.trials.values()] == [(3, None)]

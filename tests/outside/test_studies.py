@@ -21,7 +21,7 @@ from outside.staging import (
 from playwright.sync_api import expect
 from support.reports import shown
 from support.serving import served
-from support.studies import COMMAND, cli, results, rows, run, trials
+from support.studies import COMMAND, cli, results, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun.analysis.summary import summarise_tracing
@@ -133,6 +133,16 @@ def test_a_fork_wipes_the_files_and_a_probe_is_refused(noted, tmp_path):
     with pytest.raises(BadInput, match="neither can take over"):
         parcelrun.fork_study(noted, "p01-files", step=0, output=tmp_path / "f", model="scripted:x")
     assert "builds its own requests" in " ".join(cli("probe", noted).stderr.split())
+
+
+def test_it_is_ranked_beside_our_own_agent(noted, tmp_path):
+    blocks = {"environment": season(questions=1), "actions": None}
+    run(write_study(tmp_path / "ours", memories=["notes"], **blocks))
+    table = cli("report", noted, tmp_path / "ours", "--out", tmp_path / "joined").stdout
+    assert "Condition Accuracy Cost per trial" in " ".join(
+        table.split()
+    )  # and no column of options
+    assert "1.00 for files and 1.00 for notes" in " ".join(table.split())
 
 
 def test_view_shows_the_files_at_a_night(noted, browser):

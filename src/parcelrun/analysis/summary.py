@@ -52,7 +52,13 @@ def differing_settings(conditions: Sequence[PlannedCondition]) -> dict[str, dict
     """For each condition's id, its value of each setting that is not the same in all."""
     every = {condition.id: settings_of(condition) for condition in conditions}
     found: dict[str, dict[str, str]] = {id: {} for id in every}
+    has_outside = any(condition.model.is_outside for condition in conditions)
+    models = {compact(own["Model"]) for own in every.values()}
     for name in dict.fromkeys(chain.from_iterable(every.values())):
+        # An outside agent differs from any other in all its settings, so its name stands for them.
+        variants = {compact([own["Model"], own.get(name)]) for own in every.values()}
+        if has_outside and name.startswith("model.") and len(variants) == len(models):
+            continue
         values = {id: own.get(name) for id, own in every.items()}
         if len(set(map(compact, values.values()))) > 1:
             for id, value in values.items():

@@ -67,6 +67,8 @@ class TrialStatus:
         self.damage: str | None = None
         self._trace = Trace(study.folder(slot) / TRACE, EVENTS)
         self._has_unknown_service = slot.condition.services is not None  # until it charges
+        model = slot.condition.model
+        self._is_billed_by_helpers = model.is_outside and model.price is None
         self._reset_totals()
 
     def _reset_totals(self) -> None:
@@ -95,7 +97,7 @@ class TrialStatus:
     @property
     def most_cost(self) -> float:
         """The cost with each unknown call at its worst case. Infinite if there is no bound."""
-        if self._has_unknown_service:
+        if self._has_unknown_service or (self._is_billed_by_helpers and self.cost is None):
             return math.inf
         return dollars((self.cost or 0) + self._unknown_cost + sum(self._in_flight.values()))
 
@@ -146,7 +148,7 @@ class TrialStatus:
         worst_case = self._in_flight.pop(call.helper, 0)
         if call.cost.total is None:
             self._unknown_cost += worst_case
-        elif was_sent:
+        elif was_sent and (call.helper or not self._is_billed_by_helpers):
             self.cost = dollars((self.cost or 0) + call.cost.total)
         self.retrying = call.outcome not in MODEL_OUTCOMES
         if self.retrying:
