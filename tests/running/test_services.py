@@ -5,12 +5,15 @@ import re
 import shutil
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.helped import Helped
 from support.service import MemoryServer
 from support.studies import READER, cli, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun import BadInput, CheckFailed, Halted
+from parcelrun.plugins.load import _may_reach, address_of, reachable
 
 ERRANDS = {"scenario": "errands", "errands": {"count": 2, "delays": [0]}}
 KEY = "a-dummy-of-the-service"
@@ -193,3 +196,13 @@ def test_a_plug_in_reaches_no_server_that_it_has_not_named(tmp_path, monkeypatch
         with pytest.raises(Halted, match="was stopped"):
             run(tmp_path)
     assert not other.calls
+
+
+@given(st.ip_addresses(), st.sampled_from(["memory.test", "other.test"]), st.integers(442, 444))
+def test_naming_a_service_opens_only_its_own_host_and_port(number, name, port):
+    with reachable([address_of("https://Memory.test/add")]):
+        assert _may_reach(f"{name}:{port}") == (name == "memory.test" and port == 443)
+        assert _may_reach(f"{number}:{port}") == (port == 443)  # whatever its name resolves to
+    with reachable([address_of("http://127.0.0.1:443")]):
+        assert _may_reach(f"{number}:443") == (str(number) == "127.0.0.1")
+    assert not _may_reach(f"{name}:{port}")
