@@ -132,6 +132,24 @@ def test_an_exit_before_the_night_is_a_bad_reply(tmp_path):
     assert "ended without a press" in trial.stop.detail
 
 
+def test_one_that_breaks_in_mid_trial_pauses_and_loses_nothing(tmp_path):
+    script = """
+        tool("look")
+        if not Path("pressed").exists():
+            Path("pressed").touch()
+            press()
+        raise RuntimeError("the framework was updated")
+    """
+    with pytest.raises(Halted, match=r"(?s)failed before its first press.*framework was updated"):
+        play_here(outside_study(tmp_path, script))
+    trial = recorded(tmp_path)
+    assert (trial.step, trial.lost, trial.stop) == (1, [], None)
+    assert (
+        play_here(outside_study(tmp_path, "while press(): pass")).stop.reason
+        == "ACTION_BUDGET_EXHAUSTED"
+    )
+
+
 def test_parallel_presses_are_played_in_turn_and_stop_at_the_night(tmp_path):
     script = """
         from concurrent.futures import ThreadPoolExecutor

@@ -126,10 +126,14 @@ class OutsideAgent:
         if run.calls_since_screen:
             self._require_pictures()
         if self._press:
+            run.has_pressed = True
             return Response(text=compact({"action": self._press.button}))
         self._stop()
         if not run.has_acted:
             raise self._fault(run, "ended before it used a tool or a model")
+        # No control can be asked of it, so a start that only crashes is put down to the set-up.
+        if run.has_exited and not (run.has_ended_well or run.has_pressed):
+            raise self._fault(run, "failed before its first press")
         how = "ended" if run.has_exited else f"made {limits.CALLS_A_PRESS} model calls"
         return Response(error=f"the agent {how} without a press. {run.last_words}")
 
@@ -256,6 +260,7 @@ class _Run:
         self.has_acted = False  # it has called a tool or a model
         self.has_seen = False  # it has been given a screen
         self.calls_since_screen = 0  # to a model, since the first
+        self.has_pressed = False
         self.has_exited = False
         self._output = b""
         self._calls: SimpleQueue[_ToolCall | _ModelCall | None] = SimpleQueue()
