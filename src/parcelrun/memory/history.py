@@ -247,9 +247,10 @@ class WordIndex:
         self._splits = splits  # unspaced scripts into their characters
         self._lengths = array("q")  # of each text, in tokens
         # All the texts lie end to end, with a gap after each so that no phrase spans two.
-        self._token_at = array("q")
-        self._text_at = array("q")
-        self._places: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))  # by token
+        self._token_at = array("i")
+        # By token: each place at which it stands there, and the text that the place is in.
+        self._places: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
+        self._texts: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
         self._tokens_of_word: dict[str, list[int]] = {}
         self._token_of_stem: dict[bytes, int] = {}
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
@@ -263,10 +264,10 @@ class WordIndex:
     def add(self, text: str) -> None:
         """Add a text under the next number."""
         tokens = self._tokens(self._spaced(text))
-        for token in [*tokens, GAP]:
-            self._places[token].append(len(self._token_at))
-            self._token_at.append(token)
-            self._text_at.append(self.size)
+        for place, token in enumerate(tokens, len(self._token_at)):
+            self._places[token].append(place)
+            self._texts[token].append(self.size)
+        self._token_at.extend([*tokens, GAP])
         self._lengths.append(len(tokens))
         self.size += 1
 
@@ -297,8 +298,8 @@ class WordIndex:
         if not lengths.any():
             return scores
         damping = K1 * (1 - B + B * lengths / lengths.mean())
-        for term in terms:
-            counts = self._counts(self._tokens(term))
+        for phrase in filter(None, map(self._tokens, terms)):
+            counts = self._counts(phrase)
             holding = np.count_nonzero(counts)
             rarity = math.log((self.size - holding + 0.5) / (holding + 0.5))
             weight = rarity if rarity > 0 else LEAST_WEIGHT
@@ -307,11 +308,14 @@ class WordIndex:
 
     def _counts(self, phrase: list[int]) -> NDArray[np.intp]:
         """How often each text holds these tokens in a row."""
-        places = np.array(self._places[phrase[0]] if phrase else [], dtype=np.int64)
-        for token in phrase[1:]:
-            places += 1
-            places = places[np.asarray(self._token_at)[places] == token]
-        return np.bincount(np.asarray(self._text_at)[places], minlength=self.size)
+        first, *rest = phrase
+        places = np.asarray(self._places[first])
+        texts = np.asarray(self._texts[first])
+        for distance, token in enumerate(rest, 1):
+            matching = np.flatnonzero(np.asarray(self._token_at)[distance:].take(places) == token)
+            places = places.take(matching)
+            texts = texts.take(matching)
+        return np.bincount(texts, minlength=self.size)
 
     def _tokens(self, text: str) -> list[int]:
         """A text as tokens, each of which is the number of a stem."""
