@@ -39,7 +39,7 @@ from parcelrun.web.steps import ViewedTrial, WantedFork, timeline_of
 
 OPEN_TRIALS = 4
 READING_SECONDS = 0.03  # that one overview may spend on the traces
-STEPS_PER_TURN = 4  # of a timeline, read between two chances for another request
+STEPS_PER_TURN = 8  # of a timeline, read between two chances for another request
 # What to say of a run that has not ended by itself.
 HEADLINES = {
     "alive": "The study is running.",
