@@ -89,14 +89,11 @@ def compare(results: Results, alpha: float = ALPHA) -> list[Comparison]:
     comparisons = []
     for contrast in results.contrasts:
         baseline = trials[contrast.baseline]
-        comparisons.append(_compare(plan, contrast, baseline, trials[contrast.condition], alpha))
-    apart = {plan.primary_metric, AT_EQUAL_ACTIONS}
-    if results.study and results.study.hashes.format < 3:
-        apart.add("detour_actions")  # which came later, and must not move a published p
+        comparisons.append(_compare(results, contrast, baseline, trials[contrast.condition], alpha))
     families: dict[str, dict[tuple[int, str], float]] = {}
     for index, comparison in enumerate(comparisons):
         for metric, paired in comparison.metrics.items():
-            family = metric if metric in apart else "secondary"
+            family = metric if metric in (plan.primary_metric, AT_EQUAL_ACTIONS) else "secondary"
             if paired.p is not None:
                 families.setdefault(family, {})[index, metric] = paired.p
     for ps in families.values():
@@ -106,8 +103,9 @@ def compare(results: Results, alpha: float = ALPHA) -> list[Comparison]:
 
 
 def _compare(
-    plan: Plan, contrast: Contrast, baseline: Trials, other: Trials, alpha: float
+    results: Results, contrast: Contrast, baseline: Trials, other: Trials, alpha: float
 ) -> Comparison:
+    plan = results.plan
     both = [*baseline, *other]
     pairs = list(zip(baseline, other, strict=True))
     # The columns to compare, each with the most that two trials can differ by, if there is a most.
@@ -124,6 +122,8 @@ def _compare(
     }
     if not contrast.planned and any(t.measured.row["memory_judge"] == "raters" for t in both):
         del limits["memory_errors"]  # the two were not judged by the same people
+    if results.study and results.study.hashes.format < 3:
+        del limits["detour_actions"]  # one more test would move the Holm p that it published
     if total(both, "total_cost") is None:
         limits |= {"cost_lower": None, "cost_upper": None}
     differences = {}
