@@ -308,31 +308,26 @@ class WordIndex:
 
     def _counts(self, phrase: list[int]) -> NDArray[np.intp]:
         """How often each text holds these tokens in a row."""
-        first, *rest = phrase
-        places = np.asarray(self._places[first])
-        texts = np.asarray(self._texts[first])
-        for distance, token in enumerate(rest, 1):
+        places = np.asarray(self._places[phrase[0]])
+        texts = np.asarray(self._texts[phrase[0]])
+        for distance, token in enumerate(phrase[1:], 1):
             matching = np.flatnonzero(np.asarray(self._token_at)[distance:].take(places) == token)
             places = places.take(matching)
             texts = texts.take(matching)
         return np.bincount(texts, minlength=self.size)
 
     def _tokens(self, text: str) -> list[int]:
-        """A text as tokens, each of which is the number of a stem."""
+        """A text as tokens, each the number of a stem. SQLite indexes each new word alone."""
         tokens = []
         for word in text.split():
             if word not in self._tokens_of_word:
-                self._learn(word)
+                self._database.execute("INSERT INTO word VALUES (?)", [word])
+                stems = self._database.execute("SELECT term FROM stems ORDER BY offset")
+                known = self._token_of_stem
+                self._tokens_of_word[word] = [known.setdefault(s, len(known)) for (s,) in stems]
+                self._database.rollback()
             tokens += self._tokens_of_word[word]
         return tokens
-
-    def _learn(self, word: str) -> None:
-        """Have SQLite index a word alone, and read back its stems."""
-        self._database.execute("INSERT INTO word VALUES (?)", [word])
-        stems = self._database.execute("SELECT term FROM stems ORDER BY offset").fetchall()
-        self._database.rollback()
-        known = self._token_of_stem
-        self._tokens_of_word[word] = [known.setdefault(stem, len(known)) for (stem,) in stems]
 
     def _spaced(self, text: str) -> str:
         if self._splits and not text.isascii():

@@ -76,6 +76,7 @@ FENCED = re.compile(r"```\w*(.*?)```", re.S)
 ORDINARY_TIERS = frozenset(
     {"default", "standard", "standard_only", "auto", "on_demand", "unspecified"}
 )
+CERTIFICATE_PLACES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 AMPLE_ROOM = 8192  # tokens; a reply that is cut off after this many has run on by itself
 # Tokens; the usual limits at which a server stops a reply without having refused ours.
 SERVER_LIMITS = (128, 256, 500, 512, 1000, 1024, 2000, 2048, 4000, 4096, 8000, 8192, 16000, 16384)
@@ -185,7 +186,7 @@ class HttpModel(ABC):
         try:
             return httpx2.Client(
                 timeout=self.timeout,
-                verify=_certificates(),
+                verify=_certificates(*map(os.getenv, CERTIFICATE_PLACES)),
                 headers={"Accept-Encoding": "identity"},  # so that the size limit means something
                 event_hooks={"response": [self._capture]},
             )
@@ -477,21 +478,16 @@ def _check_settings(settings: ModelSettings, unsupported: tuple[str, ...]) -> No
             raise BadInput(f"options.{name} must hold keys and values.")
 
 
-def _certificates() -> ssl.SSLContext:
-    """The certificates to trust, as the environment now names them. Raises OSError."""
-    return _load_certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
 @lru_cache(maxsize=1)
-def _load_certificates(*_places: str | None) -> ssl.SSLContext:
-    """Load the certificates. The places only key the cache: the library reads them itself."""
+def _certificates(*_places: str | None) -> ssl.SSLContext:
+    """The certificates to trust. The places only key the cache: the library reads them itself."""
     return httpx2.create_ssl_context()
 
 
 # Loading them takes as long as ten decisions. Done on import, the fork server does it for every
 # trial. If it fails, opening a client says why.
 with suppress(OSError):
-    _certificates()
+    _certificates(*map(os.getenv, CERTIFICATE_PLACES))
 
 
 class _BoundedStream(httpx2.SyncByteStream):
