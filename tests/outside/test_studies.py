@@ -113,6 +113,16 @@ def test_notes_beat_chance_and_those_beyond_the_folder_are_flagged(tmp_path):
     assert "Possible leak: window has no store" in shown(results(leaky)).text
 
 
+def test_a_wrong_pick_is_reported_and_verified_but_is_no_finding(tmp_path):
+    errands = {"scenario": "errands", "errands": {"count": 3, "delays": [0]}}
+    guesser = 'while press("A") and press("UP"): pass'
+    run(outside_study(tmp_path, guesser, environment=errands, actions=None))
+    (row,) = parcelrun.report_study(tmp_path).trials
+    assert len(trials(tmp_path)["p01-files"].picks()) > row["milestones"]
+    assert row["candidate_errors"] == 0
+    assert parcelrun.verify_study(tmp_path).replayed
+
+
 @pytest.fixture(scope="module")
 def noted(tmp_path_factory):
     root = tmp_path_factory.mktemp("outside") / "study"

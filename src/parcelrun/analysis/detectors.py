@@ -31,13 +31,15 @@ NEAR = 3  # free decisions between an event and the fact that records it
 Outdated = tuple[FactHistory, int, str]
 
 
-def detect(plan: Plan, trial: Trial, repeated: set[int]) -> list[Finding]:
+def detect(plan: Plan, trial: Trial, repeated: set[int], is_outside: bool = False) -> list[Finding]:
     """A trial's findings, in order of onset. `repeated` holds the actions of repeated routes."""
     if not trial.decisions:
         return []
     timeline = Timeline(plan, trial, repeated)
     findings = []
     for name, detector in DETECTORS.items():
+        if is_outside and detector is wrong_picks:
+            continue  # it judges what a request held, and an outside agent builds its own
         findings += [candidate.finding(name, timeline) for candidate in detector(timeline)]
     own = [finding for finding in findings if finding.start_step >= trial.first_step]
     return sorted(own, key=lambda finding: finding.start_step)

@@ -211,7 +211,9 @@ def _read(study: Study, rated: Mapping[str, Judgement], slot: Slot) -> TrialResu
 def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgement]) -> TrialResult:
     """Measure one trial. Where raters have not judged it, the detectors do."""
     routes = watch_routes(trial, study.plan.analysis.loop_threshold)
-    judgement = rated.get(slot.id) or Judgement(detect(study.plan, trial, routes.repeated))
+    judgement = rated.get(slot.id) or Judgement(
+        detect(study.plan, trial, routes.repeated, slot.condition.model.is_outside)
+    )
     measured = measure(study.plan, slot.condition, trial, routes, judgement)
     presses = sum(len(decision.actions) for decision in trial.own_decisions)
     closed = set(study.plan.fork.moment.closed_choices if study.plan.fork else [])

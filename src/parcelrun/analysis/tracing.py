@@ -483,7 +483,10 @@ class WindowText:
 
 def window_text(plan: Plan, window: WorkingWindow) -> WindowText:
     """Lay a window out as its study did, and read it back. It is alike in every condition."""
-    sent = json.loads(layout_of(plan).decision(plan.conditions[0], window, []).text)
+    ours = [condition for condition in plan.conditions if not condition.model.is_outside]
+    if not ours:  # an outside agent is sent no window
+        return WindowText({}, set(), "")
+    sent = json.loads(layout_of(plan).decision(ours[0], window, []).text)
     observations: dict[int, JsonValue] = {}
     claims = set()
     for past, recap in zip(window.recent, sent["recent"], strict=True):

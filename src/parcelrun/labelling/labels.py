@@ -378,7 +378,8 @@ def _with_trials(study: Study, round: LabellingRound, slots: list[Slot]) -> Labe
                 reached[event.milestone] = step
         outlines[run_id] = TrialOutline(steps=trial.step, reached=reached)
         routes = watch_routes(trial, study.plan.analysis.loop_threshold)
-        for finding in one_per_decision(detect(study.plan, trial, routes.repeated)):
+        findings = detect(study.plan, trial, routes.repeated, slot.condition.model.is_outside)
+        for finding in one_per_decision(findings):
             window_id = token()
             candidates[window_id] = finding
             windows[window_id] = ReviewWindow(
