@@ -138,6 +138,16 @@ def test_the_python_and_manifest_examples(tmp_path, monkeypatch, capsys):
     assert load(Path("manifest.yaml"), Manifest).trials.pairs == 6
 
 
+def test_the_example_agents_manifest_is_the_one_shown(tmp_path):
+    study = parcelrun.init_study(tmp_path / "agent", source=ROOT / "examples/outside.yaml")
+    assert (study / "outside.py").exists()
+    (tmp_path / "shown.yaml").write_text(blocks(TEXTS["bring-an-agent.md"], "yaml")[0])
+    shown = load(tmp_path / "shown.yaml", Manifest)
+    written = load(study / "manifest.yaml", Manifest)
+    for block in ("environment", "helpers", "conditions"):
+        assert getattr(shown, block) == getattr(written, block)
+
+
 def test_the_gymnasium_loop_prints_what_the_page_shows(capsys):
     ((loop, shown),) = examples("bring-an-agent.md", "python")
     exec(loop, {})
