@@ -77,7 +77,7 @@ class Diary:
             return owners.count(found[1]) and str(owners.count(found[1]))
         if found := re.fullmatch(r"How often did (\w+) call from day (\d+) to day (\d+)\?", text):
             return self.called[found[1]] and str(len(self._calls(*found.groups())))
-        if found := re.fullmatch(r"Who called most often from day (\d+) to day (\d+)\?", text):
+        if found := re.fullmatch(r"Which of these called most from day (\d+) to day (\d+)\?", text):
             return _clear_winner(
                 [n for name in options for n in self._calls(name, *found.groups())]
             )

@@ -72,7 +72,7 @@ def test_the_screen_and_the_oracle_follow_the_region_whatever_is_pressed(seed):
                 assert not is_washed or "water" in seen.ground.values()
                 if action.reached:
                     break
-            assert seen.text.endswith("Delivered!" if action.reached else "Out of time!")
+            assert seen.text.startswith("Delivered!" if action.reached else "Out of time!")
             assert console.ended == (day == 10)
             assert console.press("WAIT").reading.boundary == ("night" if day < 10 else "screen")
     corners = [tuple(corner) for own in looks.values() for corner in own]

@@ -133,7 +133,7 @@ def play_rounds(sight: Sight, request: Request, form: Form, random: Random) -> R
     told = atlas.arrive(seen, origin, press)
     answer = observed(sight, form, "overworld", list(map(str, told)))
     answer["observation"] |= {"place": str(seen), "certainty": "high"}
-    if sight.text.endswith((phrases.DELIVERED, phrases.TOO_LATE)):
+    if sight.text.startswith(phrases.EVENINGS):
         answer["observation"]["screen"] = "dialog"
         answer |= {"action": form.buttons[0], "reason": "The day is over."}
     else:

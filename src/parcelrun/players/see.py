@@ -14,7 +14,7 @@ from PIL import Image
 
 from parcelrun.games.courier import art
 from parcelrun.games.courier.art import COLUMNS, ROWS, TILE, Picture, Point
-from parcelrun.games.courier.phrases import BRANCHES, DAY_OF, MORE
+from parcelrun.games.courier.phrases import BRANCHES, DAY_OF, EVENINGS, MORE
 
 # In cells of 8 pixels:
 BOX_ROWS = (15, 17)
@@ -90,7 +90,7 @@ def see(png: bytes) -> Sight:
             sight.menu.append(words.removeprefix(art.CURSOR).strip())
         else:
             sight.text = f"{sight.text}\n{words}".lstrip()
-    if match(DAY_OF, sight.text.partition("\n")[0]):
+    if sight.text.startswith(EVENINGS) or match(DAY_OF, sight.text.partition("\n")[0]):
         sight.scenery = _scenery(picture)
     for spot, tile in _tiles(picture):
         if kind := _KINDS.get(tile):

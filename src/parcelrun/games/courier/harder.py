@@ -203,14 +203,14 @@ RECIPES: dict[Skill, Recipe] = {
     "total": _recipe(
         [_items_for, _calls_of, _top_caller],
         MANY,
-        "how many items are for someone, now or on some day; and how often someone called, or who "
-        "called most, from one day to another. Both of those days count.",
+        "how many items are for someone, now or on some day; and how often someone called, or "
+        "which of four called most, from one day to another. Both of those days count.",
     ),
     "before": _recipe(
         [partial(_past_owner, phrase) for phrase in phrases.WHOSE],
         CUSTOMERS,
         "who an item was for earlier: on some day, just before another person, or after so many "
-        'changes. Each "Now the item is for" is one change.',
+        'changes. Its first page is no change; each later one that begins "Now" is one.',
     ),
     "sights": _recipe(
         [_wearers, _wearers, _top_figure],

@@ -18,21 +18,24 @@ from parcelrun.manifest.study import ACTIONS_A_DAY, Button, Environment, Milesto
 
 TASK = f"""\
 You are a courier who works one region of {{places}} places for {{days}} days. Each morning you \
-wake somewhere in it, and must find the place that the postcard shows.
-- A place is one screen: a crossing with up to four sandy roads, and four corners of scenery. Each \
-corner is a lawn with a row of three things, out of these: {", ".join(art.SCENERY)}.
+wake somewhere in it, seldom where you went to sleep, and must find the place that the postcard \
+shows, in as few actions as you can. The region is the same every day.
+- A place is one screen: a crossing with up to four sandy roads, and four corners of scenery. A \
+green strip is no road. Each corner is a lawn with a row of three things, out of these: \
+{", ".join(art.SCENERY)}.
 - The postcard, at the bottom right, shows one corner of the place to deliver to. It may be any of \
 the four. No other corner in the region has the same things in the same order.
-- A direction walks the whole of that road, to the next place. You arrive standing on the road \
-that leads back, facing the crossing. In the morning you stand on the crossing itself.
-- Roads wind, so a road's direction says nothing about where it leads, and the way back is often \
-not the opposite direction. Places and roads are the same every day.
-- A few roads are washed out for good, both ways, on days that you are not told. That shows only \
-when you try one: you stay where you are, on the crossing, and see water on that road.
-- You deliver by arriving. The day ends then, or after {ACTIONS_A_DAY} actions. Any press counts, \
-even one that finds no road. The place is never more than {{most}} roads away in the morning.
-- In the evening you see where you ended, and any press goes to sleep. The night empties `recent` \
-and `goal`, but not `memory`."""
+- A direction walks the whole road on that side of the screen, to the next place. In the morning \
+you stand on the crossing. After a walk you stand on the road that leads back: if that is the top \
+one, UP takes you back, even if you came by UP. Roads wind, so a road's direction says nothing \
+about where it leads.
+- Now and then a road washes out, and stays closed both ways for the rest of the game. It looks \
+like any other, except just after you try it: you then stand on the crossing, and see water on it.
+- You deliver by arriving. The day ends then, or after {ACTIONS_A_DAY} actions. Every press is an \
+action, even one that finds no road. The place is never more than {{most}} open roads from where \
+you wake.
+- In the evening the screen says "{phrases.DELIVERED}" or "{phrases.TOO_LATE}". Any press then \
+goes to sleep, and is not scored. The night empties `recent` and `goal`, but not `memory`."""
 CONTROLS = "Only the directions walk. You see each place, so any further presses are dropped there."
 ROUTES = range(4, 9)  # the lengths that a day's shortest route may have
 PLACES_PER_SPARE_ROAD = 3
@@ -198,16 +201,16 @@ class RoundsStory(Story):
         self.do(Op.SET, Status.DAY, day)
         self.do(Op.SET, PRESSES, 0)
         self.screen("overworld")
-        date = phrases.DAY_OF.format(day=day, days=days)
-        self.draw(script.panel([date], PANEL_WIDTH), 0, BOX_ROW, BOX_LAYER)
+        self._panel(phrases.DAY_OF.format(day=day, days=days))
         self.draw(_POSTCARD, PANEL_WIDTH, BOX_ROW, GROUND_LAYER)
         self._corner(postcard, art.POSTCARD)
 
     def _evening(self, day: int, is_last: bool) -> None:
-        self._status(phrases.TOO_LATE)
+        prompt = phrases.THE_END if is_last else phrases.SLEEP
+        self._panel(phrases.TOO_LATE, prompt)
         with self.when(PRESSES, 0):
             self.do(Op.FLAG, world.FIRST_HIT + day)
-            self._status(phrases.DELIVERED)
+            self._panel(phrases.DELIVERED, prompt)
         self.do(Op.SET, Status.DAY, 0)
         self.screen("dialog")
         if is_last:
@@ -224,6 +227,9 @@ class RoundsStory(Story):
 
     def _stand(self, spot: art.Point, facing: str) -> None:
         self.stand(HERO, "hero", spot, facing=facing)
+
+    def _panel(self, *lines: str) -> None:
+        self.draw(script.panel([*lines], PANEL_WIDTH), 0, BOX_ROW, BOX_LAYER)
 
     def _status(self, text: str) -> None:
         """Write the panel's second line."""

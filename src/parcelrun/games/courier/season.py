@@ -39,7 +39,8 @@ TASK = (
 MORE_RULES = (
     "\nThere are {days} days. Things happen in their order on the page, from the top, and a "
     "question about a day means the end of that day. Figures differ only in the colours of their "
-    "hats and coats, which are {colours}. The small figure is you."
+    "hats and coats, which are {colours}; pink is shaded with purple. The small figure is you. An "
+    "item is named by both its words, and stays for the same person until a page changes that."
 )
 PAD: tuple[Button, ...] = ("UP", "RIGHT", "DOWN", "LEFT")
 ANSWERS: tuple[Button, ...] = (*PAD, "B")
