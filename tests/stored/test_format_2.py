@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from starlette.testclient import TestClient
+from support.comparing import require_within
 from support.studies import csv_rows
 
 import parcelrun
@@ -69,22 +70,6 @@ def require_verified(study, allowed_notes=()):
     for note in verified.notes:
         assert any(words in note for words in allowed_notes), note
     return verified
-
-
-def require_within(old, new, where):
-    """Each old value is still there. A later release may add keys and columns."""
-    if isinstance(old, dict):
-        assert old.keys() <= new.keys(), where
-        for key, value in old.items():
-            require_within(value, new[key], f"{where}/{key}")
-    elif isinstance(old, list):
-        assert len(new) == len(old), where
-        for index, value in enumerate(old):
-            require_within(value, new[index], f"{where}/{index}")
-    elif isinstance(old, float):
-        assert new == pytest.approx(old, rel=1e-9), where
-    else:
-        assert new == old, where
 
 
 def require_same_report(old, new):

@@ -102,7 +102,9 @@ def test_a_bundle_verifies_and_gives_the_same_rows(tmp_path):
 
 def left_to_defaults(value):
     if isinstance(value, BaseModel):
-        yield from type(value).model_fields.keys() - value.model_fields_set
+        for name, field in type(value).model_fields.items():
+            if name not in value.model_fields_set and not field.exclude_if:  # absent is null
+                yield name
         yield from left_to_defaults([*dict(value).values()])
     elif isinstance(value, list):
         for item in value:
