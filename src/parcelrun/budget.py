@@ -5,6 +5,7 @@ that takes its place.
 """
 
 import math
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -167,9 +168,8 @@ class Cap(Record):
     def __str__(self) -> str:
         origin = "as you set it" if self.set_by_user else "by default"
         whole = self.covers
-        return (
-            f"Cap: ${self.dollars:,.10g} on the whole {whole}, {origin}. The {whole} pauses there."
-        )
+        amount = re.sub(r"\.\d$", r"\g<0>0", f"{self.dollars:,.10g}")  # $5, $9.90 or $0.125
+        return f"Cap: ${amount} on the whole {whole}, {origin}. The {whole} pauses there."
 
 
 def share_cap(root: Path, cap: Cap | None, spent: dict[str, float]) -> None:

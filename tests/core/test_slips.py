@@ -82,7 +82,7 @@ def test_what_was_meant_is_kept(read):
 def test_a_null_survives_being_written_into_an_episode(tmp_path):
     (tmp_path / "m.yaml").write_text("budget: {max_cost: null}")
     (tmp_path / "model.yaml").write_text("{provider: a, name: m, options: {stop: null}}")
-    (tmp_path / "e.yaml").write_text(
+    (tmp_path / "e.yaml").write_bytes(
         episode_text(tmp_path / "m.yaml", tmp_path / "model.yaml", None)
     )
     assert load(tmp_path / "e.yaml", Manifest).conditions[0].model.options == {"stop": None}

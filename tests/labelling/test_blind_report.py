@@ -29,11 +29,12 @@ def test_a_blind_report_is_the_same_for_every_condition(root):
     report = parcelrun.report_study(root)
     folder = report.page.parent
     files = {path.name: path.read_text() for path in folder.rglob("*") if path.is_file()}
-    assert len(files) == 7
+    assert len(files) == 8
     rows = csv_rows(folder / "trials.csv")
     assert [row["condition"] for row in rows] == ["X", "Y"] * 6
     assert {name for row in rows for name in row if row[name]} == {"trial", "pair", "condition"}
-    assert csv_rows(folder / "comparisons.csv") == csv_rows(folder / "repeats.csv") == []
+    for name in ("comparisons", "repeats", "detours"):
+        assert csv_rows(folder / f"{name}.csv") == []
     assert csv_rows(folder / "choices.csv") == []
     for text in (files["index.html"], files["summary.json"], report.result):
         assert not {"X", "Y", "facts", "window"} & set(text.replace('"', " ").split())

@@ -115,9 +115,10 @@ def require_unchanged(study: Study) -> None:
     if changed := study.changed_files():
         copy = ORIGINAL_MANIFEST if MANIFEST in changed else study.as_frozen(changed[0])
         original = "" if copy in changed else f" (the original is {copy})"
-        raise BadInput(
-            f"{', '.join(changed)} changed after freezing. Restore it{original}, {_or_anew(study)}"
-        )
+        advice = f"Restore it{original}."
+        if not any(name.startswith("frozen/") for name in changed):  # or the plan cannot be read
+            advice = f"Restore it{original}, {_or_anew(study)}"
+        raise BadInput(f"{', '.join(changed)} changed after freezing. {advice}")
 
 
 def require_playable(study: Study) -> None:
