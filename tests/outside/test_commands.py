@@ -1,6 +1,7 @@
 """What an outside agent's command is given, and what comes of one that misbehaves."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from outside.brain import Brain
@@ -9,6 +10,7 @@ from support.server import Answer, Server
 
 from parcelrun import limits
 from parcelrun.errors import BadInput, CheckFailed, Halted
+from parcelrun.models.registry import make_model
 from parcelrun.study.planning import draft_plan
 
 NIGHTS = {"environment": {"night_every": 2}, "actions": 3}
@@ -144,10 +146,91 @@ def test_one_that_breaks_in_mid_trial_pauses_and_loses_nothing(tmp_path):
         play_here(outside_study(tmp_path, script))
     trial = recorded(tmp_path)
     assert (trial.step, trial.lost, trial.stop) == (1, [], None)
-    assert (
-        play_here(outside_study(tmp_path, "while press(): pass")).stop.reason
-        == "ACTION_BUDGET_EXHAUSTED"
+    mended = script.replace(
+        'raise RuntimeError("the framework was updated")', "else: all(iter(press, None))"
     )
+    assert play_here(outside_study(tmp_path, mended)).stop.reason == "ACTION_BUDGET_EXHAUSTED"
+
+
+def test_a_crash_on_its_models_first_reply_is_a_bad_reply(tmp_path):
+    script = """
+        screen = tool("look")[1]
+        if Path("pressed").exists():
+            raise RuntimeError(chat("Which button?", screen))
+        Path("pressed").touch()
+        while press(): pass
+    """
+    agent = {"invalid_output_retries": 0, "max_lost_decisions": 1}
+    with Server(lambda *_: Answer("No tool for me.")) as server:
+        trial = play_here(outside_study(tmp_path, script, server=server, agent=agent, **NIGHTS))
+    assert (trial.step, trial.stop.reason, trial.pauses) == (2, "INVALID_MODEL_OUTPUT", [])
+
+
+# All that it knows is in its conversation until the night. It exits once, after three presses.
+TALKER = """
+    said = [Path("notes").read_text() if Path("notes").exists() else ""]
+    screen = tool("look")[1]
+    while screen and len(said) < 4 + bool(said[0]):
+        said.append(chat(" ".join(said) + eval(sys.argv[1]), screen)["content"])
+        screen = press()
+    Path("notes").write_text(" ".join([*said, chat(" ".join(said))["content"]]))
+"""
+
+
+def talk(root, salt, down_at=None):
+    """A trial of TALKER that is resumed if its server refuses a call, and the calls answered."""
+    answered = []
+    outages = {down_at}
+
+    def answer(number, body):
+        if number in outages:
+            return Answer(status=402)
+        answered.append(f"w{len(answered)}")
+        return Answer(answered[-1])
+
+    with Server(answer) as server:
+        blocks = {"environment": {"night_every": 4}, "actions": 6}
+        outside_study(root, TALKER, salt, server=server, **blocks)
+        if down_at is not None:
+            with pytest.raises(Halted, match="With the helper model"):
+                play_here(root)
+        return play_here(root), answered
+
+
+@pytest.mark.parametrize(
+    "down_at", [pytest.param(call, marks=SLOW) for call in (0, 2, 3, 4, 6, 7)] + [5]
+)
+def test_a_pause_changes_nothing_that_it_knows_and_buys_nothing_twice(tmp_path, down_at):
+    trial, answered = talk(tmp_path, "''", down_at)
+    assert (trial.stop.reason, trial.lost) == ("ACTION_BUDGET_EXHAUSTED", [])
+    assert sum(call.invalid for call in trial.calls) == 1
+    assert (texts(trial)["notes"].split(), len(answered)) == (answered[:6], 8)
+
+
+def test_one_that_does_not_repeat_its_day_is_not_scored(tmp_path):
+    trial, answered = talk(tmp_path, "str(os.getpid())", down_at=2)
+    assert (trial.stop.reason, trial.stop.technical) == ("CONVERSATION_LOST", True)
+    assert len(answered) == 2
+
+
+def test_windows_is_refused(tmp_path, monkeypatch):
+    model = draft_plan(outside_study(tmp_path, "")).conditions[0].model
+    monkeypatch.setattr("parcelrun.plugins.outside.sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(CheckFailed, match="needs Linux or macOS"):
+        make_model(model)
+
+
+def test_a_file_beyond_the_study_is_left_as_it_is(tmp_path):
+    mine = tmp_path / "mine.txt"
+    mine.touch(0o644)
+    play_here(outside_study(tmp_path / "s", "press()", "../" * 20 + str(mine), actions=1))
+    assert not mine.stat().st_mode & 0o100
+
+
+def test_a_full_folder_of_escapes_fits_in_the_trace(tmp_path):
+    script = f"Path('log').write_text(chr(27) * {limits.FOLDER_BYTES})\nwhile press(): pass"
+    trial = play_here(outside_study(tmp_path, script, **NIGHTS))
+    assert store_of(trial)["log"].content["bytes"] == limits.FOLDER_BYTES
 
 
 def test_parallel_presses_are_played_in_turn_and_stop_at_the_night(tmp_path):
@@ -193,7 +276,7 @@ def test_a_large_file_is_not_logged_at_every_press(tmp_path):
     assert 1 <= sum(len(decision.changes) for decision in trial.decisions) <= 3
 
 
-def test_a_folder_over_its_limit_pauses_and_resumes_as_last_logged(tmp_path):
+def test_a_folder_over_its_limit_pauses_and_never_becomes_a_score(tmp_path):
     script = f"""
         if not Path("notes").exists():
             Path("notes").write_text("kept")
@@ -201,10 +284,11 @@ def test_a_folder_over_its_limit_pauses_and_resumes_as_last_logged(tmp_path):
             Path("cache").write_bytes(bytes({limits.FOLDER_BYTES}))
         while press(): pass
     """
-    with pytest.raises(Halted, match="over the limit of 256 files"):
-        play_here(outside_study(tmp_path, script, **NIGHTS))
-    trial = play_here(tmp_path)
-    assert (trial.step, len(trial.calls), texts(trial)) == (3, 3, {"notes": "kept"})
+    for _ in range(2):
+        with pytest.raises(Halted, match="over the limit of 256 files"):
+            play_here(outside_study(tmp_path, script, **NIGHTS))
+    trial = recorded(tmp_path)
+    assert (trial.step, len(trial.calls), texts(trial)) == (1, 2, {"notes": "kept"})
 
 
 @pytest.mark.parametrize("text_only", [False, True])

@@ -1,5 +1,6 @@
 """Whole studies of outside agents: real frameworks, kills, leaks, forks and pages."""
 
+import json
 import os
 import signal
 import subprocess
@@ -20,8 +21,9 @@ from outside.staging import (
 )
 from playwright.sync_api import expect
 from support.reports import shown
+from support.server import Answer, Server
 from support.serving import served
-from support.studies import COMMAND, cli, results, rows, run, trials, write_study
+from support.studies import COMMAND, READER, cli, results, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun.analysis.summary import summarise_tracing
@@ -72,20 +74,20 @@ def test_a_framework_plays_a_paired_study_through_a_kill(tmp_path, script, envir
     with Brain() as brain:
         blocks = {"environment": environment, "actions": None, "server": brain}
         outside_study(tmp_path, script, str(tmp_path), memories=BOTH, **blocks)
-        kill_at_call(tmp_path, brain, 2)
+        kill_at_call(tmp_path, brain, 3)
         run(tmp_path)
     played = trials(tmp_path)
     calls = [call for trial in played.values() for call in trial.helper_calls]
     assert len(calls) == len(brain.bills)
     assert [call.cost for call in calls].count(None) == 1  # the kill's, which counts at its worst
-    assert calls[2].started.reserve > brain.bills.pop(2)
+    assert calls[3].started.reserve > brain.bills.pop(3)
     assert sum(row["cost_lower"] for row in rows(tmp_path)) == pytest.approx(sum(brain.bills))
     assert (brain.streams > 0) == (script == SDK)
     assert all(row["invalid_outputs"] == 0 for row in rows(tmp_path))
     assert not store_of(played["p01-window"])
     assert store_of(played["p01-files"])["notes.md"].content["text"].strip()
     assert parcelrun.verify_study(tmp_path).replayed
-    assert "In 1 of 2 trials, an interruption made the outside" in shown(results(tmp_path)).text
+    assert sorted(row["resumes"] for row in rows(tmp_path)) == [0, 1]
 
 
 @WITH_ALL
@@ -153,6 +155,35 @@ def test_it_is_ranked_beside_our_own_agent(noted, tmp_path):
         table.split()
     )  # and no column of options
     assert "1.00 for files and 1.00 for notes" in " ".join(table.split())
+
+
+@pytest.mark.parametrize("design", ["memory", "models"])
+def test_it_is_the_baseline_of_our_own_agent_in_one_study(tmp_path, design):
+    blocks = {"environment": season(questions=1), "actions": None, "design": design}
+    outside_study(tmp_path, "while press(): pass", **blocks)
+    manifest = json.loads((tmp_path / "manifest.yaml").read_text())
+    manifest["conditions"].append({"id": "notes", "memory": "notes", "model": READER})
+    (tmp_path / "manifest.yaml").write_text(json.dumps(manifest))
+    printed = cli("run", tmp_path, "--yes", "--skip-dry-run").stdout
+    assert "only a pilot can tell its cost" in " ".join(printed.split())
+    assert [each.varied for each in results(tmp_path).contrasts] == ["agent"]
+    text = shown(results(tmp_path)).text
+    assert "is between whole agents" in text
+    assert "had the same memory" not in text
+
+
+def test_one_that_cannot_repeat_its_day_plays_the_trial_again(tmp_path):
+    script = (
+        "screen = tool('look')[1]\nwhile screen: chat(str(os.getpid()), screen); screen = press()"
+    )
+    with Server(lambda number, _: Answer(status=402) if number == 2 else Answer("A")) as server:
+        outside_study(tmp_path, script, server=server, actions=4)
+        with pytest.raises(Halted, match="With the helper model"):
+            run(tmp_path)
+        run(tmp_path)
+    stops = {name: trial.stop.reason for name, trial in trials(tmp_path).items()}
+    assert stops == {"p01-files": "CONVERSATION_LOST", "p01r1-files": "ACTION_BUDGET_EXHAUSTED"}
+    assert parcelrun.verify_study(tmp_path).replayed
 
 
 def test_view_shows_the_files_at_a_night(noted, browser):

@@ -35,9 +35,12 @@ StopReason = Literal[
     "LOOP_DETECTED",
     "MODEL_API_FAILURE",
     "EMULATOR_FAILURE",
+    "CONVERSATION_LOST",
     "MANUAL_ABORT",
 ]
-TECHNICAL_STOPS = frozenset({"MODEL_API_FAILURE", "EMULATOR_FAILURE", "MANUAL_ABORT"})
+TECHNICAL_STOPS = frozenset(
+    {"MODEL_API_FAILURE", "EMULATOR_FAILURE", "CONVERSATION_LOST", "MANUAL_ABORT"}
+)
 
 Outcome = Literal[
     # The model's own result.

@@ -24,7 +24,7 @@ from parcelrun.manifest.study import (
     Trials,
 )
 
-Varied = Literal["memory", "model", "nothing"]
+Varied = Literal["memory", "model", "agent", "nothing"]
 FrameCount = Annotated[int, Field(ge=0, le=10_000_000)]
 Inputs = list[tuple[Button, FrameCount]]  # what is held, and for how long
 # The two conditions of a fork.
@@ -381,7 +381,11 @@ def planned_contrasts(design: Design, conditions: Sequence[PlannedCondition]) ->
     kinds: dict[str, Varied] = {"memory": "memory", "models": "model"}
     varied = kinds.get(design, "nothing")
     baseline, *others = conditions
-    return [Contrast(other.id, baseline.id, varied) for other in others]
+    contrasts = []
+    for other in others:
+        is_mixed = other.model.is_outside != baseline.model.is_outside
+        contrasts.append(Contrast(other.id, baseline.id, "agent" if is_mixed else varied))
+    return contrasts
 
 
 def grid_cells(conditions: Sequence[PlannedCondition]) -> dict[str, GridCell]:

@@ -325,6 +325,8 @@ def _require_comparable(design: Design, a: Condition, b: Condition) -> None:
     """Two conditions must differ in what the design varies, and in nothing else."""
     if a.id.lower() == b.id.lower():  # an id names a folder, and some disks ignore case
         raise ValueError(f"two conditions have the id '{a.id}'")
+    if a.model.is_outside != b.model.is_outside and design in ("memory", "models"):
+        return  # an outside agent brings both its own, so it may stand beside any of ours
     differences = {
         "memory": _unequal(a, b, MEMORY_FIELDS),
         "models": [f"model.{name}" for name in _unequal(a.model, b.model, MODEL_FIELDS)],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from parcelrun import limits
 from parcelrun.errors import Halted
-from parcelrun.evidence.events import Entry, MemoryChange
+from parcelrun.evidence.events import Entry, MemoryChange, compact
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import BuiltInMemory, Store, Turn
 
@@ -23,7 +23,8 @@ class TooLarge(Halted):
     def __init__(self) -> None:
         super().__init__(
             f"The outside agent's working folder is over the limit of {LIMIT}. Caches belong in "
-            "its HOME or TMPDIR. A resume goes on with the folder as it was last logged."
+            "its HOME or TMPDIR. If it does the same on resuming, give the trial up with "
+            "`parcelrun abort`, or change the agent in a copy of the study."
         )
 
 
@@ -82,7 +83,10 @@ def changes_in(folder: Path, store: Store) -> list[MemoryChange]:
 def _entry(name: str, data: bytes) -> Entry:
     if b"\0" not in data:
         with suppress(UnicodeDecodeError):
-            return Entry(content={"name": name, "text": data.decode()})
+            text = data.decode()
+            # A text that is mostly escapes could make a line too long for the trace.
+            if len(compact(text).encode()) <= 1.5 * len(data) + limits.KIB:
+                return Entry(content={"name": name, "text": text})
     packed = b64encode(data).decode()
     return Entry(content={"name": name, "bytes": len(data)}, hidden={"base64": packed})
 

@@ -92,6 +92,8 @@ class OutsideAgent:
     def __init__(self, settings: ModelSettings) -> None:
         self.sent: Json = {"model": settings.name, **settings.options}
         self._settings = settings
+        if sys.platform == "win32":
+            raise CheckFailed("An outside agent needs Linux or macOS. On Windows, use WSL.")
         program = settings.outside.command[0]
         # One with a slash in it may be among the study's files.
         if "/" not in program and not shutil.which(program):
@@ -116,6 +118,17 @@ class OutsideAgent:
         """Take its place in a trial."""
         self._stage = _Stage(plan, condition, store, code, meter, signals)
 
+    def wake(self, store: Store) -> Path:
+        """Make a day's folders anew from the record, so that a resume or a fork finds the same."""
+        self._day = TemporaryDirectory(ignore_cleanup_errors=True)
+        day = Path(self._day.name)
+        for name in ("work", "home", "tmp"):
+            (day / name).mkdir()
+        restore(day / "work", store)
+        if self._stage.code.is_dir():
+            shutil.copytree(self._stage.code, day / "code")
+        return day
+
     def ask(self, request: Request, seed: int) -> Response:
         """Show the screen, and wait for a press. An exit in its place is a bad reply."""
         run = self._run = self._run or _Run(self._stage, self._todays_folder())
@@ -126,13 +139,13 @@ class OutsideAgent:
         if run.calls_since_screen:
             self._require_pictures()
         if self._press:
-            run.has_pressed = True
+            run.has_played = True
             return Response(text=compact({"action": self._press.button}))
         self._stop()
         if not run.has_acted:
             raise self._fault(run, "ended before it used a tool or a model")
         # No control can be asked of it, so a start that only crashes is put down to the set-up.
-        if run.has_exited and not (run.has_ended_well or run.has_pressed):
+        if run.has_exited and not (run.has_ended_well or run.has_played):
             raise self._fault(run, "failed before its first press")
         how = "ended" if run.has_exited else f"made {limits.CALLS_A_PRESS} model calls"
         return Response(error=f"the agent {how} without a press. {run.last_words}")
@@ -141,8 +154,7 @@ class OutsideAgent:
         """The changes to its files, once a press has been played. A night ends its day first."""
         has_store = self._stage.condition.has_store
         run = self._run
-        if run is None or self._press is None:  # the press was on record, from before a pause
-            return []
+        assert run and self._press, "it has pressed, if only in repeating its day"
         if not (is_night or is_over):
             return self._changes_so_far(step) if has_store else []
         words = OVER if is_over else NIGHT + (SAVE if has_store else "")
@@ -174,19 +186,10 @@ class OutsideAgent:
         self._press = None
 
     def _todays_folder(self) -> Path:
-        """Each day's is made anew from the record, so that a resume or a fork finds the same."""
-        if self._day is None:
-            self._day = TemporaryDirectory(ignore_cleanup_errors=True)
-            day = Path(self._day.name)
-            for name in ("work", "home", "tmp"):
-                (day / name).mkdir()
-            restore(day / "work", self._stage.store)
-            if self._stage.code.is_dir():
-                shutil.copytree(self._stage.code, day / "code")
-        return Path(self._day.name)
+        return Path(self._day.name) if self._day else self.wake(self._stage.store)
 
     def _changes_so_far(self, step: int) -> list[MemoryChange]:
-        """Those to log before a night, so that a kill loses little. Only a night refuses any."""
+        """Those to log before a night, for a viewer or a fork. Only a night refuses any."""
         try:
             changes = changes_in(self._todays_folder() / "work", self._stage.store)
         except TooLarge:
@@ -231,6 +234,7 @@ class OutsideAgent:
         call.result.set_result(reply)
         if self._stage.meter.refusal:
             raise self._stage.meter.refusal
+        run.has_played = True
         self._pictures_arrive = self._pictures_arrive or bool(PICTURE_PART.search(call.posted))
         if run.has_seen and call.path != EMBEDDINGS:
             run.calls_since_screen += 1
@@ -260,7 +264,7 @@ class _Run:
         self.has_acted = False  # it has called a tool or a model
         self.has_seen = False  # it has been given a screen
         self.calls_since_screen = 0  # to a model, since the first
-        self.has_pressed = False
+        self.has_played = False  # it has pressed, or had a reply that it may have failed on
         self.has_exited = False
         self._output = b""
         self._calls: SimpleQueue[_ToolCall | _ModelCall | None] = SimpleQueue()
@@ -341,7 +345,8 @@ class _Run:
         command = []
         for word in options.command:
             copy = day / "code" / word
-            if not Path(word).is_absolute() and os.path.isfile(copy):  # noqa: PTH113, for any text
+            is_inside = not Path(word).is_absolute() and ".." not in Path(word).parts
+            if is_inside and os.path.isfile(copy):  # noqa: PTH113, for any text
                 copy.chmod(0o700)
                 word = str(copy)
             command.append(PLACEHOLDER.sub(lambda found: values[found[1]], word))

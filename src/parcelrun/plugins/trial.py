@@ -1,7 +1,8 @@
 """A plug-in in a trial: its code is guarded, and its calls to helper models are metered.
 
 On resuming, a plug-in memory repeats all that it did, and its helper calls get the recorded
-replies. One with services repeats nothing: they still hold what it wrote.
+replies. So does an outside agent, for the day that was interrupted. A memory with services repeats
+nothing: they still hold what it wrote.
 """
 
 import json
@@ -222,7 +223,7 @@ class TrialPlugins:
         self.last_reply_was_bad = False  # of a helper model, in this step
         self.may_buy = not past.step  # false while the record is replayed
         self._slot = slot
-        self._recorded = _RecordedReplies(past)
+        self._recorded = _RecordedReplies(past, slot.condition.model.is_outside)
         self._folder = past.folder
         self._controls: dict[str, Control] = {}  # by the kind of request
         self._said = Counter(call.answer.text for call in past.helper_calls if call.answer)
@@ -263,15 +264,18 @@ class TrialPlugins:
 
     def finish_step(self) -> None:
         """Go on to the next step. Raises Halted if the memory once made more calls at this one."""
-        # An outside agent does not repeat a night in which it was killed, nor a service a lookup.
+        # An outside agent may end a night in another way, and a service's lookup is not repeated.
         repeats = not (self._slot.condition.model.is_outside or self._slot.condition.services)
         if repeats and self._recorded.has_unserved(self.step):
             raise self.diverged("it left out a helper call that is on record")
         self.step += 1
         self.last_reply_was_bad = False
 
-    def diverged(self, how: str) -> Halted:
-        """The pause for a memory that does not repeat what it did."""
+    def diverged(self, how: str) -> Halted | Stopped:
+        """The pause for a memory that does not repeat what it did, or the stop for an agent."""
+        if self._slot.condition.model.is_outside:  # it need not, but it must not go on from less
+            detail = f"the agent did not repeat its day on resuming: at step {self.step}, {how}"
+            return Stopped("CONVERSATION_LOST", detail)
         return Halted(
             f"A trial of pair {self._slot.pair.number} was not resumed, since its memory did not "
             f"repeat itself: at step {self.step}, {how}. A memory must go by what it is given "
@@ -364,12 +368,14 @@ class _MeteredModel:
 class _RecordedReplies:
     """Each is served once, at its own step, to a request that is the same but for dates and ids."""
 
-    def __init__(self, past: Trial) -> None:
+    def __init__(self, past: Trial, model_repeats: bool) -> None:
         self._lines = RawLines(past.folder)
         self._unserved: dict[tuple[int, Purpose], list[Call]] = defaultdict(list)
         for call in [*past.inherited_helper_calls, *past.helper_calls]:
-            # A model is asked again only what it had not answered.
+            # A model is asked again only what it had not answered, unless it repeats its day.
             is_wanted = call.within is None or call.within is past.call_in_flight
+            if model_repeats and call.within and call.within.answer:
+                is_wanted = True
             if call.answer and is_wanted:
                 self._unserved[call.started.step, call.started.purpose].append(call)
 

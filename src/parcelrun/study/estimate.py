@@ -41,7 +41,7 @@ PRESSES_AT_A_CHOICE = 3  # that give no answer, after which a choice that follow
 WHOLE_BUDGET = "every trial uses its whole budget"
 OUTSIDE_COST = (
     "An outside agent chooses its own model calls, so only a pilot can tell its cost. A pause "
-    "ends its conversation, so set a cap that the study will not reach."
+    "may mean playing its trial again, so set a cap that the study will not reach."
 )
 EVERY_TRY = f"every choice takes all {PRESSES_AT_A_CHOICE} of its presses"
 
@@ -205,6 +205,8 @@ def _full_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None) -> Bil
     cap = cap or default_cap(high, max(trial.reserve for trial in trials))
     paid = has_paid_model(plan) or charges
     notes = [*_length_notes(plan), *_assumptions(plan, trials)] if paid else []
+    if any(each.model.is_outside for each in plan.conditions):
+        notes.append(OUTSIDE_COST)
     low = None
     if needed := perfect_actions(plan.checks):
         low = pairs * sum(trial.cost_of_actions(needed) for trial in trials)

@@ -398,14 +398,30 @@ class _TrialLoop:
         plugins.start()
         is_metered = plugins.memory.is_metered
         # A memory that uses a server of its own cannot repeat itself, and goes on from its store.
-        # So does an outside agent.
         has_paid = not is_metered and (past.charges or past.inherited_charges)
-        if not (has_paid or self._outside or self.slot.condition.services):
-            plugins.may_buy = False
+        plugins.may_buy = False
+        if self._outside:
+            self._replay_day(plugins, self._outside)
+        elif not (has_paid or self.slot.condition.services):
             with nullcontext() if is_metered else offline():
                 self._replay_memory(plugins)
         plugins.step = past.step
         plugins.may_buy = True
+
+    def _replay_day(self, plugins: TrialPlugins, agent: "OutsideAgent") -> None:
+        """Have an outside agent repeat its day so far, which brings back its conversation."""
+        past = self._past
+        if not past.calls or self.progress.stop_reason(self.console.ended):
+            return
+        steps = Steps(past, self.plan.agent)
+        morning = max(past.first_step, past.step - self._steps_since_night)
+        agent.wake(steps.store_at(morning))
+        for step in range(morning, past.step + 1):
+            plugins.step = step
+            request = self.layout.decision(self.slot.condition, steps.window_before(step), ())
+            for call in past.calls_at(step):
+                if call.answer and agent.ask(self.frames.load(request), 0).text != call.answer.text:
+                    raise plugins.diverged("it did not press what is on record")
 
     def _replay_memory(self, plugins: TrialPlugins) -> None:
         past = self._past
