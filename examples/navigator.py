@@ -26,10 +26,12 @@ def with_sight(store, text):
     def set_road(name, road, end):
         places[name] = {**places[name], "roads": {**places[name]["roads"], road: end}}
 
-    marks = dict(roads.split())
-    places.setdefault(here, {"corners": corners.split(), "roads": dict.fromkeys(marks, "?")})
+    marks = dict(re.findall("([UDLR])(.)", roads))
+    known = places.get(here, {"corners": corners.split(), "roads": {}})
+    places[here] = {**known, "roads": dict.fromkeys(marks, "?") | known["roads"]}
+    has_walked = last and last["by"] in BUTTONS and last["from"] in places.keys() - {here}
     for road, mark in marks.items():
-        if mark == "<" and last and last["from"] != here and last["by"] in BUTTONS:
+        if mark == "<" and has_walked:
             set_road(here, road, last["from"])
             set_road(last["from"], last["by"], here)
         elif mark == "!":
@@ -73,4 +75,5 @@ class Navigator:
                     queue += [end] if end in places else []
         goal = next((n for n in ways if n in places and postcard in places[n]["corners"]), "?")
         aim = "explore" if goal == "?" else "deliver"
-        return [Entry(content={"advice": f"Go {' '.join(ways.get(goal, []))} to {aim}."})]
+        way = " ".join(ways.get(goal, []))
+        return [Entry(content={"advice": f"Go {way} to {aim}." if way else "No way is known."})]

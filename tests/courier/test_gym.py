@@ -16,7 +16,12 @@ from parcelrun import BadInput
 from parcelrun.games.registry import GYM_IDS, resolve_scenario
 from parcelrun.manifest.study import Environment
 
-DIALS = {"parcel": {}, "errands": {"count": 2}, "season": {"load": 16, "questions": 2}}
+DIALS = {
+    "parcel": {},
+    "errands": {"count": 2},
+    "season": {"load": 16, "questions": 2},
+    "rounds": {"places": 16, "days": 4},
+}
 
 
 def make(scenario, **keywords):

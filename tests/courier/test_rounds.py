@@ -1,9 +1,11 @@
 """The `rounds` scenario: its worlds, its rules on the real cartridge, and its player."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from courier.playing import booted, study
@@ -16,6 +18,7 @@ from support.studies import csv_rows, results, rows, run, trials, write_study
 import parcelrun
 from parcelrun.analysis.paths import perfect_days
 from parcelrun.errors import BadInput
+from parcelrun.evidence.context import apply_changes
 from parcelrun.games.courier.rounds import generate
 from parcelrun.games.courier.world import Rng
 from parcelrun.graphs import ways_from
@@ -111,6 +114,7 @@ def test_the_report_draws_the_days_and_the_region_and_verifies(played):
     page = shown(results(played))
     assert {"learning", "walks"} <= set(page.figures)
     assert "ceiling" not in said(results(played)).headline
+    assert "had stopped before" not in page.text and "fork" not in page.text
     parcelrun.report_study(played)
     parcelrun.verify_study(played)
     listed = [
@@ -134,6 +138,10 @@ def test_a_fork_scores_only_the_days_that_are_left(played, tmp_path):
         sum(days.efficiency(f"day_{day}") for day in (4, 5, 6)) / 3
     )
     assert (intact["detour_actions"], wiped["detour_actions"] > 0) == (0, True)
+    assert days.walked.total() == intact["actions"] - 2  # its own, less two evenings
+    page = shown(found).text
+    assert "counts all the actions of a day that was under way" in page
+    assert "Up to the fork, the actions are the parent" in page
     parcelrun.verify_study(fork)
 
 
@@ -148,6 +156,29 @@ def test_a_lost_decision_is_an_action_of_its_day(played, tmp_path):
     [row] = rows(tmp_path)
     assert row["lost_decisions"] == 1
     assert row["path_efficiency"] == pytest.approx(len(route) / actions / 6)
+    assert "counts as 30, even if a trial had stopped before it" in shown(results(tmp_path)).text
+
+
+def test_the_dry_run_waits_out_a_morning_that_a_fixed_timing_cuts_into(tmp_path):
+    write_study(tmp_path, memories=["window"], environment=SMALL | {"settle": "fixed"})
+    assert "all milestones are reached" in str(parcelrun.check_study(tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_navigator_survives_misread_places_and_forgotten_entries(seed):
+    random = Random(seed)
+    navigator = runpy.run_path(str(NAVIGATOR))["Navigator"](None)
+    names = ["tph", "rrd", "ful", "bcm", "sml"]
+    store = {}
+    for _ in range(200):
+        roads = [random.choice("UDLR") + random.choice("?<<!") for _ in range(random.randint(0, 4))]
+        place = " ".join([*random.choices(names, k=4), random.choice([" ", ""]).join(roads)])
+        [found] = navigator.search(store, SimpleNamespace(query=f"{place} to ful"))
+        assert "Go  to" not in found.text
+        action = random.choice(["UP", "DOWN", "LEFT", "RIGHT", "A"])
+        reply = SimpleNamespace(observation=SimpleNamespace(place=place), action=action)
+        apply_changes(store, navigator.write(store, SimpleNamespace(reply=reply)))
+        store.pop(random.choice(names), None)  # as a fork may
 
 
 @pytest.mark.slow
@@ -169,3 +200,11 @@ def test_path_efficiency_needs_the_regions_own_deliveries(tmp_path):
     write_study(tmp_path, analysis={"primary_metric": "path_efficiency"})
     with pytest.raises(BadInput, match="path_efficiency needs"):
         parcelrun.check_study(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_lead_is_in_efficiency_since_it_may_come_from_more_deliveries_alone(tmp_path):
+    short = SMALL | {"rounds": {"places": 16, "days": 4}}
+    write_study(tmp_path, memories=("window", "notes"), pairs=6, actions=None, environment=short)
+    run(tmp_path)
+    assert "delivered more efficiently than" in said(results(tmp_path)).headline

@@ -170,7 +170,7 @@ class Days:
     region: Region
     actions: Counter[int] = field(default_factory=Counter)  # by day, with its lost decisions
     delivered: dict[str, int] = field(default_factory=dict)  # the day of each milestone
-    walked: Counter[Road] = field(default_factory=Counter)
+    walked: Counter[Road] = field(default_factory=Counter)  # as with detours, none is inherited
 
     def efficiency(self, milestone: str) -> float:
         """A delivery's shortest route, over the actions that it took."""
@@ -191,13 +191,14 @@ def follow_days(plan: Plan, trial: Trial) -> Days | None:
         return None
     days = Days(trial.started.region)
     today = 0
+    first_step = trial.first_step
     for step, before, action in trial.actions():
         if before.day:
             today = before.day
             days.actions[today] += 1
             if action is trial.decisions[step].actions[0]:
                 days.actions[today] += len(trial.lost_at(step))
-            if before.map and action.reading.map:
+            if step >= first_step and before.map and action.reading.map:
                 days.walked[frozenset([before.map, action.reading.map])] += 1
         for reached in action.reached:
             days.delivered[reached.milestone] = today

@@ -276,13 +276,13 @@ def walks(ranking: Ranking, trials: list[TrialResult], detour: str, washed_out: 
         region = days.region
         detours = Counter(move.road for each in trial.measured.detours for move in each.walked)
         layers = {ranking.styles[trial.condition].colour: (days.walked, 1), INK: (detours, 0.45)}
-        scale = min(1, 7 / region.width)
-        marks = []
+        scale = min(1, 3 / math.sqrt(region.width))
+        marks: list[Mark] = []
         for place, roads in enumerate(region.roads):
             for there in filter(place.__lt__, roads.values()):  # each road once
                 ends = region.map(place), region.map(there)
                 xs, ys = zip(*ends, strict=True)
-                marks.append(Mark(xs, ys, UNWALKED))
+                marks.insert(0, Mark(xs, ys, UNWALKED))  # under every walk
                 for colour, (counts, share) in layers.items():
                     if count := counts[frozenset(ends)]:
                         width = scale * share * (1 + math.sqrt(count))
