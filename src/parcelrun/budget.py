@@ -265,8 +265,15 @@ def require_enforceable(plan: Plan) -> None:
     """Raise BadInput unless a cap would count every call."""
     if names := unpriced(plan):
         raise BadInput(
-            f"--max-cost cannot be enforced: {names[0]} has no listed price. {PRICE_ADVICE}."
+            f"--max-cost cannot be enforced: {names[0]} has no listed price. {_advice(plan)}."
         )
+
+
+def _advice(plan: Plan) -> str:
+    """How to get a price. An outside agent can be given none."""
+    if any(each.model.is_outside and each.price is None for each in plan.conditions):
+        return "Name the outside agent's model under `helpers`, and have it call that"
+    return PRICE_ADVICE
 
 
 def cap_sentences(plan: Plan, cap: Cap | None) -> list[str]:
@@ -274,7 +281,7 @@ def cap_sentences(plan: Plan, cap: Cap | None) -> list[str]:
     sentences = [str(cap)] if cap else []
     if names := unpriced(plan):
         sentences.append(
-            f"No cap applies to calls to {', '.join(names)}: no price is known. {PRICE_ADVICE}."
+            f"No cap applies to calls to {', '.join(names)}: no price is known. {_advice(plan)}."
         )
     if served := [condition.id for condition in plan.conditions if condition.services]:
         sentences.append(

@@ -172,6 +172,33 @@ def test_it_is_the_baseline_of_our_own_agent_in_one_study(tmp_path, design):
     assert "had the same memory" not in text
 
 
+def test_the_bill_counts_no_calls_of_its_own_and_asks_for_no_price(tmp_path):
+    outside_study(tmp_path, "press()", actions=1)
+    printed = " ".join(cli("run", tmp_path, "--yes", "--skip-dry-run").stdout.split())
+    assert "Likely bill: unknown. An outside agent chooses" in printed
+    assert "no price is known. Name the outside agent's model under `helpers`" in printed
+
+
+def test_a_fork_repeats_its_own_day_after_a_pause(tmp_path):
+    script = """
+        Path("notes").touch()
+        screen = tool("look")[1]
+        while screen:
+            chat("Play.", screen)
+            screen = press()
+    """
+    with Server(lambda number, _: Answer(status=402) if number == 6 else Answer("A")) as server:
+        run(outside_study(tmp_path / "s", script, server=server, actions=4))
+        fork = tmp_path / "fork"
+        parcelrun.fork_study(tmp_path / "s", "p01-files", step=1, output=fork, pairs=1, wipe=True)
+        with pytest.raises(Halted, match="With the helper model"):
+            run(fork, jobs=1)
+        run(fork, jobs=1)
+    assert sorted(row["resumes"] for row in rows(fork)) == [0, 1]
+    assert len(trials(fork)) == 2
+    assert parcelrun.verify_study(fork).replayed
+
+
 def test_one_that_cannot_repeat_its_day_plays_the_trial_again(tmp_path):
     script = (
         "screen = tool('look')[1]\nwhile screen: chat(str(os.getpid()), screen); screen = press()"

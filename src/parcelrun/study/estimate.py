@@ -69,6 +69,8 @@ class Bill:
     def _figures(self) -> str:
         if not self.paid:
             return "scripted players cost nothing; their costs are shown at example rates"
+        if not self.calls:
+            return "unknown"
         top_play = f"if {self.top_play} (about {self.calls:,} calls)"
         if self.high is None or self.expected is None:
             return f"unknown, even {top_play}"
@@ -196,11 +198,12 @@ def _full_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None) -> Bil
     calls = round(pairs * sum(trial.calls for trial in trials))
     top_play = EVERY_TRY if _top_decisions(plan) < _budget(plan) else WHOLE_BUDGET
     charges = any(trial.charged for trial in trials)
+    if all(each.model.is_outside for each in plan.conditions):
+        if any(each.price for each in plan.conditions):
+            cap = cap or default_cap(0, 0)
+        return Bill(True, cap, [OUTSIDE_COST, *cap_sentences(plan, cap)])
     if not charges and all(each.price is None for each in plan.conditions):
         return Bill(True, cap, cap_sentences(plan, cap), calls, top_play=top_play)
-    if all(each.model.is_outside for each in plan.conditions):
-        cap = cap or default_cap(0, 0)
-        return Bill(True, cap, [OUTSIDE_COST, *cap_sentences(plan, cap)], calls, top_play=top_play)
     high = pairs * sum(trial.high for trial in trials)
     cap = cap or default_cap(high, max(trial.reserve for trial in trials))
     paid = has_paid_model(plan) or charges
