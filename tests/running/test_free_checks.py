@@ -1,11 +1,13 @@
 """The free checks refuse what cannot be played, and pass only what they have seen."""
 
+import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from support.studies import run, write_study
 
-from parcelrun import BadInput
+from parcelrun import BadInput, check_study
 from parcelrun.study.checks import check_pictures
 from parcelrun.study.planning import draft_plan
 
@@ -38,6 +40,15 @@ def test_more_pictures_than_the_model_takes_are_refused(tmp_path, memory, agent,
     if said:
         with pytest.raises(BadInput, match="takes 100"):
             run(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_plug_in_that_the_model_writes_is_checked_with_a_script_that_writes(tmp_path):
+    season = {"scenario": "season", "season": {"load": 16, "questions": 4}}
+    write_study(tmp_path, memories=["tally:Tally"], environment=season, actions=None)
+    shutil.copy(Path(__file__).parents[2] / "examples/tally.py", tmp_path)
+    passed = {each.name for each in check_study(tmp_path) if each.passed}
+    assert {"isolation", "leak"} <= passed
 
 
 @pytest.mark.slow

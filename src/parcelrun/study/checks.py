@@ -201,7 +201,7 @@ def _play_twice(
             skipped.append(f"{condition.id}, whose service is not called in the free checks")
             continue
         player = "random"
-        is_written_by_model = memory_traits(condition.memory).part is not None
+        is_written_by_model = make_memory(condition, dry_run.plan.agent).part is not None
         if is_written_by_model and dry_run.plan.agent.max_actions_per_decision == 1:
             player = traits_of(dry_run.plan).player or player  # only the game's own script writes
         first = dry_run.play(player, condition, SHORT_PLAY)
