@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.forging import complaint, rehash
 from support.helped import Helped
 from support.server import REPLY, Answer, Server, read_request
 from support.studies import cli, rows, run, trials, write_study
@@ -156,6 +157,7 @@ def test_the_command_in_a_refusal_strands_no_reply_even_after_a_second_refusal(t
             with pytest.raises(Halted) as pause:
                 run(root, jobs=1)
             command = re.search(r"parcelrun (init NEW .* --reuse)", str(pause.value))[1]
+            assert "is bought anew from its first call" in str(pause.value)
             root = tmp_path / name
             assert cli(*shlex.split(command.replace("NEW", str(root)))).returncode == 0
             edit(root / "manifest.yaml", old, new)
@@ -180,6 +182,12 @@ def test_nothing_is_reused_where_replies_must_be_new(tmp_path):
     (same / "manifest.yaml").write_text(json.dumps(manifest))
     assert not any(row["reused_calls"] for row in rows(run(same).root))
     for source in (fork, same):
+        path = next(source.glob(f"trials/*/{TRACE}"))
+        records = [json.loads(line) for line in path.read_text().splitlines()]
+        [*_, last] = (each for each in records if each["event"] == "call_started")
+        last["reused"] = "0" * 64
+        rehash(source, records, path)
+        assert "a reply is reused, in a study that allows none" in complaint(source)
         with pytest.raises(BadInput):
             copy(source, "refused")
         assert not (tmp_path / "refused").exists()

@@ -216,8 +216,9 @@ class Caller:
             raise Excused(
                 f"The replies of {model.name} are cut off, by the default limit of "
                 f"{THINKING_OUTPUT_TOKENS:,} tokens or by its server's context. If resuming does "
-                "not help, copy the study with `parcelrun init NEW --from OLD --reuse`, and lower "
-                "reasoning_effort or give max_output_tokens another value, which then binds it."
+                "not help, copy the study with `parcelrun init NEW --from OLD --reuse`, and give "
+                "max_output_tokens another value, which then binds it. Or lower reasoning_effort, "
+                "which buys all of its replies anew."
             )
         if model.provider == "scripted" or model.is_outside:  # it has no server
             return

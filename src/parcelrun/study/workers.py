@@ -45,7 +45,7 @@ from parcelrun.models.errors import redact
 from parcelrun.models.registry import MAKERS, key_variables, make_model, require_listener
 from parcelrun.plugins.load import in_empty_folder, use_plugin_folder
 from parcelrun.processes import CTRL_C, HANGUPS, on_hangup, unblock_hangups
-from parcelrun.reuse import command_to_copy
+from parcelrun.reuse import command_to_copy, may_reuse
 from parcelrun.study.checks import check_memories, check_models
 from parcelrun.study.freezing import (
     is_waiting,
@@ -277,7 +277,13 @@ def _way_past_a_refusal(study: Study) -> str:
     was_refused = any(trial.was_refused for trial in status.trials.values())
     if not was_refused or study.plan.fork or may_be_edited(study):
         return ""
-    return f"\nIf a setting must change, edit and run a copy: {command_to_copy(study)}"
+    way = f"\nIf a setting must change, edit and run a copy: {command_to_copy(study)}"
+    if may_reuse(study.plan):
+        way += (
+            "\nA model with a changed setting, other than max_output_tokens or service_tier, is "
+            "bought anew from its first call. `parcelrun check NEW` says what can be reused."
+        )
+    return way
 
 
 def warm_up(plan: Plan) -> None:
