@@ -142,9 +142,11 @@ class Replies:
 
 def keep_replies(source: Path, root: Path) -> None:
     """Copy the replies of a study, or of each in a suite, into a new one. Raises BadInput."""
-    folders = (
-        [path.parent for path in source.glob(f"*/{MANIFEST}")] if is_suite(source) else [source]
-    )
+    folders = [source]
+    if is_suite(source):
+        if not is_suite(root):
+            raise BadInput("To --reuse, give --from the suite's folder, or one of its studies.")
+        folders = [path.parent for path in source.glob(f"*/{MANIFEST}")]
     for folder in filter(is_frozen, folders):
         _keep(Study(folder), root / folder.relative_to(source) / REUSE)
     if not any(root.glob(f"**/{REPLIES}")):

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from outside.staging import outside_study
 from support.server import REPLY, Answer, Server
 from support.studies import READER, cli, csv_rows, write_study
 
@@ -17,6 +18,7 @@ from parcelrun.evidence.events import sha256
 from parcelrun.evidence.study import Study
 from parcelrun.manifest.load import validate
 from parcelrun.manifest.study import Manifest
+from parcelrun.report.tables import UNKNOWN
 from parcelrun.study import suite as suites
 from parcelrun.study.planning import plan_for, read_template, scheduled
 from parcelrun.study.runner import Observer
@@ -91,6 +93,8 @@ def test_a_setting_of_every_condition_or_of_one(tmp_path, setting, expected):
         ("--sweep environment.season.lod=64,128", "did you mean 'load'"),
         ("--sweep environment.season.load=64,1", "greater than or equal to 16"),
         ("--sweep environment.season.load=64,64.0", "repeats an earlier study"),
+        ("--sweep conditions.memory_options.k=512,1,024", "a comma that may be inside a number"),
+        ("--sweep conditions.memory_options.rerank=yes,no", "write true or false"),
         ("--sweep environment.season.load=64,128 --scenario parcel", "would change nothing"),
         ("--sweep conditions.nobody.model.seed=1,2", "repeats an earlier study"),
         ("--sweep trials.pairs=6,12", "2 to 16 values"),
@@ -101,6 +105,35 @@ def test_a_setting_of_every_condition_or_of_one(tmp_path, setting, expected):
 def test_a_bad_suite_is_refused_and_leaves_nothing(tmp_path, options, message):
     result = cli("init", tmp_path / "new", *options.split())
     assert result.returncode == 2 and message in result.stderr
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("64,256, 1024,", [64, 256, 1024]),
+        ("0,.5,2_000", [0, 0.5, 2000]),
+        ("True,False,null", [True, False, None]),
+        ("-1,1", [-1, 1]),
+        ("[a,b],[a]", [["a", "b"], ["a"]]),
+        ('"Left, then right",llama3:8b', ["Left, then right", "llama3:8b"]),
+        (f"{'a' * 50}b,{'a' * 50}c", ["a" * 50 + "b", "a" * 50 + "c"]),
+    ],
+)
+def test_values_are_read_as_in_a_manifest_and_each_gets_a_study(tmp_path, typed, values):
+    root = parcelrun.init_study(tmp_path / "new", sweep=f"conditions.memory_options.k={typed}")
+    studies = suites.Suite(root).settings.values()
+    assert [own["conditions"][0]["memory_options"]["k"] for own in studies] == values
+
+
+def test_a_copy_is_of_what_was_named(swept, tmp_path):
+    alone = parcelrun.init_study(tmp_path / "alone", source=swept / "max-actions-2")
+    assert "not this one" not in (alone / "manifest.yaml").read_text()
+    with pytest.raises(parcelrun.BadInput, match="the suite's folder"):
+        parcelrun.init_study(tmp_path / "new", source=swept / "manifest.yaml", reuse=True)
+    standard = parcelrun.init_study(tmp_path / "standard", suite="standard")
+    with pytest.raises(parcelrun.BadInput, match="season or rounds"):
+        parcelrun.init_study(tmp_path / "new", source=standard, sweep="agent.max_lookups=1,2")
     assert not (tmp_path / "new").exists()
 
 
@@ -186,18 +219,23 @@ def test_the_cap_is_on_all_studies_even_one_that_left_the_sweep(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_bill_comes_before_the_missing_key_and_is_the_sum(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("studies", "covered"), [(1, "whole study"), (2, "whole suite")])
+def test_the_bill_comes_before_the_missing_key_and_is_the_sum(
+    tmp_path, monkeypatch, studies, covered
+):
     monkeypatch.delenv("NO_SUCH_KEY", raising=False)
     model = {"provider": "openai", "name": "gpt-5-mini", "api_key_env": "NO_SUCH_KEY"}
     environment = {"scenario": "season", "season": {"load": 16}}
     write_sweep(tmp_path, "trials.seed", [1, 2], model=model, environment=environment)
+    if studies == 1:
+        (tmp_path / "suite.yaml").unlink()
     bills = []
     observer = Observer()
     observer.quoted = bills.append
     with pytest.raises(parcelrun.BadInput, match="NO_SUCH_KEY"):
         parcelrun.check_study(tmp_path, observer=observer)
     [bill] = bills
-    assert bill.calls == 16 and bill.high > 0 and "whole suite" in str(bill)
+    assert bill.calls == 8 * studies and bill.high > 0 and covered in str(bill)
 
 
 @given(st.lists(st.floats(0, 100), min_size=6, max_size=12), st.floats(0.01, 10))
@@ -280,6 +318,28 @@ def test_labs_are_ranked_from_their_traces_and_an_edited_card_is_caught(small, l
     assert ranks == [("notes", "1", "1"), ("window", "2", "2")]
     with pytest.raises(parcelrun.BadInput, match="repeats a study"):
         parcelrun.report_study(bundle, lab, output=tmp_path / "twice")
+
+
+@pytest.mark.slow
+def test_the_table_says_what_was_reused_and_what_no_cap_binds(small, lab, tmp_path):
+    again = parcelrun.init_study(tmp_path / "again", source=lab, reuse=True)
+    run(again)
+    outside = outside_study(
+        tmp_path / "outside", "while press(): pass", model={"name": "\U0001f916"}
+    )
+    manifest = json.loads((outside / "manifest.yaml").read_text())
+    own = {"design": "single", "conditions": manifest["conditions"]}
+    (outside / "manifest.yaml").write_text(json.dumps(own, ensure_ascii=False), "utf-8")
+    (outside / "suite.yaml").write_text("suite: standard@1")
+    run(outside)
+    parcelrun.report_study(outside)
+    assert parcelrun.verify_study(outside).notes[-1] == "A standard@1 result."
+    ranking = parcelrun.report_study(again, outside, output=tmp_path / "all")
+    rows = {row["Condition"]: row for row in csv_rows(tmp_path / "all/tables/standard.csv")}
+    assert int(rows["window"]["Reused calls"]) == ranking.cards[0]["reused_calls"] > 0
+    assert rows["files"]["Cost"] == UNKNOWN
+    assert "outside agent" in rows["files"]["Model"] and "outside" not in rows["window"]["Model"]
+    assert "do not bind an outside agent" in ranking.page.read_text()
 
 
 @pytest.mark.slow

@@ -83,7 +83,11 @@ def load(path: Path, kind: type[Loaded], what: str = "manifest") -> Loaded:
 
 def read_yaml(path: Path, what: str = "manifest") -> dict[str, Any]:
     """The keys and values of a YAML or JSON file, within the limits. Raises BadInput."""
-    source = limits.read_limited(path, limits.MANIFEST_BYTES, what)
+    return parse_yaml(limits.read_limited(path, limits.MANIFEST_BYTES, what), path)
+
+
+def parse_yaml(source: bytes, path: Path | str) -> dict[str, Any]:
+    """The same of a text, which is called `path` in messages."""
     try:
         data = YAML(typ="safe", pure=True).load(source)
         if not isinstance(data, dict):

@@ -17,7 +17,6 @@ from parcelrun.evidence.files import drafting, write_whole
 from parcelrun.evidence.integrity import require_integrity
 from parcelrun.evidence.study import BUNDLE, CODE, MANIFEST, PROMPT, SUITE, Study, is_frozen
 from parcelrun.labelling.frozen import ratings
-from parcelrun.manifest.load import read_yaml
 from parcelrun.report import charts
 from parcelrun.report.document import Document, plain
 from parcelrun.report.headline import Ranking
@@ -165,12 +164,19 @@ def report(roots: list[tuple[Path, Path]], folder: Path, public: bool = False) -
     files: dict[str, bytes | str] = {"index.html": str(said), **document.files}
     for table in document.tables.values():
         files |= table.files()
-    for card in cards if len(roots) == 1 else []:
-        files[f"{CARDS}/{card['condition']}.json"] = json.dumps(card, indent=1) + "\n"
+    if len(roots) == 1:
+        files |= _card_files(cards)
     for name, content in files.items():
         write_whole(folder / name, content)
     tables = [*document.tables.values()][:1]
     return SuiteReport(folder / "index.html", plain(said.result), tables, reports, cards)
+
+
+def _card_files(cards: list[Json]) -> dict[str, bytes]:
+    return {
+        f"{CARDS}/{card['condition']}.json": json.dumps(card, indent=1).encode() + b"\n"
+        for card in cards
+    }
 
 
 def _mean_cost(trials: list[TrialResult]) -> Estimate | None:
@@ -190,11 +196,11 @@ def verify_suite(root: Path, rom: Path | None) -> Verified:
         notes += [f"{name}: {note}" for note in [f"study hash {study.sha256}", *parts[-1].notes]]
     reasons = suite.why_not_standard()
     stored = sorted((root / "report" / CARDS).glob("*.json"))
-    true = suite.cards(suite.results()) if stored and not reasons else []
+    true = _card_files(suite.cards(suite.results())) if stored and not reasons else {}
     for path in stored:
-        card = read_yaml(path, "card")
-        if card not in true or card["condition"] != path.stem:
-            raise CheckFailed(f"report/{CARDS}/{path.name} is not what the traces give.")
+        name = f"{CARDS}/{path.name}"
+        if path.read_bytes() != true.get(name):
+            raise CheckFailed(f"report/{name} is not what the traces give.")
     verdict = f"Not a standard result: {'; '.join(reasons)}." if reasons else "A standard@1 result."
     notes += [verdict] if suite.is_standard else []
     trials, decisions = sum(each.trials for each in parts), sum(each.decisions for each in parts)

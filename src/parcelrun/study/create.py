@@ -73,6 +73,7 @@ FITTING_DESIGN = {  # by whether there are several models, and several memories
 LONGEST_MODEL = 40  # characters of an id, which has at most 64
 LONGEST_MEMORY = 16
 DEFAULT_PAIRS = 12
+COPIED = b"# Made from ../manifest.yaml by each check and run. Edit that file, not this one.\n"
 WINDOW_DROP = 6  # half of the default window
 EPISODE = "episode"  # the id of an episode's one condition
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
@@ -168,7 +169,7 @@ def _design_and_conditions(
         )
     is_plain_pair = len(models) == 2 and not names and fitting == "models"
     model_ids = ["a", "b"] if is_plain_pair else _model_ids(models)
-    memory_ids = _distinct([slug(name.split(":")[-1], LONGEST_MEMORY) for name in memories])
+    memory_ids = distinct([slug(name.split(":")[-1], LONGEST_MEMORY) for name in memories])
     twice = "is given twice; to see the noise, give it once with --design same."
     conditions = []
     for model, model_id in zip(models, model_ids, strict=True):
@@ -189,7 +190,7 @@ def _model_ids(models: Sequence[ModelSettings]) -> list[str]:
     for model, name in zip(models, names, strict=True):
         is_clear = names.count(name) == 1 and name[:1].isalpha()
         ids.append(name if is_clear else slug(f"{model.provider}-{name}", LONGEST_MODEL))
-    return _distinct(ids)
+    return distinct(ids)
 
 
 def slug(text: str, longest: int) -> str:
@@ -197,7 +198,7 @@ def slug(text: str, longest: int) -> str:
     return re.sub(r"[^a-z0-9.]+", "-", text.lower())[:longest].strip("-.")
 
 
-def _distinct(ids: list[str]) -> list[str]:
+def distinct(ids: list[str]) -> list[str]:
     """The ids, with a number after any that is taken. No slug holds an underscore."""
     numbered = []
     for index, id in enumerate(ids):
@@ -366,7 +367,7 @@ def create_from(
         except BadInput as error:  # name it as its user does, even if it was unpacked
             known_as = source if named else source / MANIFEST
             raise BadInput(str(error).replace(str(path), str(known_as))) from None
-        text = limits.read_limited(path, limits.MANIFEST_BYTES, "manifest")
+        text = limits.read_limited(path, limits.MANIFEST_BYTES, "manifest").removeprefix(COPIED)
         if pairs is not None or base_url is not None:
             text = _overridden(text, manifest, pairs, base_url)
         create(root, text, rom, save, folder)

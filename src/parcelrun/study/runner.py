@@ -104,7 +104,7 @@ def check(
 ) -> list[Check]:
     """Run every free check anew, then the live one if asked. Raises at the first that fails.
 
-    The game comes before the models, so that it can be proven with no key and no server.
+    The game and the bill come before the models, so that they need no key and no server.
     `max_cost` is a sum for which to say how many pairs it buys. A suite takes the bill, and
     looks for keys and servers itself.
     """
@@ -129,7 +129,7 @@ def check(
         if rom:
             checks = check_game(root, plan, rom, observer.checked, observer.noted)
             plan = plan.model_copy(update={"checks": list(checks)})
-            check_models(plan, reach=live or not to_suite)
+            check_models(plan, reach=live)
         else:  # the rest needs no game, and no key or server either
             detail = f"not checked, and the study cannot run, until {root / LOCAL} has 'rom: PATH'"
             checks = [Check(name=NO_ROM, passed=False, detail=detail)]
@@ -151,6 +151,8 @@ def check(
             observer.noted(pairs_for(max_cost, plan, bill))
         else:
             observer.quoted(bill)
+        if rom and not to_suite:
+            check_models(plan)
         if unfrozen and rom:
             _freeze(root, plan, bill.cap, sources)
         return checks

@@ -23,7 +23,7 @@ from parcelrun.evidence.files import write_whole
 from parcelrun.evidence.plan import Check, Plan
 from parcelrun.evidence.study import LOCAL, MANIFEST, SUITE, Study, exclusive, is_frozen, is_suite
 from parcelrun.games.starts import local_rom_path, local_text
-from parcelrun.manifest.load import Settings, load, read_yaml, validate
+from parcelrun.manifest.load import Settings, load, parse_yaml, read_yaml, validate
 from parcelrun.manifest.study import Environment, Manifest
 from parcelrun.study import create, freezing, runner
 from parcelrun.study.checks import check_models
@@ -60,7 +60,6 @@ SWEEP = (
 )
 STANDARD_NOTE = "# standard@1 fixes the games, the worlds and the agent's settings.\n"
 EACH_AT_ITS_TOP = "every study reaches its top"
-COPIED = b"# Made from ../manifest.yaml by each check and run. Edit that file, not this one.\n"
 
 
 class Definition(Settings):
@@ -95,7 +94,7 @@ class Suite:
         made: list[Manifest] = []
         for name, own in self._standard() if self.is_standard else self._swept():
             manifest = validate(own, Manifest, f"{root / name}")
-            if manifest in made or root / name in self.settings:
+            if manifest in made:
                 raise BadInput(f"{name} repeats an earlier study. Check the setting and values.")
             made.append(manifest)
             experiment_id = f"{self.manifest.experiment_id}/{name}"
@@ -122,14 +121,14 @@ class Suite:
         scenario = self.manifest.environment.scenario
         if self.definition.scenario not in (None, scenario):
             raise BadInput(f"{setting} would change nothing, since the scenario is {scenario}.")
-        last_key = setting.rpartition(".")[2]
-        for value in self.definition.values:
+        last_key = create.slug(setting.rpartition(".")[2], 40)
+        slugs = [create.slug(json.dumps(value), 40) for value in self.definition.values]
+        for value, slug in zip(self.definition.values, create.distinct(slugs), strict=True):
             own = self.shared | {"conditions": list(self.shared["conditions"])}
             for index, condition in enumerate(own["conditions"]):
                 if within and within["id"] in (None, str(condition["id"])):
                     own["conditions"][index] = _with(condition, within["rest"], value)
-            name = "-".join(create.slug(part, 40) for part in (last_key, json.dumps(value)))
-            yield name, own if within else _with(own, setting, value)
+            yield f"{last_key}-{slug}", own if within else _with(own, setting, value)
 
 
 def _with(block: object, setting: str, value: JsonValue) -> Json:
@@ -148,15 +147,12 @@ def chosen(name: str | None, sweep: str | None) -> Definition | None:
     if sweep is None:
         return None
     setting, _, listed = sweep.partition("=")
-    values = [_typed(text.strip()) for text in listed.split(",")]
-    return validate({"suite": "sweep", "setting": setting, "values": values}, Definition, "--sweep")
-
-
-def _typed(text: str) -> object:
-    try:
-        return json.loads(text, parse_constant=str)
-    except ValueError:
-        return text
+    listed = re.sub(r"(?<=\d),(?=[1-9])", ", ", listed)  # 64,256 is two values, but 1,024 a slip
+    # Each is read as a plug-in's option is in a manifest, with the same guards against typos.
+    typed = parse_yaml(f"options: {{values: [{listed}]}}".encode(errors="replace"), "--sweep")
+    return validate(
+        typed["options"] | {"suite": "sweep", "setting": setting}, Definition, "--sweep"
+    )
 
 
 @contextmanager
@@ -167,6 +163,10 @@ def defining(root: Path, definition: Definition | None) -> Iterator[None]:
             yield
         finally:
             if definition and (root / MANIFEST).exists():
+                if is_suite(root) and Suite(root).is_standard and definition.suite == "sweep":
+                    raise BadInput(
+                        "A sweep has one game. Give --from the suite's season or rounds."
+                    )
                 write_whole(root / SUITE, definition.text)
                 if definition.suite != "sweep":
                     text = FIXED_BLOCKS.sub("", (root / MANIFEST).read_text("utf-8"))
@@ -262,7 +262,8 @@ def _hand_down(suite: Suite, observer: runner.Observer) -> dict[Path, Plan]:
         if is_fixed and folder in frozen:
             _require_unedited(suite, folder, shared)
         else:
-            for name, data in (shared | {MANIFEST: COPIED + create.yaml_text(settings)}).items():
+            text = create.COPIED + create.yaml_text(settings)
+            for name, data in (shared | {MANIFEST: text}).items():
                 write_whole(folder / name, data)
             runner.unfreeze(folder, observer)
         if rom := local_rom_path(root):
