@@ -124,10 +124,10 @@ class SharedCap:
             if dollars(spent + amount) <= self._cap and any(map(self._is_alive, holders)):
                 return False
         raise Halted(
-            f"The study is paused at its cap of ${self._cap:,.10g}: a call that may cost "
-            f"${amount:.4f} does not fit beside the ${spent:.4f} counted before it, "
-            "in which a call of unknown cost counts at the most that it may have cost. "
-            "To go on, give a higher --max-cost: without one, it pauses here again."
+            f"The study is paused at its cap of ${self._cap:,.10g}: the next call may cost "
+            f"${amount:.4f}, on top of the ${spent:.4f} counted before it. "
+            "A call of unknown cost counts at the most that it may have cost. "
+            "To go on, add a higher --max-cost to the run command, or it pauses here again."
         )
 
     def settle(self, correction: float) -> None:

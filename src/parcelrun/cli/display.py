@@ -29,7 +29,10 @@ if TYPE_CHECKING:
     from parcelrun.verify.study import Verified
 
 # A terminal is too narrow for these.
-ONLY_ON_THE_PAGE = ("Frontier", "Model", "Memory", "Differ in", "Version", "Study hashes")
+ONLY_ON_THE_PAGE = (
+    *("Standard error", "Frontier", "Model", "Memory"),
+    *("Differ in", "Version", "Study hashes"),
+)
 COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
 LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
 MOST_ROWS = 16

@@ -181,7 +181,7 @@ class _Interview:
             raise CheckFailed(
                 f"{name}: the model did not read '{person}' off the screen: {said}. Choose "
                 "a model that takes images (llama.cpp needs --mmproj), or raise "
-                "environment.scale or model.image_detail."
+                "environment.scale, or model.image_detail where the provider has it."
             )
         return Check(name=name, passed=True, detail=f"it read {read} of {NAMES} names off a screen")
 
