@@ -30,11 +30,8 @@ def test_a_model_that_presses_as_the_walker_does_scores_every_milestone(rom, tmp
         model = {"models": ["openai-compatible:m"], "base_url": server.url}
         parcelrun.init_study(root, game="firered", rom=rom, design="same", pairs=1, **model)
         manifest = root / "manifest.yaml"
-        # The checks press at random, and the stand-in has only part of the start menu.
-        text = manifest.read_text().replace(
-            "  game:", "  buttons: [UP, DOWN, LEFT, RIGHT, A, B, WAIT]\n  game:"
-        )
-        manifest.write_text(text.replace("memory: facts", "memory: window"))
+        take_start_away(root)
+        manifest.write_text(manifest.read_text().replace("memory: facts", "memory: window"))
         with monkeypatch.context() as spy:
             spy.setattr(Console, "press", lambda c, b: presses.append((c, b)) or press(c, b))
             dry_run = next(c for c in parcelrun.check_study(root) if c.name == "dry run")
@@ -62,6 +59,13 @@ def test_a_stuck_walker_stops_the_run_and_leaves_a_diagnostic(rom, tmp_path, mon
     assert not (root / "check/receipt.json").exists()
 
 
+def take_start_away(root):
+    """The checks and the bill press at random, and the stand-in has only part of the start menu."""
+    manifest = root / "manifest.yaml"
+    buttons = "  buttons: [UP, DOWN, LEFT, RIGHT, A, B, WAIT]\n"
+    manifest.write_text(manifest.read_text().replace("  game:", buttons + "  game:"))
+
+
 def command(*arguments):
     return CliRunner().invoke(main.app, [str(argument) for argument in arguments])
 
@@ -72,8 +76,10 @@ def test_init_and_check_reach_the_receipt_with_no_key(model, rom, tmp_path, monk
     root = tmp_path / "study"
     options = ["--game", "firered", "--rom", rom, "--model", model, "--pairs", 1]
     assert command("init", root, *options).exit_code == 0
+    take_start_away(root)
     checked = command("check", root)
     if model == HOSTED:
+        assert "Likely bill" in checked.stdout
         assert "ANTHROPIC_API_KEY" in str(checked.exception)
     else:
         assert checked.exit_code == 0

@@ -18,7 +18,7 @@ def find(records, kind, step):
     return next(record for record in records if (record["event"], record["step"]) == (kind, step))
 
 
-def rehash(root, records=None, trace=TRACE):
+def rehash(root, records=None, trace=None):
     """What a careful forger does, following docs/publish-a-study.md."""
     if records:
         previous, lines = "", []
@@ -26,7 +26,7 @@ def rehash(root, records=None, trace=TRACE):
             body = json.dumps({k: v for k, v in record.items() if k != "hash"}) + "\n"
             previous = hashlib.sha256((previous + body).encode()).hexdigest()
             lines.append(f'{{"hash":"{previous}",{body[1:]}')
-        (root / trace).write_text("".join(lines))
+        (root / (trace or TRACE)).write_text("".join(lines))
     names = [line[66:] for line in (root / "SHA256SUMS").read_text().splitlines()]
     sums = {
         n: hashlib.sha256((root / n).read_bytes()).hexdigest() for n in names if (root / n).exists()
