@@ -203,7 +203,9 @@ def spent_so_far(root: Path) -> dict[str, float]:
     In a suite it counts every other study too, even one whose value has left the sweep.
     """
     spent = _own_spend(root)
-    for manifest in root.parent.glob(f"*/{MANIFEST}") if is_suite(root.parent) else []:
+    if not is_suite(root.parent):
+        return spent
+    for manifest in root.parent.glob(f"*/{MANIFEST}"):
         if manifest.parent != root:
             spent[f"../{manifest.parent.name}"] = math.fsum(_own_spend(manifest.parent).values())
     return spent

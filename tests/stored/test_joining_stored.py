@@ -4,9 +4,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support.studies import rows, run, write_study
+from support.studies import results, rows, run, write_study
 
 import parcelrun
+from parcelrun.analysis.comparisons import compare
+from parcelrun.analysis.joining import join
 
 
 def test_a_study_and_a_bundle_are_joined_and_keep_their_own_numbers(stored, tmp_path):
@@ -37,3 +39,10 @@ def test_a_new_study_is_refused_with_advice_that_can_work(stored, tmp_path):
     run(new)
     with pytest.raises(parcelrun.BadInput, match=r"rules\.layout.*no setting changes"):
         parcelrun.report_study(stored("parcel"), new, output=tmp_path / "joint")
+
+
+def test_old_studies_gain_the_count_of_detours_but_not_its_test(stored):
+    joined = join([results(stored("parcel"))])
+    assert all(trial["detour_actions"] is not None for trial in joined.trials)
+    [compared] = compare(joined)
+    assert "actions" in compared.metrics and "detour_actions" not in compared.metrics

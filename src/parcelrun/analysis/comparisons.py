@@ -122,7 +122,7 @@ def _compare(
     }
     if not contrast.planned and any(t.measured.row["memory_judge"] == "raters" for t in both):
         del limits["memory_errors"]  # the two were not judged by the same people
-    if results.study and results.study.hashes.format < 3:
+    if results.format < 3:
         del limits["detour_actions"]  # one more test would move the Holm p that it published
     if total(both, "total_cost") is None:
         limits |= {"cost_lower": None, "cost_upper": None}

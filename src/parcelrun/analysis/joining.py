@@ -67,6 +67,11 @@ class Joined(Results):
     sources: list[Source] = field(default_factory=list)
 
     @property
+    def format(self) -> int:
+        """The newest format in which any of the studies is stored."""
+        return max(source.results.format for source in self.sources)
+
+    @property
     def failed_pairs(self) -> int:
         """How many shared worlds can never count, because some study's pair there has failed."""
         failed = set()

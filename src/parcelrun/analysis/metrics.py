@@ -114,7 +114,11 @@ def measure(
     days = follow_days(plan, trial)
     if days:
         marks = [replace(mark, efficiency=days.efficiency(mark.milestone)) for mark in marks]
-    detours = list(find_detours(trial)) if has_places(plan) else []
+    detours = []
+    avoidable = None
+    if has_places(plan):
+        detours = list(find_detours(trial))
+        avoidable = sum(each.actions for each in detours)
     spending = costs.split_spending(trial, recovering)
     row: Numbers = dict.fromkeys(SCORES)  # null while raters have yet to label the milestones
     milestones = scored.scenario.milestones
@@ -133,7 +137,7 @@ def measure(
         "actions_per_milestone": ratio(row["actions"], len(marks)),
         "repeats": len(routes.repeats),
         "repeat_overhead": ratio(len(routes.repeated), row["actions"]),
-        "detour_actions": sum(each.actions for each in detours) if has_places(plan) else None,
+        "detour_actions": avoidable,
     }
     classes, moves = _classify_actions(trial, recovering, routes.repeated)
     can_prove = can_prove_errors(plan) and not is_outside  # which states no beliefs

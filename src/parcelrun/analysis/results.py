@@ -21,6 +21,7 @@ from parcelrun.evidence.plan import Contrast, GridCell, Plan, PlannedCondition, 
 from parcelrun.evidence.study import PairStatus, Study
 from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
+from parcelrun.evidence.upgrade import FORMAT
 from parcelrun.processes import cores, parallel_map
 
 WORTH_WORKERS = 20_000_000  # bytes of trace; below this, starting them takes longer
@@ -117,6 +118,11 @@ class Results:
             if not self.blind:  # it may name the model
                 reasons[trial.name] += f": {ended.stop.detail}"
         return reasons
+
+    @property
+    def format(self) -> int:
+        """The format in which its trials are stored."""
+        return self.study.hashes.format if self.study else FORMAT
 
     @property
     def blind(self) -> bool:

@@ -419,7 +419,8 @@ def export(
     from parcelrun.report.suite import FrozenSuite
 
     print(f"Bundle: {api.export_study(folder, output=out)}")
-    print(f"Study hash: {(FrozenSuite if is_suite(folder) else Study)(folder).sha256}")
+    exported = FrozenSuite(folder) if is_suite(folder) else Study(folder)
+    print(f"Study hash: {exported.sha256}")
     print("Publish the hash with the bundle. Readers compare it with the one that `verify` prints.")
 
 

@@ -157,7 +157,11 @@ class OutsideAgent:
         assert run and self._press, "it has pressed, if only in repeating its day"
         if not (is_night or is_over):
             return self._changes_so_far(step) if has_store else []
-        words = OVER if is_over else NIGHT + (SAVE if has_store else "")
+        words = NIGHT
+        if is_over:
+            words = OVER
+        elif has_store:
+            words += SAVE
         run.show(self._press, words)
         self._serve(run, "memory", words)
         self._stop()
@@ -206,8 +210,11 @@ class OutsideAgent:
         """
         is_day = isinstance(sight, bytes)
         seconds = self._settings.timeout_seconds
-        deadline = time.monotonic() + (min(seconds, FAREWELL_SECONDS) if sight == OVER else seconds)
-        calls_left = 0 if sight == OVER else limits.CALLS_A_PRESS
+        calls_left = limits.CALLS_A_PRESS
+        if sight == OVER:
+            seconds = min(seconds, FAREWELL_SECONDS)
+            calls_left = 0
+        deadline = time.monotonic() + seconds
         with self._stage.meter.serving(purpose):
             while time.monotonic() < deadline:
                 self._stage.signals.check()

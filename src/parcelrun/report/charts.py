@@ -200,7 +200,8 @@ def sweep(
     )
     x = Axis(min(xs) - 0.1 * span, max(xs) + 0.1 * span, dict(sorted(ticks)))
     panels = [Panel(labels[0], x, Axis.over(0, 1, "{:.1f}".format), [])]
-    panels[0].marks.extend([Mark([x.start, x.end], [chance] * 2, CHANCE)] if chance else [])
+    if chance:
+        panels[0].marks.append(Mark([x.start, x.end], [chance] * 2, CHANCE))
     place: Callable[[float], float] = float
     every = [cost for own in costs.values() for cost in own.values()]
     if ends := [end or 0 for cost in every for end in cost.interval or [cost.mean]]:

@@ -141,7 +141,8 @@ def report(roots: list[tuple[Path, Path]], folder: Path, public: bool = False) -
                 raise BadInput("it repeats a study of an earlier suite. Give it once.")
         seen |= hashes
         gathered.append(suite.results())
-        cards += [] if reasons else suite.cards(gathered[-1])
+        if not reasons:
+            cards += suite.cards(gathered[-1])
     reports = {}
     rankings = {}
     for name, results in gathered[0].items():
@@ -201,8 +202,10 @@ def verify_suite(root: Path, rom: Path | None) -> Verified:
         name = f"{CARDS}/{path.name}"
         if path.read_bytes() != true.get(name):
             raise CheckFailed(f"report/{name} is not what the traces give.")
-    verdict = f"Not a standard result: {'; '.join(reasons)}." if reasons else "A standard@1 result."
-    notes += [verdict] if suite.is_standard else []
+    if suite.is_standard and reasons:
+        notes.append(f"Not a standard result: {'; '.join(reasons)}.")
+    elif suite.is_standard:
+        notes.append("A standard@1 result.")
     trials, decisions = sum(each.trials for each in parts), sum(each.decisions for each in parts)
     return Verified(suite.sha256, trials, decisions, all(each.replayed for each in parts), notes)
 

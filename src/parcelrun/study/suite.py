@@ -225,8 +225,9 @@ def run(
     with exclusive(root):
         plans = _hand_down(Suite(root), observer)
         if given:
-            for plan in [] if budget.last_cap(root) else plans.values():
-                budget.require_enforceable(plan)
+            if not budget.last_cap(root):
+                for plan in plans.values():
+                    budget.require_enforceable(plan)
             budget.save_cap(root, given.model_copy(update={"covers": "suite"}))
         drafts = {}
         for folder in plans:

@@ -191,8 +191,8 @@ def _trial_problems(
         if trial.calls or (trial.stop and not trial.stop.technical):
             yield Problem(0, "the trace has no start")
         return
-    for call in [] if may_reuse(plan) else trial.all_calls:
-        if call.started.reused:
+    for call in trial.all_calls:
+        if call.started.reused and not may_reuse(plan):
             yield Problem(call.started.step, "a reply is reused, in a study that allows none")
     yield from TraceAudit(study, slot, trial, started).problems()
     yield from _call_problems(study, trial, slot.condition, study.hashes.format)
