@@ -34,6 +34,7 @@ view.onshow = (scene, step) => {
   if (scene.calls) showCalls(scene, step);
   locate(step);
   drawFollowing();
+  leaveList();
 };
 
 function showCalls({ calls, charges, entries, reading, outcome }, step) {
@@ -94,8 +95,16 @@ function open(name) {
 /** Opens a trial from a list, which then gives up the keys and the screen. */
 async function pick(name) {
   $("trials").blur();
-  await open(name);
-  if ($("trial-list").open) document.querySelector("main").scrollIntoView();
+  turnTo(name);
+  visit.isBelowList = $("trial-list").open;
+  await loadTrial();
+  leaveList(); // if it has no step to show
+}
+
+/** Scrolls to a picked trial once. Its timeline may come seconds later, and must not move the page. */
+function leaveList() {
+  if (visit.isBelowList) document.querySelector("main").scrollIntoView();
+  visit.isBelowList = false;
 }
 
 /** Loads what the page lacks of the trial on screen. */
