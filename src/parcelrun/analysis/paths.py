@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from parcelrun.analysis.routes import DIRECTIONS
-from parcelrun.evidence.events import Action, Facing, Reading, Region
+from parcelrun.evidence.events import Action, Facing, Reading, Region, delivery_id
 from parcelrun.evidence.plan import Plan
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.registry import traits_of
@@ -227,5 +227,5 @@ def perfect_days(region: Region) -> Days:
             arrive(here, origin, press)
             days.actions[day] += 1
         if here == delivery.goal:
-            days.delivered[f"day_{day}"] = day
+            days.delivered[delivery_id(day)] = day
     return days

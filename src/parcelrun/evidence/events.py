@@ -174,6 +174,11 @@ class Region(Record):
         return roads
 
 
+def delivery_id(day: int) -> str:
+    """The id of the milestone for a day's delivery."""
+    return f"day_{day}"
+
+
 class Reading(Record):
     """The game at one frame. Null means that the oracle cannot tell."""
 

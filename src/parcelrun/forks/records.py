@@ -14,7 +14,7 @@ from parcelrun import limits
 from parcelrun.agent.layouts import layout_of
 from parcelrun.emulator import core_version
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import Digest, Forked, Json, Record, derive_seed, sha256
+from parcelrun.evidence.events import Digest, Forked, Json, Record, delivery_id, derive_seed, sha256
 from parcelrun.evidence.files import drafting, file_sha256, write_whole
 from parcelrun.evidence.plan import (
     EDITED,
@@ -212,7 +212,7 @@ def moment_of(trial: Trial, step: int) -> Moment:
         # A choice that takes a walk stays open until the pick; one of a press can also pass.
         open_choice = choice.secret if choice and choice.options else None
         if action.reading.day:  # a day's delivery passes in the same way
-            open_choice = f"day_{action.reading.day}"
+            open_choice = delivery_id(action.reading.day)
         if open_choice:
             met.add(open_choice)
     return Moment(

@@ -3,7 +3,6 @@
 The presses never depend on which memory is in use. The reply keeps whatever that memory lets it.
 """
 
-from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from random import Random
@@ -11,6 +10,7 @@ from typing import Any
 
 from parcelrun.games.courier import phrases
 from parcelrun.games.courier.art import ARROWS, STEPS, WALKABLE, Point
+from parcelrun.graphs import ways_from
 from parcelrun.memory.facts import MAX_OPERATIONS
 from parcelrun.players.beliefs import (
     BAG,
@@ -220,18 +220,26 @@ def _go(
     sight: Sight, target: Point | None, reason: str, used: list[Topic] | None = None
 ) -> Intent | None:
     """The shortest walk onto a tile, or up to a figure and A. None if there is no way."""
-    queue: deque[tuple[Point, list[str]]] = deque([(sight.figures["hero"], [])])
-    seen = {sight.figures["hero"], *sight.exits.values()}  # to cross an exit would leave the map
-    while queue:
-        (x, y), walk = queue.popleft()
-        for facing, (dx, dy) in STEPS.items():
-            spot = (x + dx, y + dy)
-            if spot == target:
-                return Intent(_presses(sight, walk, facing, spot), reason, used or [])
-            if spot not in seen and sight.ground.get(spot) in OPEN:
-                seen.add(spot)
-                queue.append((spot, [*walk, facing]))
+
+    def open_steps(spot: Point) -> dict[str, Point]:
+        steps = {}
+        for facing, end in _beside(spot).items():
+            # To cross an exit would leave the map.
+            if sight.ground.get(end) in OPEN and end not in sight.exits.values():
+                steps[facing] = end
+        return steps
+
+    for spot, walk in ways_from(sight.figures["hero"], open_steps):
+        for facing, end in _beside(spot).items():
+            if end == target:
+                return Intent(_presses(sight, walk, facing, end), reason, used or [])
     return None
+
+
+def _beside(spot: Point) -> dict[str, Point]:
+    """The tile that lies each way from this one."""
+    x, y = spot
+    return {facing: (x + dx, y + dy) for facing, (dx, dy) in STEPS.items()}
 
 
 def _presses(sight: Sight, walk: list[str], facing: str, target: Point) -> list[str]:

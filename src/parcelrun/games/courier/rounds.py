@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, product
 
-from parcelrun.evidence.events import Delivery, Region, TargetFact, Washout
+from parcelrun.evidence.events import Delivery, Region, TargetFact, Washout, delivery_id
 from parcelrun.evidence.plan import Scenario
 from parcelrun.games.courier import art, phrases, script, world
 from parcelrun.games.courier.art import ARMS, COLUMNS, CROSSING
@@ -123,7 +123,9 @@ class RoundsStory(Story):
         for day in range(1, settings.days + 1):
             delivered = Predicate(flag=world.FIRST_HIT + day)
             description = f"Make the delivery of day {day}"
-            milestones.append(Milestone(id=f"day_{day}", description=description, when=delivered))
+            milestones.append(
+                Milestone(id=delivery_id(day), description=description, when=delivered)
+            )
         return Scenario(
             task=TASK.format(places=settings.places, days=settings.days, most=max(ROUTES)),
             milestones=milestones,
