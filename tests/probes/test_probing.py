@@ -348,7 +348,7 @@ def test_any_cartridge_can_be_probed_and_its_frames_stay_out_of_the_bundle(tmp_p
     run(root)
     with Server(player="random") as server:
         target = {"trial": "p01-history", "step": 2, "entry": "d0", "samples": 2}
-        probe_study(root, model_config=config(root, server), **target)
+        probe_study(root, model_config=config(root, server), jobs=1, **target)
     sizes = [len(json.loads(read_request(seen.body).text)["memory"]) for seen in server.ledger]
     assert sizes == [2, 1, 2, 1]
     parcelrun.verify_study(bundle := parcelrun.export_study(root))
