@@ -278,9 +278,9 @@ def _advice(plan: Plan) -> str:
     return PRICE_ADVICE
 
 
-def cap_sentences(plan: Plan, cap: Cap | None) -> list[str]:
-    """What is capped, and what is not."""
-    sentences = [str(cap)] if cap else []
+def uncapped(plan: Plan) -> list[str]:
+    """What no cap counts, in sentences."""
+    sentences = []
     if names := unpriced(plan):
         sentences.append(
             f"No cap applies to calls to {', '.join(names)}: no price is known. {_advice(plan)}."

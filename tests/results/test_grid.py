@@ -81,7 +81,7 @@ def test_in_any_order_a_grid_is_compared_with_its_first_row_and_column(rows, col
     ("models", "memories", "design", "ids"),
     [
         (["reader"], [], "memory", ["window", "facts"]),
-        (["reader", "random"], [], "models", ["a", "b"]),
+        (["reader", "random"], [], "models", ["reader", "random"]),
         (["reader", "random"], ["state"], "models", ["reader", "random"]),
         (["reader"], ["History"], "single", ["history"]),
         (["reader"], ["state", "window", "facts"], "memory", ["state", "window", "facts"]),
@@ -151,7 +151,7 @@ def test_the_table_defines_the_frontier_so_that_a_tie_in_score_fits(stage):
 def test_equal_gaps_get_an_interval_that_agrees_with_their_p(stage):
     slow = stage.trial(lost=[0] * 5)
     three = shown(stage.results({"a": [slow] * 8, "b": [stage.trial()] * 8, "c": [slow] * 8}))
-    assert three.column("primary-differences", "Reading") == ["higher", "not shown"]
+    assert three.column("primary-differences", "Reading") == ["higher", "inconclusive"]
     lead, tie = three.column("primary-differences", "95% interval")
     assert lead.startswith("0.0") and tie.startswith("−0.3") and lead[-1] == tie[-1] == "†"
 

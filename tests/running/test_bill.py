@@ -99,7 +99,7 @@ def shares(bill):
 
 def test_the_detectable_gap_is_given_in_the_metrics_units(tmp_path):
     plan = draft_plan(write_study(tmp_path, pairs=12))
-    assert "0.089 if that deviation is 0.1, and 0.27 if" in check_power(plan).detail
+    assert re.search(r"12 pairs: 0.089 if .* 0.1\), or 0.27 if .*\(0.3\)", check_power(plan).detail)
 
 
 def test_firered_is_priced_with_no_rom_and_no_key(tmp_path, monkeypatch):
@@ -125,6 +125,7 @@ def test_what_a_sum_buys_of_an_unpriced_model_is_unknown(tmp_path):
     write_study(tmp_path, {"provider": "openai", "name": "new"}, environment={"game": "firered"})
     parcelrun.check_study(tmp_path, max_cost=5, observer=listener)
     assert listener.bill.expected is None
+    assert "Likely bill: unknown. There will be about 16 calls if every" in str(listener.bill)
     assert listener.note == "What $5.00 buys is unknown, since new has no price."
 
 

@@ -171,9 +171,9 @@ def test_check_says_what_each_look_can_show(tmp_path):
     memories = ["window", "facts", "state", "history", "summary"]
     check = check_power(draft_plan(with_looks(tmp_path, [8, 16, 24], memories=memories)))
     intro, first, second, _ = check.detail.splitlines()
-    assert check.passed and "all 4 comparisons" in intro
-    assert "8 pairs needs p under 0.0167" in first and "can show nothing" in first
-    assert "16 pairs" in second and "80% power" in second
+    assert check.passed and "4 comparisons, all of which" in intro
+    assert "8 pairs: no gap is enough. p must be under 0.0167, and is 0.031 at best" in first
+    assert "16 pairs: 0.11 if it is steady" in second
 
 
 def test_the_bill_gives_the_cost_of_a_stop_at_each_look(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -15,6 +16,7 @@ from rich.table import Table as RichTable
 from parcelrun.errors import Halted, printable
 from parcelrun.evidence.events import TECHNICAL_STOPS
 from parcelrun.evidence.plan import Check
+from parcelrun.evidence.study import Study
 from parcelrun.probes.run import Quote
 from parcelrun.study.estimate import Bill
 from parcelrun.study.live import LiveQuote
@@ -34,8 +36,9 @@ ONLY_ON_THE_PAGE = (
     *("Differ in", "Version", "Study hashes"),
 )
 COLUMNS = ("Trial", "Actions", "Milestones", "Cost", "")
-LINE = "{:14}{:>5} actions{:>4} milestones{:>10}  {}"
+FIGURES = "{:>6} actions{:>4} milestones{:>10}  {}"
 MOST_ROWS = 16
+LOG_SECONDS = 30  # between two lines of progress, where there is no terminal to draw on
 console = Console(markup=False, highlight=False, emoji=False)
 
 
@@ -93,6 +96,8 @@ class Display(Observer):
         self._study: Path | None = None
         self._faults_told: dict[str, int] = {}
         self._ends_told: set[str] = set()
+        self._total_told = 0.0  # when
+        self._has_explained = False
 
     def __enter__(self) -> Self:
         return self
@@ -124,26 +129,52 @@ class Display(Observer):
         self._say("Stopping once the calls in flight are recorded. Ctrl-C again drops them.")
 
     def progressed(self, status: RunStatus) -> None:
-        """Tell of each new fault and ended trial, and redraw the table."""
+        """Tell of each new fault and ended trial, and then of the whole."""
         if status.study.root != self._study:  # a suite's studies give their trials the same names
-            self._study, self._faults_told, self._ends_told = status.study.root, {}, set()
-        blind = status.study.blind  # the order of running, or any figure, would name a condition
+            self._begin(status)
         for id, trial in status.trials.items():
-            fault = trial.last_fault
-            if fault and trial.faults > self._faults_told.get(id, 0) and not trial.stop:
-                self._faults_told[id] = trial.faults
-                problem = (fault.problem or "")[:80]
-                if fault.backoff:
-                    problem += f"; retrying in {fault.backoff:.0f} s"
-                self._say(f"{trial.name}: fault {trial.faults}: {'a retry' if blind else problem}")
             if trial.stop and id not in self._ends_told:
                 self._ends_told.add(id)
-                self._say(f"{trial.name} ended" if blind else LINE.format(*_cells(trial)))
-                if trial.end and trial.stop == "INVALID_MODEL_OUTPUT" and not blind:
-                    self._say(f"    Its last reply: {trial.end.detail}")
+                self._tell_end(trial, status.study)
+            elif trial.faults > self._faults_told.get(id, 0) and not trial.stop:
+                self._faults_told[id] = trial.faults
+                self._tell_fault(trial, status.study)
         if console.is_terminal:
             self._live.start()
-            self._live.update(_running_table(status, blind), refresh=True)
+            self._live.update(_running_table(status), refresh=True)
+        elif time.monotonic() - self._total_told > LOG_SECONDS:
+            self._total_told = time.monotonic()
+            self._say(_total(status))
+
+    def _begin(self, status: RunStatus) -> None:
+        """Take up a study. What an earlier run played has been told."""
+        self._study = status.study.root
+        self._faults_told = {id: trial.faults for id, trial in status.trials.items()}
+        self._ends_told = {id for id, trial in status.trials.items() if trial.stop}
+        self._total_told = time.monotonic()
+        if status.trials:
+            self._say(f"Resuming: {_total(status)}")
+
+    def _tell_fault(self, trial: TrialStatus, study: Study) -> None:
+        fault = trial.last_fault
+        assert fault
+        problem = (fault.problem or "")[:80]
+        if fault.backoff:
+            problem += f"; retrying in {fault.backoff:.0f} s"
+        self._say(f"{trial.name}: fault {trial.faults}: {'a retry' if study.blind else problem}")
+
+    def _tell_end(self, trial: TrialStatus, study: Study) -> None:
+        if study.blind:  # any figure could name a condition
+            self._say(f"{trial.name} ended")
+            return
+        name, *figures = _cells(trial)
+        width = len("p01-") + max(len(condition.id) for condition in study.plan.conditions)
+        self._say(name.ljust(width) + FIGURES.format(*figures))
+        if trial.end and trial.stop == "INVALID_MODEL_OUTPUT":
+            self._say(f"    Its last reply: {trial.end.detail}")
+        if trial.stop == "MISSION_ENDED" and not self._has_explained:
+            self._has_explained = True
+            self._say("    MISSION_ENDED: it played to the end, but missed some milestones.")
 
     def _confirm(self, question: str) -> None:
         if not self._confirmed and not typer.confirm(question):
@@ -161,22 +192,31 @@ class CheckDisplay(Display):
         self._say(str(bill))
 
 
-def _running_table(status: RunStatus, blind: bool) -> RichTable:
+def _total(status: RunStatus) -> str:
+    """How far a study has come, in a line."""
     plan = status.study.plan
     trials = status.trials.values()
-    running = [trial for trial in trials if not trial.stop]
     done = sum(bool(trial.stop) and trial.stop not in TECHNICAL_STOPS for trial in trials)
-    caption = f"{done} of {len(plan.schedule) * len(plan.conditions)} trials done"
+    line = f"{done} of {len(plan.schedule) * len(plan.conditions)} trials done"
+    if not status.study.blind:
+        line += f", {sum(trial.actions for trial in trials):,} actions"
     if costs := [trial.cost for trial in trials if trial.cost is not None]:
-        caption += f", ${sum(costs):,.2f} so far"
-    table = RichTable(*COLUMNS, box=box.SIMPLE_HEAD, caption=caption)
+        line += f", ${sum(costs):,.2f} so far"
+    return line
+
+
+def _running_table(status: RunStatus) -> RichTable:
+    table = RichTable(*COLUMNS, box=box.SIMPLE_HEAD, caption=_total(status))
+    running = [trial for trial in status.trials.values() if not trial.stop]
     for trial in running[:MOST_ROWS]:
-        cells = [trial.name] if blind else _cells(trial)
+        cells = [trial.name] if status.study.blind else _cells(trial)
         table.add_row(*cells)
     return table
 
 
 def _cells(trial: TrialStatus) -> list[str]:
-    cost = "" if trial.cost is None else f"${trial.cost:.4f}"
-    state = trial.stop or ("retrying" if trial.retrying else "")
+    cost = "unknown" if trial.cost is None and trial.most_cost else f"${trial.cost or 0:.4f}"
+    state: str = trial.stop or ("retrying" if trial.retrying else "")
+    if trial.reused:
+        state += f" (replies reused: {trial.reused:,})"
     return [trial.name, str(trial.actions), str(trial.milestones), cost, state]

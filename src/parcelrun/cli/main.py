@@ -196,11 +196,13 @@ def run(
 ) -> None:
     """Freeze the study, then run it. The same command resumes."""
     from parcelrun.cli.display import Display
+    from parcelrun.evidence.study import is_suite
 
     options = _api_arguments(ctx, "skip_dry_run", "yes")
     with Display(yes) as display:
         api.run_study(**options, dry_run=not skip_dry_run, observer=display)
-    print(f"The study is complete. Next: parcelrun report {folder}")
+    whole = "suite" if is_suite(folder) else "study"
+    print(f"The {whole} is complete. Next: parcelrun report {folder}")
 
 
 @app.command()

@@ -29,7 +29,7 @@ from parcelrun.study.estimate import entries_seen
 from parcelrun.version import VERSION
 
 SHORT_PLAY = 6  # decisions
-SPREADS = (0.1, 0.3)  # examples of the standard deviation of paired differences in a score
+STEADY, NOISY = 0.1, 0.3  # examples of the standard deviation of paired differences in a score
 PLAYED_OUT = ("ACTION_BUDGET_EXHAUSTED", "DECISION_BUDGET_EXHAUSTED", "SUCCESS", "MISSION_ENDED")
 FALSE_READING = Reading(map=(99, 99), x=99, y=99, bag=[(99, 9)], cues={"lie": "lie"}, battles=9)
 STORED_PASS = TypeAdapter(list[PassedMission | Check])
@@ -254,15 +254,24 @@ def check_pictures(plan: Plan) -> None:
 
 
 def check_models(plan: Plan, reach: bool = True) -> None:
-    """Raise at the first problem. `reach` is false where other machines will make the calls."""
+    """Raise unless each model can be called. `reach` is false where other machines will call."""
     for condition in plan.conditions:
         _check_cap(plan, condition)
-        if reach:
-            check_model(condition.model)
-            for helper in condition.helpers.values():
-                check_model(helper.model)
-            if condition.services:
-                check_services(condition.services)
+    if not reach:
+        return
+    tests = [partial(check_model, model) for model in plan.models()]
+    tests += [partial(check_services, each.services) for each in plan.conditions if each.services]
+    mistakes = []  # such as keys that are not set, which are best told all at once
+    for test in tests:
+        try:
+            test()
+        except BadInput as mistake:
+            mistakes.append(str(mistake))
+        except CheckFailed:
+            if not mistakes:
+                raise
+    if mistakes:
+        raise BadInput("\n".join(dict.fromkeys(mistakes)))
 
 
 def _check_cap(plan: Plan, condition: PlannedCondition) -> None:
@@ -291,62 +300,35 @@ def _check_cap(plan: Plan, condition: PlannedCondition) -> None:
 
 
 def check_power(plan: Plan) -> Check:
-    """The smallest attainable p, and the effect that 80% power needs."""
+    """How large a gap the study finds with 80% power, at each number of pairs that it tests."""
     # SciPy is slow to import, and `run` needs none.
     from parcelrun.analysis.stats import ALPHA, detectable_effect, smallest_p
-
-    pairs = plan.trials.pairs
-    comparisons = max(1, len(planned_contrasts(plan.design, plan.conditions)))
-    if plan.analysis.looks:
-        return _check_interim_power(plan, comparisons)
-    smallest = smallest_p(pairs, comparisons)
-    planned = "1 pair" if pairs == 1 else f"{pairs} pairs"
-    detail = f"with {planned} the smallest attainable p is {smallest:.2g}"
-    if comparisons > 1:
-        detail += f", after Holm's adjustment for {comparisons} comparisons"
-    if smallest >= ALPHA:
-        return Check(name="power", passed=False, detail=f"{detail}; no difference can be shown")
-    effect = detectable_effect(pairs, alpha=ALPHA / comparisons)
-    detail += (
-        f"; 80% power needs a gap of {effect:.2f} standard deviations of the paired differences"
-        f"\n    {_in_own_units(plan, effect)}"
-    )
-    return Check(name="power", passed=True, detail=detail)
-
-
-def _in_own_units(plan: Plan, effect: float) -> str:
-    """A gap in standard deviations as one in the primary metric, for spreads that it states."""
-    gaps = []
-    for spread in SPREADS:
-        gap = f"{effect * spread:.2g}" if effect * spread <= 1 else "more than 1"
-        gaps.append(f"{gap} if that deviation is {spread}")
-    return (
-        f"in {plan.primary_metric}, which runs from 0 to 1, that is {', and '.join(gaps)}; "
-        "only a pilot can tell which it is"
-    )
-
-
-def _check_interim_power(plan: Plan, comparisons: int) -> Check:
-    """Each interim analysis's alpha, and the effect that it finds with 80% power."""
-    from parcelrun.analysis.stats import detectable_effect, smallest_p
     from parcelrun.early_stopping import planned_alphas
 
-    detail = "gaps are in standard deviations of the paired differences"
+    comparisons = max(1, len(planned_contrasts(plan.design, plan.conditions)))
+    alphas = planned_alphas(plan) if plan.analysis.looks else {plan.trials.pairs: ALPHA}
+    detail = f"how large a gap in {plan.primary_metric} (0 to 1) must be, to be found 4 times in 5"
     if comparisons > 1:
-        detail = (
-            f"the study stops once all {comparisons} comparisons show a difference, after Holm's "
-            f"adjustment; {detail}"
-        )
-    can_show = False
-    for pairs, alpha in planned_alphas(plan).items():
+        detail += f", allowing for {comparisons} comparisons"
+        if plan.analysis.looks:
+            detail += ", all of which must find one for the study to stop early"
+    can_find = False
+    for pairs, alpha in alphas.items():
         smallest = smallest_p(pairs, comparisons)
-        can_show = smallest < alpha
-        detail += f"\n    the look at {pairs} pairs needs p under {alpha:.3g}"
-        if can_show:
+        can_find = smallest < alpha
+        found = "no gap is enough"
+        if can_find:
             effect = detectable_effect(pairs, alpha=alpha / comparisons)
-            detail += f"; 80% power needs a gap of {effect:.2f}"
-            if pairs == plan.trials.pairs:
-                detail += f"; {_in_own_units(plan, effect)}"
-        else:
-            detail += f", but the smallest attainable is {smallest:.2g}, so it can show nothing"
-    return Check(name="power", passed=can_show, detail=detail)
+            found = (
+                f"{_gap(effect * STEADY)} if it is steady from pair to pair (standard deviation "
+                f"{STEADY}), or {_gap(effect * NOISY)} if it is noisy ({NOISY})"
+            )
+        detail += (
+            f"\n    with {pairs} {'pair' if pairs == 1 else 'pairs'}: {found}. "
+            f"p must be under {alpha:.3g}, and is {smallest:.2g} at best"
+        )
+    return Check(name="power", passed=can_find, detail=detail)
+
+
+def _gap(size: float) -> str:
+    return f"{size:.2g}" if size <= 1 else "more than 1"

@@ -167,12 +167,10 @@ def _design_and_conditions(
             f"That makes {len(models) * len(memories)} conditions, and a study takes at most "
             f"{limits.CONDITIONS}. Split it in two, and join them with `parcelrun report`."
         )
-    is_plain_pair = len(models) == 2 and not names and fitting == "models"
-    model_ids = ["a", "b"] if is_plain_pair else _model_ids(models)
     memory_ids = distinct([slug(name.split(":")[-1], LONGEST_MEMORY) for name in memories])
     twice = "is given twice; to see the noise, give it once with --design same."
     conditions = []
-    for model, model_id in zip(models, model_ids, strict=True):
+    for model, model_id in zip(models, _model_ids(models), strict=True):
         if models.count(model) > 1:
             raise BadInput(f"--model {model.provider}:{model.name} {twice}")
         for memory, memory_id in zip(memories, memory_ids, strict=True):

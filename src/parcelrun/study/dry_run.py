@@ -177,8 +177,12 @@ def check_mission(root: Path, dry_run: DryRun, note: Callable[[str], None]) -> C
     """
     plan = dry_run.plan
     player = traits_of(plan).player
-    actions = _deliver_all(dry_run) if player else _walk_through(root, dry_run, note)
-    if player and actions is None:
+    actions: list[Action] | None
+    if player is None:
+        actions = _walk_through(root, dry_run, note)
+    elif load_game(plan.environment.game).scenario(plan.environment).has_deliveries:
+        actions = _deliver_all(dry_run)  # whatever milestones the manifest has put in their place
+    else:
         actions = _play_through(dry_run, player)
     if actions is None:
         detail = "no script knows this mission, start and timing: the milestones are unproven"
@@ -219,14 +223,13 @@ def perfect_actions(checks: list[Check]) -> int | None:
     return None
 
 
-def _deliver_all(dry_run: DryRun) -> list[Action] | None:
-    """The presses of each day's shortest route, if the world is a region.
+def _deliver_all(dry_run: DryRun) -> list[Action]:
+    """The presses of each day's shortest route through a region.
 
     A player would not do, since even one that forgets nothing may fail to find a place in time.
     """
     with dry_run.console() as console:
-        if console.oracle.region is None:
-            return None
+        assert console.oracle.region, "only a region has deliveries"
         actions: list[Action] = []
         for delivery in console.oracle.region.deliveries:
             for button in [*delivery.route, "UP"]:  # and the evening's press

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 
 from parcelrun.agent.parsing import offers_lookups
-from parcelrun.budget import Cap, cap_sentences, default_cap, unpriced, users_cap
+from parcelrun.budget import Cap, default_cap, uncapped, unpriced, users_cap
 from parcelrun.evidence.events import CallFinished, Entry, Purpose, Usage, compact, sha256
 from parcelrun.evidence.plan import Pair, Plan, PlannedCondition
 from parcelrun.evidence.study import SetupLog, setup_logs
@@ -52,7 +52,7 @@ class Bill:
 
     paid: bool  # false if only scripted players answer, and no memory charges
     cap: Cap | None
-    notes: list[str]  # what the figures assume, and what is capped
+    notes: list[str]  # what the figures assume, and what no cap counts
     calls: int | None = None  # at the top; null where not estimated
     low: float | None = None  # with perfect play; null if no dry run says how long that is
     expected: float | None = None  # null if nothing has a price
@@ -62,18 +62,22 @@ class Bill:
     may_reuse: bool = False  # replies are kept, which the figures leave out of account
 
     def __str__(self) -> str:
-        parts = [f"    {part}" for part in self.conditions if self.paid]
         title = "Likely bill if no reply is reused" if self.may_reuse else "Likely bill"
-        return "\n".join([f"{title}: {self._figures()}.", *parts, *self.notes])
+        lines = [f"{title}: {self._figures()}."]
+        lines += [f"    {part}" for part in self.conditions if self.paid]
+        lines += self.notes
+        if self.cap and (self.paid or self.cap.set_by_user):  # a default one guards only a plug-in
+            lines.append(str(self.cap))
+        return "\n".join(lines)
 
     def _figures(self) -> str:
         if not self.paid:
             return "scripted players cost nothing; their costs are shown at example rates"
         if not self.calls:
             return "unknown"
-        top_play = f"if {self.top_play} (about {self.calls:,} calls)"
         if self.high is None or self.expected is None:
-            return f"unknown, even {top_play}"
+            return f"unknown. There will be about {self.calls:,} calls if {self.top_play}"
+        top_play = f"if {self.top_play} (about {self.calls:,} calls)"
         expected = f"{_money(self.expected)} expected"
         if self.low is None or _money(self.low) == _money(self.expected):
             return f"{expected}; the top is {_money(self.high)}, {top_play}"
@@ -191,7 +195,7 @@ def likely_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None = None
 
 def _full_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None) -> Bill:
     if not may_spend(plan):
-        return Bill(False, cap, cap_sentences(plan, cap))
+        return Bill(False, cap, uncapped(plan))
     logs = setup_logs(root)
     trials = [_TrialEstimate(plan, each, samples.of(each), logs) for each in plan.conditions]
     pairs = plan.trials.pairs
@@ -201,9 +205,9 @@ def _full_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None) -> Bil
     if all(each.model.is_outside for each in plan.conditions):
         if any(each.price for each in plan.conditions):
             cap = cap or default_cap(0, 0)
-        return Bill(True, cap, [OUTSIDE_COST, *cap_sentences(plan, cap)])
+        return Bill(True, cap, [OUTSIDE_COST, *uncapped(plan)])
     if not charges and all(each.price is None for each in plan.conditions):
-        return Bill(True, cap, cap_sentences(plan, cap), calls, top_play=top_play)
+        return Bill(True, cap, uncapped(plan), calls, top_play=top_play)
     high = pairs * sum(trial.high for trial in trials)
     cap = cap or default_cap(high, max(trial.reserve for trial in trials))
     paid = has_paid_model(plan) or charges
@@ -220,7 +224,7 @@ def _full_bill(root: Path, plan: Plan, samples: Samples, cap: Cap | None) -> Bil
     return Bill(
         paid=paid,
         cap=cap,
-        notes=notes + cap_sentences(plan, cap),
+        notes=notes + uncapped(plan),
         calls=calls,
         low=low,
         expected=pairs * sum(trial.expected for trial in trials),

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from parcelrun.budget import (
     Cap,
-    cap_sentences,
     given_cap,
     last_cap,
     require_enforceable,
     save_cap,
     share_cap,
     spent_so_far,
+    uncapped,
     users_cap,
 )
 from parcelrun.early_stopping import pairs_due, require_scores
@@ -89,7 +89,7 @@ class Observer:
         """There is something to know, such as the cap under which a study resumes."""
 
     def progressed(self, board: RunStatus) -> None:
-        """The trials may have moved on. This is called a few times a second."""
+        """The trials may have moved on. This is called before play, then a few times a second."""
 
     def stopping(self) -> None:
         """Ctrl-C was pressed, and the calls in flight are finishing."""
@@ -147,7 +147,7 @@ def check(
         if to_suite:
             to_suite(bill)
         elif max_cost:  # the cap is another sum, which would be taken for this one
-            observer.quoted(replace(bill, notes=[n for n in bill.notes if n != str(bill.cap)]))
+            observer.quoted(replace(bill, cap=None))
             observer.noted(pairs_for(max_cost, plan, bill))
         else:
             observer.quoted(bill)
@@ -276,8 +276,10 @@ def _renew_cap(study: Study, given: Cap | None, observer: Observer) -> None:
         samples = _samples(root, plan, pair_rom(study, plan.schedule[0]))
         cap = likely_bill(root, plan, samples).cap
     save_cap(root, cap)
-    for sentence in cap_sentences(plan, cap):
+    for sentence in uncapped(plan):
         observer.noted(sentence)
+    if cap and (cap.set_by_user or has_paid_model(plan)):
+        observer.noted(str(cap))
 
 
 def _reopen(root: Path) -> Study:

@@ -75,6 +75,7 @@ class TrialStatus:
         self.actions = 0
         self.milestones = 0
         self.cost: float | None = None  # known so far
+        self.reused = 0  # replies
         self.faults = 0
         self.last_fault: CallFinished | None = None
         self.retrying = False
@@ -124,7 +125,9 @@ class TrialStatus:
     def _count(self, event: AnyEvent) -> None:
         self.last = event
         match event.event:
-            case "call_started" if not event.reused:
+            case "call_started" if event.reused:
+                self.reused += 1
+            case "call_started":
                 self._in_flight[event.helper] = math.inf if event.reserve is None else event.reserve
             case "call_finished":
                 self._count_result(event)

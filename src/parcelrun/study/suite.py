@@ -308,11 +308,10 @@ def _quote(root: Path, bills: dict[Path, Bill], observer: runner.Observer) -> Bi
         sums[figure] = sum_if_known([getattr(bill, figure) for bill in bills.values()])
     paid = {folder: bill for folder, bill in bills.items() if bill.paid}
     for folder, bill in paid.items():
-        notes = [note for note in bill.notes if note != str(bill.cap)]
-        observer.noted(f"== {folder}\n{replace(bill, notes=notes)}")
+        observer.noted(f"== {folder}\n{replace(bill, cap=None)}")
     cap = _cap(root, bills)
     sums["may_reuse"] = any(bill.may_reuse for bill in bills.values())
-    total = Bill(bool(paid), cap, [str(cap)] if cap else [], top_play=EACH_AT_ITS_TOP, **sums)
+    total = Bill(bool(paid), cap, [], top_play=EACH_AT_ITS_TOP, **sums)
     observer.noted(f"== In all, for {', '.join(folder.name for folder in bills)}")
     observer.quoted(total)
     return total

@@ -183,6 +183,7 @@ class _TrialPool(Pool[Slot]):
         self._set_aside: dict[str, BaseException] = {}  # the pause of each, by its id
         self._tried_again: set[tuple[str, int]] = set()  # trials, each with a step
         self._status.refresh()
+        progressed(self._status)
         self.signals.reset()
         for slot in study.slots():
             if served := self._status.trials[slot.id].served_model:
