@@ -16,8 +16,7 @@ from courier.playing import booted, study
 from parcelrun.agent.contract import make_contract
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.detectors import detect
-from parcelrun.analysis.routes import watch_routes
-from parcelrun.analysis.timeline import Finding
+from parcelrun.analysis.timeline import Finding, Timeline
 from parcelrun.evidence.context import AgentContext
 from parcelrun.evidence.events import Decision, TrialStarted, derive_seed
 from parcelrun.evidence.trial import Trial
@@ -63,7 +62,7 @@ def findings(
     trial.started, trial.decisions, trial.end = started, decisions, stop
     trial.lookups_at = lambda step: [lookup for lookup in lookups if lookup.step == step]
     plan = plan.model_copy(update={"scenario": scenario})
-    return detect(plan, trial, watch_routes(trial, plan.analysis.loop_threshold).repeated)
+    return detect(Timeline(plan, trial))
 
 
 class World:

@@ -6,6 +6,7 @@ from detectors.sweep import ACCIDENTS, FAULTS, faulty, score
 from support.studies import run, write_study
 
 from parcelrun.analysis.detectors import DETECTORS, detect
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.errors import BadInput
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.players import reader
@@ -42,7 +43,7 @@ def test_a_study_can_name_a_fault(tmp_path):
     model = {"provider": "scripted", "name": "reader", "options": {"fault": "drop_name"}}
     done = run(write_study(tmp_path, model, ["facts"], actions=300), jobs=1)
     [trial] = map(done.trial, done.slots())
-    [finding] = detect(done.plan, trial, set())
+    [finding] = detect(Timeline(done.plan, trial))
     [secret] = trial.started.secrets
     places = [decision.reply.observation.place for decision in trial.decisions]
     houses = [step for step, place in enumerate(places) if place.endswith("House")]

@@ -7,6 +7,7 @@ from detectors.sweep import FAULTS, findings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.analysis.tracing import trace_targets
 from parcelrun.evidence.events import Decision
 
@@ -94,5 +95,7 @@ def test_a_real_models_replies_as_they_are(played, name):
     plan, trial = played[name]
     found = findings(plan, plan.scenario, trial.started, trial.decisions)
     assert [(finding.detector, finding.start_step) for finding in found] == EXPECTED[name]
-    broken = [t.broken for t in trace_targets(plan, plan.conditions[0], trial) if t.broken]
+    broken = [
+        t.broken for t in trace_targets(Timeline(plan, trial), plan.conditions[0]) if t.broken
+    ]
     assert broken == {"correction-reversed": ["written"], "cue-skipped": ["shown"]}.get(name, [])

@@ -11,6 +11,7 @@ from support.studies import results, run
 
 import parcelrun
 from parcelrun.analysis.mentions import may_state, pairs_alone
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.analysis.tracing import asked_questions, trace_targets
 from parcelrun.evidence.events import TargetFact
 from parcelrun.games.courier import phrases
@@ -104,7 +105,9 @@ def traced(tmp_path, monkeypatch):
         dials = {"load": 36, "questions": 12, "skills": skills}
         stage = rehearsal(season_study(tmp_path, [memory], dials, agent=agent))
         [condition] = stage.plan.conditions
-        found = trace_targets(stage.plan, condition, stage.play("planted", condition, 99).trial)
+        found = trace_targets(
+            Timeline(stage.plan, stage.play("planted", condition, 99).trial), condition
+        )
         assert all(each.broken is None for each in found if each.never_shown)
         return {each.broken for each in found if not each.never_shown}
 

@@ -8,6 +8,7 @@ from detectors.scripts import Script
 from probes.stages import errands_study, rehearsal
 from support.studies import write_study
 
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.analysis.tracing import trace_targets
 from parcelrun.evidence.events import Choice
 from parcelrun.evidence.trial import Trial
@@ -86,7 +87,9 @@ def traced(tmp_path, monkeypatch):
             write_study(tmp_path, memories=[memory], agent=agent)
         stage = rehearsal(tmp_path)
         [condition] = stage.plan.conditions
-        return trace_targets(stage.plan, condition, stage.play("planted", condition, steps).trial)
+        return trace_targets(
+            Timeline(stage.plan, stage.play("planted", condition, steps).trial), condition
+        )
 
     return play
 
@@ -208,7 +211,7 @@ def test_the_window_carries_a_name_until_a_night_or_a_cut(tmp_path, padding, bou
     script.press("UP", picks={"gift": "Mira"})
     trial = Trial(tmp_path)
     trial.started, trial.decisions = script.started, script.decisions
-    assert links(trace_targets(script.plan, script.plan.conditions[0], trial)) == [link]
+    assert links(trace_targets(Timeline(script.plan, trial), script.plan.conditions[0])) == [link]
 
 
 @pytest.mark.parametrize(

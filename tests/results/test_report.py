@@ -11,8 +11,7 @@ from support.studies import cli, csv_rows, run, trials, write_study
 
 import parcelrun
 from parcelrun.analysis.metrics import ACTION_CLASSES, COLUMNS, Judgement, measure
-from parcelrun.analysis.routes import watch_routes
-from parcelrun.analysis.timeline import Finding
+from parcelrun.analysis.timeline import Finding, Timeline
 from parcelrun.evidence.study import Study
 from parcelrun.report import figures
 from parcelrun.report.tables import Table
@@ -82,14 +81,14 @@ def test_only_confirmed_errors_count_and_overlapping_spans_count_once(finished):
         )
 
     trial, plan = trials(finished)["p01-facts"], Study(finished).plan
-    steps, routes = len(trial.decisions), watch_routes(trial, 4)
+    steps, timeline = len(trial.decisions), Timeline(plan, trial)
     findings = [
         finding(10, 20),
         finding(15, 30, severity="material", in_prompt=False),
         finding(steps - 3, None),
         finding(40, 90, "uncertain"),
     ]
-    row = measure(plan, plan.conditions[0], trial, routes, Judgement(findings, rated=True)).row
+    row = measure(timeline, plan.conditions[0], Judgement(findings, rated=True)).row
     assert (row["memory_errors"], row["memory_recovery_cost"], row["uncertain_errors"]) == (
         3,
         23,
@@ -104,9 +103,7 @@ def test_only_confirmed_errors_count_and_overlapping_spans_count_once(finished):
         )
     ]
     assert rates == pytest.approx([3, 2, 1])
-    unjudged = measure(
-        plan, plan.conditions[0], trial, routes, Judgement([finding(1, 2, "candidate")])
-    ).row
+    unjudged = measure(timeline, plan.conditions[0], Judgement([finding(1, 2, "candidate")])).row
     assert sorted(unjudged) == sorted(COLUMNS)
     assert (unjudged["memory_error_rate"], unjudged["candidate_errors"]) == (None, 1)
 

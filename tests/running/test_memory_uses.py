@@ -10,6 +10,7 @@ from support.server import REPLY, Server, read_request
 from support.studies import rows, run, write_study
 
 import parcelrun
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.analysis.tracing import trace_targets
 from parcelrun.errors import CheckFailed
 from parcelrun.evidence.study import Study
@@ -76,7 +77,7 @@ def test_tracing_follows_a_secret_through_lookups_and_pictures(played):
     study = Study(played)
     broken = {}
     for slot in study.slots():
-        traced = trace_targets(study.plan, slot.condition, study.trial(slot))
+        traced = trace_targets(Timeline(study.plan, study.trial(slot)), slot.condition)
         broken[slot.condition.id] = {each.broken for each in traced}
     assert broken == {
         **{id: {None} for id in ("retrieval", "album", "context", "snaps")},

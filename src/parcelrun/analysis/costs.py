@@ -6,13 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from itertools import islice
 
 import numpy as np
 
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.stats import ratio, sum_of_known
-from parcelrun.evidence.context import Steps
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.evidence.events import (
     MODEL_OUTCOMES,
     CallFinished,
@@ -62,31 +61,6 @@ def counts(plan: Plan, trial: Trial) -> Numbers:
     }
 
 
-def tokens(trial: Trial) -> Numbers:
-    """The tokens of the billed calls. A total is null if any call's count is unknown."""
-    usages = [call.finished.usage if call.finished else Usage() for call in _billed(trial)]
-    inputs = [usage.input for usage in usages]
-    outputs = [usage.output for usage in usages]
-    known_input = sum(filter(None, inputs))
-    known_output = sum(filter(None, outputs))
-    cached = sum_of_known(usage.cached_input for usage in usages)
-    return {
-        "input_tokens": None if None in inputs else known_input,
-        "input_tokens_lower": known_input,
-        "output_tokens": None if None in outputs else known_output,
-        "output_tokens_lower": known_output,
-        "cached_input_tokens": cached,
-        "reasoning_tokens": sum_of_known(usage.reasoning for usage in usages),
-        "cached_share": ratio(cached, known_input),
-    }
-
-
-def cost_source(trial: Trial) -> str | None:
-    """The ways in which its calls' costs are known."""
-    sources = {c.finished.cost.source if c.finished else "unknown" for c in _billed(trial)}
-    return "+".join(sorted(sources)) or None
-
-
 @dataclass(frozen=True)
 class Spending:
     """A trial's known cost, split for explaining a gap between conditions."""
@@ -104,31 +78,87 @@ class Spending:
     recovery: float
 
 
-def costs(trial: Trial, spending: Spending) -> Numbers:
-    """A trial's cost and its parts. Without a price, all are null."""
-    spend = trial.spend()
-    priced = spend.upper is not None or spend.lower > 0
-    first = [call.cost for call in _first_replies(trial)]
-    prompt = sum_of_known(cost.input for cost in first)
-    image = sum_of_known(cost.image for cost in first)
-    uncached = [c.finished.cost.uncached if c.finished else None for c in _billed(trial)]
-    uncached += [charge.cost for charge in trial.charges]
-    helper = math.fsum(call.cost or 0 for call in trial.helper_calls)
-    return {
-        "total_cost": spend.total,
-        "cost_lower": spend.lower if priced else None,
-        "cost_upper": spend.upper,
-        "input_cost": None if prompt is None else dollars(prompt - (image or 0)),
-        "image_cost": image,
-        "output_cost": sum_of_known(cost.output for cost in first),
-        "retry_cost": spending.retries if priced else None,
-        "memory_cost": spending.memory if priced else None,
-        "helper_cost": dollars(helper) if priced else None,
-        "reused_cost": dollars(math.fsum(call.cost or 0 for call in _reused(trial)))
-        if priced
-        else None,
-        "uncached_cost": sum_if_known(uncached) if uncached else None,
-    }
+class Bill:
+    """What a trial's calls used and cost."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._spend = trial.spend()
+        self._first = _first_replies(trial)
+        # How each call ended that cost something, or may have. Null if it never did end.
+        ends = [call.finished for call in trial.all_calls]
+        self._billed = [end for end in ends if end is None or end.cost.source != "free"]
+
+    @property
+    def source(self) -> str | None:
+        """The ways in which its calls' costs are known."""
+        sources = {end.cost.source if end else "unknown" for end in self._billed}
+        return "+".join(sorted(sources)) or None
+
+    def tokens(self) -> Numbers:
+        """The tokens of the billed calls. A total is null if any call's count is unknown."""
+        usages = [end.usage if end else Usage() for end in self._billed]
+        inputs = [usage.input for usage in usages]
+        outputs = [usage.output for usage in usages]
+        known_input = sum(filter(None, inputs))
+        known_output = sum(filter(None, outputs))
+        cached = sum_of_known(usage.cached_input for usage in usages)
+        return {
+            "input_tokens": None if None in inputs else known_input,
+            "input_tokens_lower": known_input,
+            "output_tokens": None if None in outputs else known_output,
+            "output_tokens_lower": known_output,
+            "cached_input_tokens": cached,
+            "reasoning_tokens": sum_of_known(usage.reasoning for usage in usages),
+            "cached_share": ratio(cached, known_input),
+        }
+
+    def costs(self, spending: Spending) -> Numbers:
+        """A trial's cost and its parts. Without a price, all are null."""
+        spend = self._spend
+        priced = spend.upper is not None or spend.lower > 0
+        first = [call.cost for call in self._first]
+        prompt = sum_of_known(cost.input for cost in first)
+        image = sum_of_known(cost.image for cost in first)
+        uncached = [end.cost.uncached if end else None for end in self._billed]
+        uncached += [charge.cost for charge in self._trial.charges]
+        helper = math.fsum(call.cost or 0 for call in self._trial.helper_calls)
+        return {
+            "total_cost": spend.total,
+            "cost_lower": spend.lower if priced else None,
+            "cost_upper": spend.upper,
+            "input_cost": None if prompt is None else dollars(prompt - (image or 0)),
+            "image_cost": image,
+            "output_cost": sum_of_known(cost.output for cost in first),
+            "retry_cost": spending.retries if priced else None,
+            "memory_cost": spending.memory if priced else None,
+            "helper_cost": dollars(helper) if priced else None,
+            "reused_cost": dollars(math.fsum(call.cost or 0 for call in _reused(self._trial)))
+            if priced
+            else None,
+            "uncached_cost": sum_if_known(uncached) if uncached else None,
+        }
+
+    def split(self, recovering: set[int]) -> Spending:
+        """Split a trial's known cost. `recovering` holds the steps spent recovering from errors."""
+        ordinary = [call for call in self._first if call.step not in recovering]
+        first_cost = math.fsum(call.cost.total or 0 for call in self._first)
+        ordinary_cost = math.fsum(call.cost.total or 0 for call in ordinary)
+        output_cost = math.fsum(call.cost.output or 0 for call in ordinary)
+        memory = _cost_for(self._trial, "memory", "lookup")
+        memory += math.fsum(charge.cost for charge in self._trial.charges)
+        image_tokens = sum(call.usage.image or 0 for call in ordinary)
+        return Spending(
+            decisions=sum(call.helper is None for call in ordinary),
+            text_tokens=sum(call.usage.input or 0 for call in ordinary) - image_tokens,
+            image_tokens=image_tokens,
+            reply_tokens=sum(call.usage.output or 0 for call in ordinary),
+            input_cost=ordinary_cost - output_cost,
+            output_cost=output_cost,
+            retries=abs(dollars(self._spend.lower - first_cost - memory)),  # never -0.0
+            memory=dollars(memory),
+            recovery=dollars(first_cost - ordinary_cost),
+        )
 
 
 def unknown_costs(condition: PlannedCondition, trial: Trial) -> Numbers:
@@ -141,12 +171,13 @@ def unknown_costs(condition: PlannedCondition, trial: Trial) -> Numbers:
 
 
 def memory_use(
-    plan: Plan, condition: PlannedCondition, trial: Trial, memory_cost: float | None
+    timeline: Timeline, condition: PlannedCondition, memory_cost: float | None
 ) -> Numbers:
     """What a trial paid for its memory. `memory_cost` is that of the calls that only it needed."""
+    trial = timeline.trial
     added: list[float | None] = []
     added_costs: list[float | None] = []
-    for call, share in _memory_shares(plan, condition, trial):
+    for call, share in _memory_shares(timeline, condition):
         assert call.answer
         added.append(_share_of(call.answer.usage.input, share))
         if call.started.purpose != "lookup":
@@ -161,29 +192,6 @@ def memory_use(
         "lookup_cost": None if memory_cost is None else dollars(_cost_for(trial, "lookup")),
         "memory_total_cost": sum_if_known([token_cost, memory_cost]),
     }
-
-
-def split_spending(trial: Trial, recovering: set[int]) -> Spending:
-    """Split a trial's known cost. `recovering` holds the steps spent recovering from errors."""
-    first = _first_replies(trial)
-    ordinary = [call for call in first if call.step not in recovering]
-    first_cost = math.fsum(call.cost.total or 0 for call in first)
-    ordinary_cost = math.fsum(call.cost.total or 0 for call in ordinary)
-    output_cost = math.fsum(call.cost.output or 0 for call in ordinary)
-    memory = _cost_for(trial, "memory", "lookup")
-    memory += math.fsum(charge.cost for charge in trial.charges)
-    image_tokens = sum(call.usage.image or 0 for call in ordinary)
-    return Spending(
-        decisions=sum(call.helper is None for call in ordinary),
-        text_tokens=sum(call.usage.input or 0 for call in ordinary) - image_tokens,
-        image_tokens=image_tokens,
-        reply_tokens=sum(call.usage.output or 0 for call in ordinary),
-        input_cost=ordinary_cost - output_cost,
-        output_cost=output_cost,
-        retries=abs(dollars(trial.spend().lower - first_cost - memory)),  # never -0.0
-        memory=dollars(memory),
-        recovery=dollars(first_cost - ordinary_cost),
-    )
 
 
 def explain_gap(baseline: Sequence[Spending], other: Sequence[Spending]) -> dict[str, float]:
@@ -239,11 +247,6 @@ def _reused(trial: Trial) -> list[Call]:
     return [call for call in trial.all_calls if call.started.reused and call.has_reply]
 
 
-def _billed(trial: Trial) -> list[Call]:
-    """The calls that cost something, or may have."""
-    return [c for c in trial.all_calls if c.finished is None or c.finished.cost.source != "free"]
-
-
 def _first_replies(trial: Trial) -> list[CallFinished]:
     """The calls that every agent must pay for: no repair, fault, lost decision or memory call.
 
@@ -265,23 +268,21 @@ def _first_replies(trial: Trial) -> list[CallFinished]:
     return replies
 
 
-def _memory_shares(
-    plan: Plan, condition: PlannedCondition, trial: Trial
-) -> Iterator[tuple[Call, float]]:
+def _memory_shares(timeline: Timeline, condition: PlannedCondition) -> Iterator[tuple[Call, float]]:
     """Each answered call of a decision, with the share of its input that memory took."""
     if not condition.has_store:
         return
-    layout = layout_of(plan)
-    scale = plan.environment.scale
+    layout = layout_of(timeline.plan)
+    scale = timeline.plan.environment.scale
     forgetful = _without_memory(condition)
-    for view in islice(Steps(trial, plan.agent), trial.first_step, None):
-        bare = layout.decision(forgetful, view.window, [])
-        without = likely_input_tokens(bare, condition.model, scale)
-        for call in trial.calls_at(view.step):
+    for call in timeline.trial.calls:
+        if call.answer and call.is_for_decision and call.started.step < timeline.end:
+            view = timeline.steps[call.started.step]
             lookups = [each for each in view.lookups if each.call < call.started.call]
-            if call.answer and call.is_for_decision:
-                request = layout.decision(condition, view.window, view.memory, lookups)
-                yield call, 1 - without / likely_input_tokens(request, condition.model, scale)
+            bare = layout.decision(forgetful, view.window, [])
+            request = layout.decision(condition, view.window, view.memory, lookups)
+            without = likely_input_tokens(bare, condition.model, scale)
+            yield call, 1 - without / likely_input_tokens(request, condition.model, scale)
 
 
 def _without_memory(condition: PlannedCondition) -> PlannedCondition:

@@ -20,8 +20,6 @@ from parcelrun.analysis.timeline import (
 )
 from parcelrun.analysis.tracing import window_text
 from parcelrun.evidence.events import TargetFact, compact
-from parcelrun.evidence.plan import Plan
-from parcelrun.evidence.trial import Trial
 from parcelrun.memory.facts import Fact
 
 HEADINGS = {"UP": (0, -1), "DOWN": (0, 1), "LEFT": (-1, 0), "RIGHT": (1, 0)}
@@ -31,17 +29,16 @@ NEAR = 3  # free decisions between an event and the fact that records it
 Outdated = tuple[FactHistory, int, str]
 
 
-def detect(plan: Plan, trial: Trial, repeated: set[int], is_outside: bool = False) -> list[Finding]:
-    """A trial's findings, in order of onset. `repeated` holds the actions of repeated routes."""
-    if not trial.decisions:
+def detect(timeline: Timeline, is_outside: bool = False) -> list[Finding]:
+    """A trial's findings, in order of onset."""
+    if not timeline.decisions:
         return []
-    timeline = Timeline(plan, trial, repeated)
     findings = []
     for name, detector in DETECTORS.items():
         if is_outside and detector is wrong_picks:
             continue  # it judges what a request held, and an outside agent builds its own
         findings += [candidate.finding(name, timeline) for candidate in detector(timeline)]
-    own = [finding for finding in findings if finding.start_step >= trial.first_step]
+    own = [finding for finding in findings if finding.start_step >= timeline.trial.first_step]
     return sorted(own, key=lambda finding: finding.start_step)
 
 
@@ -383,6 +380,8 @@ def _outdated_items(timeline: Timeline) -> Iterator[Outdated]:
         "the fact may be about something else."
     )
     inventory = [history for history in timeline.facts if history.fact.kind == "inventory"]
+    if not inventory:
+        return
     came: dict[int, int] = {}  # the step that brought each item in the bag
     for step, reading in enumerate(timeline.shown):
         if reading.bag is None:

@@ -17,9 +17,9 @@ from typing import NamedTuple
 from parcelrun.analysis import costs
 from parcelrun.analysis.costs import Numbers, Spending
 from parcelrun.analysis.paths import Days, Detour, Map, find_detours, follow_days, has_places
-from parcelrun.analysis.routes import Repeat, RouteWatcher
+from parcelrun.analysis.routes import Repeat
 from parcelrun.analysis.stats import ratio
-from parcelrun.analysis.timeline import Finding
+from parcelrun.analysis.timeline import Finding, Timeline
 from parcelrun.errors import printable
 from parcelrun.evidence.events import dollars
 from parcelrun.evidence.plan import Plan, PlannedCondition
@@ -100,14 +100,9 @@ class Measured:
     trajectory: str  # equal for equal frames and presses
 
 
-def measure(
-    plan: Plan,
-    condition: PlannedCondition,
-    trial: Trial,
-    routes: RouteWatcher,
-    judgement: Judgement,
-) -> Measured:
+def measure(timeline: Timeline, condition: PlannedCondition, judgement: Judgement) -> Measured:
     """Compute all of a trial's metrics. A fork's count nothing that it inherits."""
+    plan, trial, routes = timeline.plan, timeline.trial, timeline.routes
     recovering = _recovery_steps(judgement.findings, len(trial.decisions))
     scored = plan.scored()
     marks = _milestones_reached(scored, trial, judgement.milestones)
@@ -119,12 +114,13 @@ def measure(
     if has_places(plan):
         detours = list(find_detours(trial))
         avoidable = sum(each.actions for each in detours)
-    spending = costs.split_spending(trial, recovering)
+    bill = costs.Bill(trial)
+    spending = bill.split(recovering)
     row: Numbers = dict.fromkeys(SCORES)  # null while raters have yet to label the milestones
     milestones = scored.scenario.milestones
     if milestones and (judgement.rated or all(milestone.when for milestone in milestones)):
         row |= score_within(scored, marks, scored.max_actions)
-    used = costs.tokens(trial) | costs.costs(trial, spending)
+    used = bill.tokens() | bill.costs(spending)
     is_outside = condition.model.is_outside
     if is_outside and not (trial.helper_calls or condition.model.price):
         used = dict.fromkeys(used)  # it may have called a model of its own
@@ -144,15 +140,14 @@ def measure(
     decisions = len(trial.own_decisions)
     errors = _memory_errors(can_prove, judgement, decisions, classes["recovery_actions"])
     times = _times(trial, row["milestones"])
-    memory = costs.memory_use(plan, condition, trial, used["memory_cost"]) | unknown
+    memory = costs.memory_use(timeline, condition, used["memory_cost"]) | unknown
     if is_outside and condition.has_store:  # what its files add to its requests cannot be told
         memory |= dict.fromkeys(("memory_tokens", "memory_token_cost", "memory_total_cost"))
-    source = costs.cost_source(trial)
     trajectory = hashlib.sha256(trial.started.frame.encode() if trial.started else b"")
     for _, _, action in trial.actions():
         trajectory.update(f"{action.button}{action.frame}".encode())
     return Measured(
-        row={**row, "cost_source": source, **classes, **errors, **times, **memory},
+        row={**row, "cost_source": bill.source, **classes, **errors, **times, **memory},
         marks=marks,
         spending=spending,
         repeats=routes.repeats,

@@ -82,14 +82,8 @@ class KnownGround:
         """Where each press is known to lead from this pose."""
         return self._targets[Pose(pose.spot)] | self._targets[pose]
 
-    def knows(self, move: Transition) -> bool:
-        """Whether this press was expected to end on the spot where it did."""
-        expected = self.exits(move.origin).get(move.button)
-        return expected is not None and expected.spot == move.target.spot
-
-    def learn(self, move: Transition) -> None:
+    def learn(self, move: Transition, expected: Pose | None) -> None:
         """Take in a transition. A region's road, and its washout, are known both ways at once."""
-        expected = self.exits(move.origin).get(move.button)
         self._targets[_start_of(move)][move.button] = move.target
         is_walked = move.target != move.origin
         far_end = move.target if is_walked else expected
@@ -145,14 +139,15 @@ def find_detours(trial: Trial) -> Iterator[Detour]:
         # To talk, or to open a menu, is no way of getting anywhere, however often it is done.
         # In a region nobody talks, and the only effect is the evening.
         is_talk = has_effect and target.spot == origin.spot and not before.day
-        is_walking = known.knows(move) and not is_talk
+        expected = known.exits(origin).get(action.button)
+        is_walking = expected is not None and expected.spot == target.spot and not is_talk
         if not is_walking:
             yield from cut(_start_of(move))
         elif step >= first_step:
             piece.append(move)
         if has_effect or action.reading.boundary == "night":
             yield from cut()
-        known.learn(move)
+        known.learn(move, expected)
     yield from cut()
 
 

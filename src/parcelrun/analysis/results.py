@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from parcelrun.analysis.detectors import detect
 from parcelrun.analysis.metrics import Judgement, Measured, Row, measure
-from parcelrun.analysis.routes import watch_routes
-from parcelrun.analysis.timeline import Finding
+from parcelrun.analysis.timeline import Finding, Timeline
 from parcelrun.analysis.tracing import Traced, trace_targets
 from parcelrun.evidence import plan as plans
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.events import Stop, sum_if_known
 from parcelrun.evidence.plan import Contrast, GridCell, Plan, PlannedCondition, Slot
 from parcelrun.evidence.study import PairStatus, Study
@@ -214,16 +214,23 @@ def _read(study: Study, rated: Mapping[str, Judgement], slot: Slot) -> TrialResu
         return evaluate(study, slot, study.trial(slot), rated)
 
 
-def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgement]) -> TrialResult:
-    """Measure one trial. Where raters have not judged it, the detectors do."""
-    routes = watch_routes(trial, study.plan.analysis.loop_threshold)
-    judgement = rated.get(slot.id) or Judgement(
-        detect(study.plan, trial, routes.repeated, slot.condition.model.is_outside)
-    )
-    measured = measure(study.plan, slot.condition, trial, routes, judgement)
+def evaluate(
+    study: Study,
+    slot: Slot,
+    trial: Trial,
+    rated: Mapping[str, Judgement],
+    steps: Steps | None = None,
+) -> TrialResult:
+    """Measure one trial. Where raters have not judged it, the detectors do.
+
+    A caller who has been through the trial's `steps` saves time by giving them.
+    """
+    timeline = Timeline(study.plan, trial, steps)
+    judgement = rated.get(slot.id) or Judgement(detect(timeline, slot.condition.model.is_outside))
+    measured = measure(timeline, slot.condition, judgement)
     presses = sum(len(decision.actions) for decision in trial.own_decisions)
     closed = set(study.plan.fork.moment.closed_choices if study.plan.fork else [])
-    traced = trace_targets(study.plan, slot.condition, trial)
+    traced = trace_targets(timeline, slot.condition)
     return TrialResult(
         slot=slot,
         name=study.name(slot),
@@ -234,9 +241,9 @@ def evaluate(study: Study, slot: Slot, trial: Trial, rated: Mapping[str, Judgeme
         served=frozenset(_served(slot.condition, trial)),
         schema_dropped=any(c.started.settings.get("enforce_schema") is False for c in trial.calls),
         hardware=trial.started.hardware if trial.started else None,
-        picks=len(trial.picks().keys() - closed),
+        picks=len(timeline.picks.keys() - closed),
         last_press=presses + sum(lost.step < trial.step for lost in trial.lost),
-        remembered=_remembered(trial),
+        remembered=slot.condition.has_store and _remembered(trial),
         traced=[found for found in traced if found.secret not in closed],
     )
 

@@ -1,4 +1,4 @@
-"""What the memory-error detectors read, a trial indexed by step, and what they report."""
+"""A trial indexed by step, which metrics, detectors and tracing all read; and a finding in it."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal
 
-from parcelrun.analysis.routes import DIRECTIONS
+from parcelrun.analysis.routes import DIRECTIONS, watch_routes
 from parcelrun.evidence.context import Steps, StepView
 from parcelrun.evidence.events import Reading, Record
 from parcelrun.evidence.plan import Plan
@@ -68,12 +68,13 @@ class FactHistory:
 
 
 class Timeline:
-    """A trial with at least one decision. `repeated` holds the actions of its repeated routes."""
+    """A trial, indexed once for all who measure it. Give its `steps` if they are at hand."""
 
-    def __init__(self, plan: Plan, trial: Trial, repeated: set[int]) -> None:
+    def __init__(self, plan: Plan, trial: Trial, steps: Steps | None = None) -> None:
         self.plan = plan
         self.trial = trial
-        self.steps = Steps(trial, plan.agent)
+        self.steps = steps or Steps(trial, plan.agent)
+        self.routes = watch_routes(trial, plan.analysis.loop_threshold)
         self.decisions = trial.decisions
         self.end = len(trial.decisions)
         self.facts = _fact_histories(trial)
@@ -87,9 +88,10 @@ class Timeline:
         self.cues: dict[str, dict[int, str]] = defaultdict(dict)
         for view in self.steps:
             self._take_in(view)
-        self.shown.append(trial.decisions[-1].actions[-1].reading)
+        if trial.decisions:
+            self.shown.append(trial.decisions[-1].actions[-1].reading)
         self.progress = sorted(self.reached.values())
-        self.repeated = sorted(repeated)
+        self.repeated = sorted(self.routes.repeated)
         self._actions_before = list(accumulate((len(d.actions) for d in self.decisions), initial=0))
 
     def in_window(self, earlier: int, step: int) -> bool:

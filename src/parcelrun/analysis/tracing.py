@@ -11,14 +11,15 @@ copy names from the screen.
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, get_args
 
 from pydantic import JsonValue
 
 from parcelrun.agent.layouts import layout_of
 from parcelrun.analysis.mentions import may_state, mentions, names_in, names_subject, pairs_alone
+from parcelrun.analysis.timeline import Timeline
 from parcelrun.evidence.context import Steps, StepView, WorkingWindow
 from parcelrun.evidence.events import (
     NEVER_SHOWN,
@@ -41,6 +42,8 @@ LINKS: tuple[Link, ...] = get_args(Link)
 # The first broken link is unknown if a store is not on record, or a search cannot tell.
 Break = Link | Literal["unknown"]
 Search = Callable[[list[JsonValue]], bool]  # whether some records state the thing
+# What a step stored, or with no store its notes and their lower-case text.
+Writing = tuple[list[Entry], list[JsonValue], str]
 BOUND = "chance bound"  # the preflight check that certifies it
 # For these skills a trace holds a question's subjects, and not its words.
 QUESTIONS: dict[Skill, str] = {
@@ -101,12 +104,13 @@ class Traced:
         return self.broken is None or LINKS.index(link) < LINKS.index(self.broken)
 
 
-def trace_targets(plan: Plan, condition: PlannedCondition, trial: Trial) -> list[Traced]:
+def trace_targets(timeline: Timeline, condition: PlannedCondition) -> list[Traced]:
     """A trial's target facts or questions, in the order of their choices.
 
     One whose choice was never reached is left out, unless it is a target fact never written.
     """
-    tracer = _Tracer(plan, condition, Steps(trial, plan.agent))
+    plan, trial = timeline.plan, timeline.trial
+    tracer = _Tracer(plan, condition, timeline.steps)
     if plan.scenario.choices and plan.scenario.choices.kind == "question":
         return [_trace_question(tracer, asked) for asked in asked_questions(trial)]
     if not (trial.started and trial.started.secrets and trial.decisions):
@@ -133,6 +137,7 @@ class _Tracer:
     plan: Plan
     condition: PlannedCondition
     steps: Steps
+    _writings: dict[int, Writing] = field(default_factory=dict)  # of the steps read so far
 
     def trail(
         self, shown_at: list[int], surely_in: Search, maybe_in: Search, word: str = ""
@@ -230,21 +235,20 @@ class _Tracer:
         return search(window_text(self.plan, window).records(since=clue.shown_at[-1]))
 
     def _written_before(self, clue: _Trail, search: Search, step: int) -> bool:
-        for stored, notes, text in self._writings[clue.shown_at[0] : step]:
+        for earlier in range(clue.shown_at[0], step):
+            stored, notes, text = self._writing(earlier)
             if stored and self._in_entries(clue, search, stored):
                 return True
             if notes and clue.word in text and search(notes):
                 return True
         return False
 
-    @cached_property
-    def _writings(self) -> list[tuple[list[Entry], list[JsonValue], str]]:
-        """For each step, what it stored, or with no store its notes and their lower-case text."""
-        writings = []
-        for view in self.steps:
-            notes = [] if self.condition.has_store else _window_notes(view.decision)
-            writings.append((_stored_entries(view.decision), notes, compact(notes).casefold()))
-        return writings
+    def _writing(self, step: int) -> Writing:
+        if step not in self._writings:
+            decision = self.steps[step].decision
+            notes = [] if self.condition.has_store else _window_notes(decision)
+            self._writings[step] = _stored_entries(decision), notes, compact(notes).casefold()
+        return self._writings[step]
 
     def _in_entries(self, clue: _Trail, search: Search, entries: Collection[Entry]) -> bool:
         records: list[JsonValue] = []

@@ -13,8 +13,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, model_validator
 
 from parcelrun.analysis.detectors import detect
-from parcelrun.analysis.routes import watch_routes
-from parcelrun.analysis.timeline import ErrorType, Finding, Severity, Symptom
+from parcelrun.analysis.timeline import ErrorType, Finding, Severity, Symptom, Timeline
 from parcelrun.errors import BadInput, CheckFailed
 from parcelrun.evidence.events import Digest, Record
 from parcelrun.evidence.files import write_whole
@@ -372,14 +371,9 @@ def _with_trials(study: Study, round: LabellingRound, slots: list[Slot]) -> Labe
         run_id = token()
         trials[run_id] = slot.id
         lengths[run_id] = trial.step
-        reached = {}
-        for step, _, action in trial.actions():
-            for event in action.reached:
-                reached[event.milestone] = step
-        outlines[run_id] = TrialOutline(steps=trial.step, reached=reached)
-        routes = watch_routes(trial, study.plan.analysis.loop_threshold)
-        findings = detect(study.plan, trial, routes.repeated, slot.condition.model.is_outside)
-        for finding in one_per_decision(findings):
+        timeline = Timeline(study.plan, trial)
+        outlines[run_id] = TrialOutline(steps=trial.step, reached=timeline.reached)
+        for finding in one_per_decision(detect(timeline, slot.condition.model.is_outside)):
             window_id = token()
             candidates[window_id] = finding
             windows[window_id] = ReviewWindow(
