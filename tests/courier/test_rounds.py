@@ -159,9 +159,28 @@ def test_a_lost_decision_is_an_action_of_its_day(played, tmp_path):
     assert "counts as 30, even if a trial had stopped before it" in shown(results(tmp_path)).text
 
 
-def test_the_dry_run_waits_out_a_morning_that_a_fixed_timing_cuts_into(tmp_path):
-    write_study(tmp_path, memories=["window"], environment=SMALL | {"settle": "fixed"})
-    assert "all milestones are reached" in str(parcelrun.check_study(tmp_path))
+@pytest.mark.parametrize(
+    "timing", [{"settle": "fixed"}, {"settle": "fixed", "release_frames": 7}, {"settle_cap": 3}]
+)
+def test_a_timing_that_would_lose_each_mornings_first_press_is_refused(timing):
+    with pytest.raises(BadInput, match="add up to 12 or more"):
+        study(**SMALL, **timing)
+
+
+@pytest.mark.parametrize(
+    "timing",
+    [
+        {"settle": "fixed", "release_frames": 8},
+        {"settle": "fixed", "hold_frames": 11, "release_frames": 1},
+        {"settle": "still", "hold_frames": 1, "release_frames": 1},
+        {"settle_cap": 4},
+    ],
+)
+def test_the_shortest_timings_that_are_allowed_lose_no_press(timing):
+    with booted(study(**SMALL, **timing), 1) as console:
+        for delivery in console.oracle.region.deliveries:
+            *_, arrival, night = map(console.press, [*delivery.route, "A"])
+            assert arrival.reached and night.reading.awaits_input
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -114,6 +114,7 @@ class RoundsStory(Story):
 
     buttons = tuple(ARMS)
     controls = CONTROLS
+    shortest_action = 12  # from the evening's press until the morning takes one
 
     @staticmethod
     def mission(environment: Environment, starter: str) -> Scenario:

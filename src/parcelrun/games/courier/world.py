@@ -153,6 +153,7 @@ class Story(Script, ABC):
 
     buttons: tuple[Button, ...] = ("UP", "DOWN", "LEFT", "RIGHT", "A")  # needed to finish it
     controls = ""  # what the agent is told that they do
+    shortest_action = 0  # in frames, if its score counts every press
 
     def __init__(self, rng: Rng) -> None:
         super().__init__()
