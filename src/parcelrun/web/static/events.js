@@ -1,10 +1,14 @@
 // A trial's events: its milestones, questions, target facts, repeated routes, detours and findings.
 
-import { $, counted, el, words } from "./page.js";
+import { $, counted, el, inTurns, words } from "./page.js";
 import { questionEvents } from "./questions.js";
 import { milestoneMarks } from "./step.js";
 
 const MOST_PRESSES = 16; // that a note lists
+const GROUP = 10; // events
+let rows = []; // one for each event
+let lit;
+
 const brief = (presses) => presses.slice(0, MOST_PRESSES).join(" ") + (presses.length > MOST_PRESSES ? ` and ${presses.length - MOST_PRESSES} more` : "");
 
 /** The events of a timeline, in order. Each is also a mark for `StepView`. */
@@ -46,10 +50,11 @@ export function eventsOf({ steps, reached, loops = [], detours = [], told = [], 
   ].sort((a, b) => a.from - b.from);
 }
 
-export function listEvents(events, view) {
+/** A row for each event, which `listEvents` takes. */
+export async function rowsOf(events, view) {
   const link = (label, step, className) => el("button", { className, onclick: () => view.go(step) }, label);
-  $("eventful").hidden = !events.length;
-  $("events").replaceChildren(...events.map(({ kind, title, note, from, links = [] }) =>
+  const made = [];
+  await inTurns(events, ({ kind, title, note, from, links = [] }) => made.push(
     el("li", {},
       el("span", { className: "quiet" }, `${from}`),
       el("i", { className: kind }),
@@ -57,14 +62,26 @@ export function listEvents(events, view) {
         link(title, from, "plain"),
         note && el("small", {}, note),
         ...links.map(([label, step]) => link(`${label} at step ${step}`, step, "link"))))));
+  return made;
+}
+
+/** Lists the rows in groups, since the browser lays out only the groups that are in sight. */
+export function listEvents(made) {
+  rows = made;
+  $("eventful").hidden = !rows.length;
+  $("events").replaceChildren();
+  for (let first = 0; first < rows.length; first += GROUP) $("events").append(el("ol", {}, ...rows.slice(first, first + GROUP)));
 }
 
 /** Lights the last event up to a step, and scrolls the list to it. */
 export function locateEvent(events, step) {
-  $("events").querySelector(".current")?.classList.remove("current");
-  const current = $("events").children[events.findLastIndex(({ from }) => from <= step)];
+  const current = rows[events.findLastIndex(({ from }) => from <= step)];
+  if (current === lit) return;
+  lit?.classList.remove("current");
   current?.classList.add("current");
-  $("events").scrollTop = (current?.offsetTop ?? 0) - $("events").clientHeight / 3;
+  lit = current;
+  const top = current ? current.parentNode.offsetTop + current.offsetTop : 0;
+  $("events").scrollTop = top - $("events").clientHeight / 3;
 }
 
 /** Says what each fork's edit removed or replaced. */

@@ -1,6 +1,7 @@
 // What every page shares. Text only ever enters the page as text nodes.
 
 const PATIENCE_MILLISECONDS = 15_000;
+const TURN_MILLISECONDS = 3;
 const TOKEN_BYTES = 16;
 const STEPPING = ["ArrowLeft", "ArrowRight"];
 const TYPED_IN = "textarea, input[type=text], input[type=number]";
@@ -33,6 +34,17 @@ export function write(node, content) {
 export function say(message, mood = "") {
   write($("status"), message);
   $("status").className = mood;
+}
+
+/** Does some work for each item, and lets keys and replies in between. */
+export async function inTurns(items, work) {
+  let began = performance.now();
+  for (const [index, item] of items.entries()) {
+    work(item, index);
+    if (performance.now() - began < TURN_MILLISECONDS) continue;
+    await new Promise((resume) => setTimeout(resume));
+    began = performance.now();
+  }
 }
 
 export class NoAnswer extends Error {}

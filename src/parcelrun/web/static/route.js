@@ -1,9 +1,11 @@
 // A trial's route, one map at a time.
 
+import { inTurns } from "./page.js";
+
 /** By map: every tile that is visited, and each move with the step at which it was first made. */
-export function chart(route) {
+export async function chart(route) {
   const maps = new Map();
-  route.forEach((here, step) => {
+  await inTurns(route, (here, step) => {
     if (!here) return;
     if (!maps.has(here[0])) maps.set(here[0], { tiles: new Map(), moves: new Map() });
     const { tiles, moves } = maps.get(here[0]), from = route[step - 1];

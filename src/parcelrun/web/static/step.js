@@ -3,6 +3,8 @@
 import { $, api, el, fields, keys } from "./page.js";
 
 const PLAY_MILLISECONDS = 220;
+const NUMBERS = new Intl.NumberFormat("en"); // slow to make
+const PLACES = 200; // along the timeline, each about as wide as the narrowest mark
 
 export class StepView {
   run = null;
@@ -108,9 +110,9 @@ export class StepView {
     this.steps = steps;
     $("step").max = $("scrub").max = Math.max(0, steps - 1);
     $("scrub").value = this.step;
-    $("last").textContent = steps ? `of ${(steps - 1).toLocaleString("en")}` : "";
+    $("last").textContent = steps ? `of ${NUMBERS.format(steps - 1)}` : "";
     const share = (count) => `${(100 * count) / Math.max(1, steps - 1)}%`;
-    $("marks").replaceChildren(...marks.map(({ kind, title, from, to = from }) => {
+    $("marks").replaceChildren(...merged(marks, steps).map(({ kind, title, from, to }) => {
       const mark = el("i", { className: kind, title, onclick: () => this.go(from) });
       Object.assign(mark.style, { left: share(from), width: share(Math.max(0, Math.min(to, steps - 1) - from)) });
       return mark;
@@ -146,6 +148,17 @@ export class StepView {
     $("stage").dataset.shown = `${this.run}/${step}`;
     this.onshow(scene, step);
   }
+}
+
+/** Marks of one kind that begin at one place would cover each other, so the first stands for all. */
+function merged(marks, steps) {
+  const placed = new Map();
+  for (const { kind, title, from, to = from } of marks) {
+    const place = `${kind} ${Math.floor((from * PLACES) / steps)}`;
+    const first = placed.get(place) ?? { kind, title, from, to };
+    placed.set(place, { ...first, to: Math.max(first.to, to) });
+  }
+  return [...placed.values()];
 }
 
 /** Shows a picture as large as the window allows, until a click or Escape. */

@@ -3,7 +3,7 @@
 
 import { drawOverview, stateOf } from "./overview.js";
 import { inBrief, replies, requests } from "./calls.js";
-import { eventsOf, listEvents, listForks, locateEvent } from "./events.js";
+import { eventsOf, listEvents, listForks, locateEvent, rowsOf } from "./events.js";
 import { offerFork } from "./fork.js";
 import { $, NoAnswer, api, counted, el, fields, keys, say, write } from "./page.js";
 import { isMiss, showQuestion } from "./questions.js";
@@ -13,6 +13,7 @@ import { StepView } from "./step.js";
 const TURN_MILLISECONDS = 1000;
 const CATCHING_UP_MILLISECONDS = 30; // between turns, while the server is still reading traces
 const STALE_MILLISECONDS = 5000;
+const RESTING_MILLISECONDS = 300; // on one step, before the address names it
 
 const view = new StepView();
 document.querySelector(".strips").before($("answers"));
@@ -20,6 +21,7 @@ let overview = null;
 let visit = null; // the trial on screen, and all that has been loaded of it
 let heardAt = Date.now(); // when the page was last known to be up to date
 let trouble = null; // why it is not
+let addressing = null; // the timer that will put the step in the address
 
 const listed = () => overview.trials.find(({ name }) => name === visit?.name);
 const isReadable = (trial) => trial && !["damaged", "missing"].includes(trial.state) && (trial.version || overview.blind);
@@ -27,7 +29,9 @@ const isLive = (trial) => ["running", "retrying"].includes(trial?.state);
 const isAtEnd = () => (visit.timeline ? view.step >= visit.timeline.steps - 1 : visit.step == null);
 
 view.onshow = (scene, step) => {
-  history.replaceState(null, "", `#${view.run}/${step}`);
+  // A new address costs the browser as much as all the rest of a step.
+  clearTimeout(addressing);
+  addressing = setTimeout(() => history.replaceState(null, "", `#${view.run}/${step}`), RESTING_MILLISECONDS);
   $("stage").hidden = false;
   $("unblinded").hidden = !scene.calls;
   visit.shown = { step, calls: scene.calls ?? [] };
@@ -73,16 +77,17 @@ function turnTo(name, step = null) {
   const trial = overview.trials.find((each) => each.name === name);
   step ??= trial?.state === "ended" ? overview.first_step : null;
   visit = { name, step, version: null, timeline: null, events: [], maps: new Map(), undecided: "", problem: null };
+  clearTimeout(addressing);
   if (name) history.replaceState(null, "", `#${name}${step ? `/${step}` : ""}`);
   view.close();
   $("stage").hidden = $("mapped").hidden = $("undecided").hidden = true;
-  listEvents([], view);
+  listEvents([]);
   listForks([]);
   drawTrial();
 }
 
-function fromAddress() {
-  const [name, step] = location.hash.slice(1).split("/");
+function fromAddress(address = location) {
+  const [name, step] = address.hash.slice(1).split("/");
   const first = overview.trials.find(isLive) ?? overview.trials.find(isReadable) ?? overview.trials[0];
   turnTo(name || first?.name, /^\d+$/.test(step) ? Number(step) : null);
 }
@@ -135,12 +140,14 @@ async function loadTimeline(mine, version) {
     drawTrial();
     throw error;
   }
+  const maps = await chart(timeline.route ?? []);
+  const events = eventsOf(timeline);
+  const isSame = JSON.stringify(events) === JSON.stringify(mine.events);
+  const rows = isSame ? null : await rowsOf(events, view);
   if (mine !== visit) return;
   if (timeline.steps < mine.timeline?.steps) return turnTo(mine.name); // its trace was replaced
   const follows = isAtEnd();
-  const events = eventsOf(timeline);
-  if (JSON.stringify(events) !== JSON.stringify(mine.events)) listEvents(events, view);
-  const maps = chart(timeline.route ?? []);
+  if (rows) listEvents(rows);
   const hasRoute = maps.size > 0 && !timeline.questions.some(({ options }) => Object.keys(options).length); // a pick by one press needs no map
   if (!mine.timeline) listForks(timeline.forks ?? []);
   Object.assign(mine, { version, timeline, events, maps, hasRoute, problem: null });
@@ -274,9 +281,9 @@ keys({
   u: toggle("undecided"),
 });
 $("trials").onchange = () => pick($("trials").value);
-addEventListener("hashchange", () => {
+addEventListener("hashchange", ({ newURL }) => {
   if (!overview) return; // the first turn reads the address
-  fromAddress();
+  fromAddress(new URL(newURL)); // the timer may have written over it since
   return loadTrial();
 });
 turn();
