@@ -9,11 +9,10 @@ from functools import cache, cached_property, lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 from PIL import Image
 
 from parcelrun.games.courier import art
-from parcelrun.games.courier.art import COLUMNS, ROWS, TILE, Picture, Point
+from parcelrun.games.courier.art import CELL, COLUMNS, LINE, ROWS, TILE, Picture, Point, cut
 from parcelrun.games.courier.phrases import BRANCHES, DAY_OF, EVENINGS, MORE
 
 # In cells of 8 pixels:
@@ -92,7 +91,7 @@ def see(png: bytes) -> Sight:
             sight.text = f"{sight.text}\n{words}".lstrip()
     if sight.text.startswith(EVENINGS) or match(DAY_OF, sight.text.partition("\n")[0]):
         sight.scenery = _scenery(picture)
-    for spot, tile in _tiles(picture):
+    for spot, tile in zip(_SPOTS, cut(picture[TILE:], TILE, TILE), strict=True):
         if kind := _KINDS.get(tile):
             sight.ground[spot] = kind
         elif figure := _figure(tile):
@@ -125,37 +124,22 @@ def _scenery(picture: Picture) -> list[list[str]]:
     return rows if all(map(all, rows)) else []
 
 
-def _tiles(picture: Picture) -> Iterator[tuple[Point, bytes]]:
-    """Each spot below the banner, with its pixels."""
-    pixels = picture.reshape(ROWS, TILE, COLUMNS, TILE).swapaxes(1, 2).tobytes()
-    size = TILE * TILE
-    for y in range(1, ROWS):
-        for x in range(COLUMNS):
-            start = size * (y * COLUMNS + x)
-            yield (x, y), pixels[start : start + size]
-
-
 def _decode(png: bytes) -> Picture:
     """Palette indices at the GBA's own size; 0 for a colour that is not Courier's."""
     size = (COLUMNS * TILE, ROWS * TILE)
-    image = Image.open(io.BytesIO(png)).resize(size, Image.Resampling.NEAREST).convert("RGBX")
-    rgb = np.frombuffer(image.tobytes(), "<u4").reshape(size[::-1])
-    return _INDICES.take(rgb >> 3 & 0x1F | rgb >> 6 & 0x3E0 | rgb >> 9 & 0x7C00)
-
-
-def _cells(ink: NDArray[np.bool_]) -> NDArray[np.uint64]:
-    """One number for each 8 by 8 pixels."""
-    rows = np.packbits(ink, axis=1).reshape(len(ink) // 8, 8, -1).swapaxes(1, 2)
-    return np.ascontiguousarray(rows).view(np.uint64)[..., 0]
+    image = Image.open(io.BytesIO(png)).resize(size, Image.Resampling.NEAREST)
+    image = image.convert("P", palette=Image.Palette.ADAPTIVE)
+    red, green, blue = np.reshape(image.getpalette() or [], (-1, 3)).T >> 3
+    ours = _INDICES[red | green << 5 | blue << 10].tobytes().ljust(256)
+    return np.frombuffer(image.tobytes().translate(ours), np.uint8).reshape(ROWS * TILE, -1)
 
 
 def _read(picture: Picture) -> Iterator[tuple[int, int, str]]:
     """Each run of words, with the row and column of its first cell."""
-    cells = _cells((picture == art.INDEX["I"]) | (picture == art.INDEX["J"])).tolist()
-    for row in range(len(cells) - 1):
-        if any(cells[row]) or any(cells[row + 1]):
-            halves = zip(cells[row], cells[row + 1], strict=True)
-            line = "".join([_LETTERS.get(letter, " ") for letter in halves])
+    ink = (picture == art.INDEX["I"]) | (picture == art.INDEX["J"])
+    for row, top in enumerate(range(0, len(ink) - CELL, CELL)):
+        if (strip := ink[top : top + LINE]).any():
+            line = "".join([_LETTERS.get(letter, " ") for letter in cut(strip, CELL, LINE)])
             for run in re.finditer(r"\S+(?: \S+)*", line):
                 if len(run[0]) > 1:  # one alone is half of a letter from the next row
                     yield row, run.start(), run[0]
@@ -187,7 +171,8 @@ def _pattern(template: str) -> re.Pattern[str]:
 _INDICES = np.zeros(1 << 15, np.uint8)
 _INDICES[art.PALETTE] = range(len(art.PALETTE))
 _KINDS = {tile.tobytes(): kind for kind, variants in art.TILES.items() for tile in variants}
-_LETTERS = {tuple(_cells(glyph)[:, 0].tolist()): letter for letter, glyph in art.GLYPHS.items()}
+_SPOTS = [(x, y) for y in range(1, ROWS) for x in range(COLUMNS)]  # below the banner
+_LETTERS = {(glyph > 0).tobytes(): letter for letter, glyph in art.GLYPHS.items()}
 _FIGURES = _standing_figures()
 _POSES = np.array([picture.ravel() for picture in _FIGURES.values()])
 _INNER = np.s_[4:-4, 4:-4]  # of a thing's square, clear of its lawn's edge
@@ -196,6 +181,4 @@ _THINGS = {
     for name, picture in art.SCENERY.items()
 }
 _PORTRAITS = np.array(list(art.PORTRAITS.values()))
-_FACE = np.argwhere(_PORTRAITS[0] == art.INDEX["s"])[
-    ::16
-].T  # a few pixels that all portraits share
+_FACE = np.argwhere(_PORTRAITS[0] == art.INDEX["s"])[::16].T  # pixels that all portraits share

@@ -11,7 +11,11 @@ from parcelrun.manifest.study import Button
 
 Picture = NDArray[np.uint8]  # 0 is clear
 Point = tuple[int, int]
-TILE = 16  # pixels
+# In pixels:
+TILE = 16
+CELL = 8  # the square in which the GBA draws, and the width of a letter
+LINE = 16  # of text
+
 COLUMNS = 15  # of tiles on the screen
 ROWS = 10
 
@@ -44,6 +48,13 @@ def side_by_side(sheet: str) -> list[tuple[str, ...]]:
     return list(zip(*lines, strict=True))
 
 
+def cut(picture: Picture, width: int = CELL, height: int = CELL) -> list[bytes]:
+    """The pixels of each piece of this size, in reading order."""
+    pieces = picture.reshape(len(picture) // height, height, -1, width).swapaxes(1, 2)
+    pixels: list[bytes] = np.frombuffer(pieces.tobytes(), f"V{width * height}").tolist()
+    return pixels
+
+
 class Canvas:
     """A picture being painted. Each brush returns the canvas, so that strokes can be chained."""
 
@@ -74,6 +85,12 @@ class Canvas:
         """Lay a picture on top, but for its clear pixels."""
         height, width = picture.shape
         np.copyto(self.picture[y : y + height, x : x + width], picture, where=picture > 0)
+        return self
+
+    def write(self, text: str, x: int, y: int) -> Self:
+        """Write lines of text."""
+        for row, line in enumerate(text.splitlines()):
+            self.paste(np.concatenate([GLYPHS[letter] for letter in line], 1), x, y + LINE * row)
         return self
 
     def outline(self, colour: str = "K") -> Self:
@@ -486,21 +503,20 @@ _SYMBOLS = {
 _TOP = 3
 
 
-def _glyphs(sheets: dict[str, str], tall_rows: tuple[int, ...]) -> dict[str, NDArray[np.bool_]]:
-    """Each letter's pixels. The `tall_rows` of a drawing are doubled."""
+def _glyphs(sheets: dict[str, str], tall_rows: tuple[int, ...]) -> dict[str, Picture]:
+    """Each letter's picture. The `tall_rows` of a drawing are doubled."""
     glyphs = {}
     for letters, sheet in sheets.items():
         for letter, rows in zip(letters, side_by_side(sheet), strict=True):
-            dots = np.array([list(row) for row in rows]) == "#"
+            ink = "r" if letter in (HEART, LOST_HEART) else "I"
+            dots = _drawn([row.replace("#", ink) for row in rows])
             row_heights = [2 if row in tall_rows else 1 for row in range(len(rows))]
             dots = dots.repeat(row_heights, axis=0)
-            height, width = dots.shape
-            cell = np.zeros((16, 8), np.bool_)
-            cell[_TOP : _TOP + height, 1 : 1 + width] = dots
-            if width == 5:  # bold: once more, a pixel to the right
-                cell[_TOP : _TOP + height, 2 : 2 + width] |= dots
-            glyphs[letter] = cell
+            glyph = Canvas(".", CELL, LINE).paste(dots, 1, _TOP)
+            if len(rows[0]) == 5:  # bold: once more, a pixel to the right
+                glyph.paste(dots, 2, _TOP)
+            glyphs[letter] = glyph.picture
     return glyphs
 
 
-GLYPHS = {" ": np.zeros((16, 8), np.bool_)} | _glyphs(_SHEETS, (1, 5)) | _glyphs(_SYMBOLS, ())
+GLYPHS = {" ": Canvas(".", CELL, LINE).picture} | _glyphs(_SHEETS, (1, 5)) | _glyphs(_SYMBOLS, ())

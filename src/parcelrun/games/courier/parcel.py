@@ -7,7 +7,7 @@ from itertools import product
 from parcelrun.evidence.events import Choice, TargetFact
 from parcelrun.evidence.plan import Choices, Scenario
 from parcelrun.games.courier import phrases, world
-from parcelrun.games.courier.art import HEART, LOST_HEART, SPECIES, Point
+from parcelrun.games.courier.art import CELL, HEART, LOST_HEART, SPECIES, Point
 from parcelrun.games.courier.oracle import RESULTS, Note, Status
 from parcelrun.games.courier.script import Op, plate
 from parcelrun.games.courier.world import BRANCHES, Place, Plan, Story
@@ -382,7 +382,7 @@ class ParcelStory(Story):
         """Animate one blow, and take a heart from the one struck."""
         forward = 1 if striker == OURS else -1
         self.do(Op.MOVE, striker, 0, 12 * forward, 0, 7)
-        lost = tuple(row[1:2] for row in plate(LOST_HEART))
+        lost = plate(LOST_HEART)[:, CELL:-CELL]
         self.draw(lost, PLATE_COLUMNS[struck] + 8 + hearts_left, 3)
         for speed in (4, -4):
             self.do(Op.MOVE, struck, 0, speed * forward, 0, 4)

@@ -88,15 +88,16 @@ def _spanning_tree(places: int, width: int, rng: Rng) -> tuple[list[Road], list[
 
 
 def _delivery(region: Region, day: int, rng: Rng) -> Delivery:
-    goals: list[Delivery] = []
-    while not goals:  # from the middle of a small region, every place may be too near
+    routes: dict[int, list[Button]] = {}  # by goal
+    while not routes:  # from the middle of a small region, every place may be too near
         start = rng.below(len(region.roads))
         for place, way in ways_from(start, lambda place: region.open_roads(place, day)):
             if len(way) in ROUTES:
-                goals.append(Delivery(start=start, goal=place, route=way))
+                routes[place] = way
             elif len(way) > max(ROUTES):
                 break
-    return rng.pick(goals)
+    goal = rng.pick(list(routes))
+    return Delivery(start=start, goal=goal, route=routes[goal])
 
 
 def _corners(rng: Rng) -> Iterator[Corner]:
@@ -166,7 +167,7 @@ class RoundsStory(Story):
         for button, arm in ARMS.items():
             with self.routine(f"flood {button}"):
                 for x, y in arm:
-                    self.draw(script.ground([[("water", 0)]]), 2 * x, 2 * y, GROUND_LAYER)
+                    self.draw(art.TILES["water"][0], 2 * x, 2 * y, GROUND_LAYER)
                 self._stand(CROSSING, button.lower())
                 self._status(phrases.WASHED_OUT)
 
@@ -205,7 +206,7 @@ class RoundsStory(Story):
         self.do(Op.SET, PRESSES, 0)
         self.screen("overworld")
         self._panel(phrases.DAY_OF.format(day=day, days=days))
-        self.draw(_POSTCARD, PANEL_WIDTH, BOX_ROW, GROUND_LAYER)
+        self.draw(art.BLANK_POSTCARD, PANEL_WIDTH, BOX_ROW, GROUND_LAYER)
         self._corner(postcard, art.POSTCARD)
 
     def _evening(self, day: int, is_last: bool) -> None:
@@ -226,7 +227,7 @@ class RoundsStory(Story):
 
     def _corner(self, corner: Corner, cell: art.Point) -> None:
         for thing, spot in zip(corner, art.things_at(cell), strict=True):
-            self.draw(_THINGS[thing], *spot)
+            self.draw(art.SCENERY[thing], *spot)
 
     def _stand(self, spot: art.Point, facing: str) -> None:
         self.stand(HERO, "hero", spot, facing=facing)
@@ -236,11 +237,11 @@ class RoundsStory(Story):
 
     def _status(self, text: str) -> None:
         """Write the panel's second line."""
-        self.draw(script.panel(["", text], PANEL_WIDTH)[3:], 0, BOX_ROW + 3, BOX_LAYER)
+        self.draw(script.panel([" ", text], PANEL_WIDTH)[3 * art.CELL :], 0, BOX_ROW + 3, BOX_LAYER)
 
 
 @cache
-def _ground(roads: frozenset[Button]) -> script.Stamp:
+def _ground(roads: frozenset[Button]) -> art.Picture:
     """The four lawns and these roads, down to the panel."""
     cross_x, cross_y = CROSSING
     rows = range(BOX_ROW // 2)
@@ -252,7 +253,3 @@ def _ground(roads: frozenset[Button]) -> script.Stamp:
     return script.ground(
         [[world.tile_at(marks, x, y, x + y) for x in range(COLUMNS)] for y in rows]
     )
-
-
-_THINGS = {name: script.cut(picture) for name, picture in art.SCENERY.items()}
-_POSTCARD = script.cut(art.BLANK_POSTCARD)

@@ -1,31 +1,29 @@
 """Assembles the engine's script and pictures, and packs them into a ROM.
 
-The GBA draws in cells of 8 by 8 pixels. A stamp is a picture cut into those: tiles, text or a box.
+The GBA draws in cells of 8 by 8 pixels, so each picture is cut into those, and each is stored once.
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
-from itertools import chain
+from itertools import count
 
 import numpy as np
 
 from parcelrun.evidence.events import Region, TargetFact
 from parcelrun.games.courier import art
-from parcelrun.games.courier.art import Canvas, Picture
+from parcelrun.games.courier.art import CELL, INDEX, LINE, Canvas, Picture, cut
 from parcelrun.games.courier.oracle import Legend, Note, Status
 
-Stamp = tuple[tuple[bytes, ...], ...]  # rows of cells
 Tile = tuple[str, int]  # kind, variant
 
 # The screen's size in cells:
 WIDTH = 30
 HEIGHT = 20
-
-CLEAR = bytes(64)
 
 ROM_START = 0x0800_0000
 SCRIPT_OFFSET = 0x1000
@@ -78,8 +76,8 @@ class Script:
         self.words: list[Word] = [Op.JUMP, "load"]
         self.region: Region | None = None  # for the legend
         self._labels: dict[str, int] = {}
-        self._cells = {CLEAR: 0}
-        self._drawn: dict[Stamp, bytes] = {}
+        self._cells = defaultdict(count(1).__next__, {bytes(CELL * CELL): 0})  # numbered as met
+        self._drawn: dict[object, bytes] = {}  # the numbers of each picture's cells
         self._notes = [Note()]
         self._note_numbers = {Note().model_dump_json(): 0}
 
@@ -106,14 +104,13 @@ class Script:
         yield
         self.label(after)
 
-    def draw(self, stamp: Stamp, x: int, y: int, layer: int = SIGN_LAYER) -> None:
-        """Draw a stamp at a position in cells."""
-        if stamp not in self._drawn:
-            numbers = []
-            for cell in chain.from_iterable(stamp):
-                numbers.append(self._cells.setdefault(cell, len(self._cells)))
-            self._drawn[stamp] = _halfwords(numbers)
-        self.do(Op.BLIT, layer + 2 * (32 * y + x), len(stamp[0]), len(stamp), self._drawn[stamp])
+    def draw(self, picture: Picture, x: int, y: int, layer: int = SIGN_LAYER) -> None:
+        """Draw a picture at a position in cells."""
+        key = picture.shape, picture.tobytes()
+        if key not in self._drawn:
+            self._drawn[key] = _halfwords([self._cells[cell] for cell in cut(picture)])
+        height, width = picture.shape
+        self.do(Op.BLIT, layer + 2 * (32 * y + x), width // CELL, height // CELL, self._drawn[key])
 
     def actor(
         self, slot: int, look: str, x: int, y: int, facing: str = "down", talk: Word = 0
@@ -137,12 +134,12 @@ class Script:
         data_start = ROM_START + SCRIPT_OFFSET + 4 * len(self.words)
         data = bytearray()
         addresses: dict[Word, int] = dict(self._labels.items())
-        for word in self.words:
-            if isinstance(word, bytes) and word not in addresses:
+        for word in dict.fromkeys(self.words):
+            if isinstance(word, bytes):
                 addresses[word] = data_start + len(data)
                 data += word
-        numbers = [w & 0xFFFF_FFFF if isinstance(w, int) else addresses[w] for w in self.words]
-        body = _engine() + struct.pack(f"<{len(numbers)}I", *numbers) + data
+        numbers = [addresses.get(word, word) for word in self.words]
+        body = _engine() + struct.pack(f"<{len(numbers)}i", *numbers) + data
         legend = Legend(secrets=secrets, notes=self._notes, region=self.region).pack()
         size = max(SMALLEST_ROM, 1 << (len(body) + len(legend)).bit_length())
         return body.ljust(size - len(legend), b"\0") + legend
@@ -169,120 +166,63 @@ class Script:
         self.do(Op.JUMP, "start")
 
 
-def cut(picture: Picture) -> Stamp:
-    """A picture as rows of cells."""
-    height, width = picture.shape
-    rows = []
-    for y in range(0, height, 8):
-        rows.append(tuple(picture[y : y + 8, x : x + 8].tobytes() for x in range(0, width, 8)))
-    return tuple(rows)
+@cache
+def blank(width: int, height: int) -> Picture:
+    """A clear picture of this size in cells."""
+    return Canvas(".", CELL * width, CELL * height).picture
 
 
-def _beside(stamps: list[Stamp]) -> Stamp:
-    """Stamps of one height, joined from left to right."""
-    return tuple(sum(rows, ()) for rows in zip(*stamps, strict=True))
+def ground(tiles: list[list[Tile]]) -> Picture:
+    """A map's tiles as one picture."""
+    rows = [np.concatenate([art.TILES[kind][n] for kind, n in row], 1) for row in tiles]
+    return np.concatenate(rows)
 
 
-def blank(width: int, height: int) -> Stamp:
-    """A clear stamp of this size in cells."""
-    return ((CLEAR,) * width,) * height
+@cache
+def banner(text: str) -> Picture:
+    """The strip at the top of the screen that names the place, in the light ink."""
+    strip = Canvas("B", CELL * WIDTH, LINE).dashes("Y", CELL * WIDTH, (0, LINE - 1))
+    picture = strip.write(text.center(WIDTH), 0, 0).picture
+    return np.where(picture == INDEX["I"], INDEX["J"], picture)
 
 
-def ground(tiles: list[list[Tile]]) -> Stamp:
-    """A map's tiles as one stamp."""
-    stamp: Stamp = ()
-    for row in tiles:
-        stamp += _beside([_tile(kind, variant) for kind, variant in row])
-    return stamp
-
-
-def banner(text: str) -> Stamp:
-    """The strip at the top of the screen that names the place."""
-    return _lettering(text.center(WIDTH), "banner")
-
-
-def plate(text: str) -> Stamp:
-    """A signboard: the text, and one cell more at each end."""
-    left, right = _ends(height=16, x=6, y=1)
-    return _beside([left, _lettering(text, "plate"), right])
-
-
-def card(text: str) -> Stamp:
-    """A signboard of one or two lines, with a little room above and below it."""
+@lru_cache(maxsize=2048)
+def plate(text: str, x: int = 6, y: int = 1) -> Picture:
+    """A signboard: the text, and one cell more at each end. Its paper starts at this pixel."""
     lines = text.split("\n")
-    width = max(map(len, lines))
-    left, right = _ends(height=16 * len(lines), x=5, y=2)
-    styles = ["card"] if len(lines) == 1 else ["card top", "card bottom"]
-    middle: Stamp = ()
-    for line, style in zip(lines, styles, strict=True):
-        middle += _lettering(line.ljust(width), style)
-    return _beside([left, middle, right])
+    board = Canvas(".", CELL * (max(map(len, lines)) + 2), LINE * len(lines))
+    height, width = board.picture.shape
+    board.box("O", x - 1, y, width - 2 * x + 2, height - y - 1)
+    board.box("O", x, y - 1, width - 2 * x, height - y + 1)
+    return board.box("P", x, y, width - 2 * x, height - y - 1).write(text, CELL, 0).picture
+
+
+def card(text: str) -> Picture:
+    """A signboard of one or two lines, with a little room above it."""
+    return plate(text, x=5, y=2)
 
 
 @cache
-def tab(text: str) -> Stamp:
+def tab(text: str) -> Picture:
     """A plate whose lower half lies on the top edge of a panel."""
-    upper, lower = plate(text)
-    (_, edge, _), _, _ = _frame()
-    return upper, tuple(_over(cell, edge) for cell in lower)
+    edge = _frame(len(text) + 4)[:CELL, CELL:-CELL]
+    return Canvas(".", CELL * (len(text) + 2), LINE).paste(edge, 0, CELL).paste(plate(text)).picture
 
 
-def panel(lines: list[str], width: int) -> Stamp:
+def panel(lines: list[str], width: int) -> Picture:
     """A framed box with two lines of text. The frame is one cell thick."""
-    inner = width - 2
-    if len(lines) > 2 or max(map(len, lines)) > inner:
+    if len(lines) > 2 or max(map(len, lines)) > width - 2:
         raise ValueError(f"{lines} does not fit its box")
-    top, blank_row, bottom = [(start, *[edge] * inner, end) for start, edge, end in _frame()]
-    rows = []
-    for line in [*lines, ""][:2]:
-        for cells in _lettering(line.ljust(inner)):
-            rows.append((blank_row[0], *cells, blank_row[-1]))
-    return (top, *rows, bottom)
-
-
-def _over(cell: bytes, ground: bytes) -> bytes:
-    """A cell, with the ground showing through where it is clear."""
-    return bytes(above or below for above, below in zip(cell, ground, strict=True))
-
-
-def _lettering(text: str, style: str = "page") -> Stamp:
-    return _beside([_letter(letter, style) for letter in text])
+    box = Canvas(".", CELL * width, 3 * LINE).paste(_frame(width))
+    return box.write("\n".join(lines), CELL, CELL).picture
 
 
 @cache
-def _tile(kind: str, variant: int) -> Stamp:
-    return cut(art.TILES[kind][variant])
-
-
-@cache
-def _letter(letter: str, style: str) -> Stamp:
-    paper = Canvas("B" if style == "banner" else "P", 8, 16)
-    if style == "banner":
-        paper.dashes("Y", 8, (0, 15))
-    elif style == "plate":
-        paper.dashes("O", 8, (0, 0), (0, 15))
-    if style in ("card", "card top"):
-        paper.dashes(".", 8, (0, 0)).dashes("O", 8, (0, 1))
-    if style in ("card", "card bottom"):
-        paper.dashes("O", 8, (0, 15))
-    ink = "J" if style == "banner" else "I"
-    if letter in (art.HEART, art.LOST_HEART):
-        ink = "r"
-    paper.picture[art.GLYPHS[letter]] = art.INDEX[ink]
-    return cut(paper.picture)
-
-
-@cache
-def _ends(height: int, x: int, y: int) -> tuple[Stamp, Stamp]:
-    """A signboard's left and right ends. Its paper starts at this pixel of the left one."""
-    end = Canvas(".", 8, height).box("P", x, y, 8 - x, height - y - 1).outline("O").picture
-    return cut(end), cut(np.fliplr(end))
-
-
-@cache
-def _frame() -> Stamp:
-    frame = Canvas(".", 24, 24).box("B", 2, 1, 20, 22).box("B", 1, 2, 22, 20)
-    return cut(frame.box("v", 3, 3, 18, 18).box("P", 4, 4, 16, 16).outline().picture)
+def _frame(width: int) -> Picture:
+    frame = Canvas(".", CELL * width, 3 * LINE)
+    for colour, x, y in (("B", 2, 1), ("B", 1, 2), ("v", 3, 3), ("P", 4, 4)):
+        frame.box(colour, x, y, CELL * width - 2 * x, 3 * LINE - 2 * y)
+    return frame.outline().picture
 
 
 def _halfwords(numbers: list[int]) -> bytes:
@@ -301,7 +241,7 @@ def _sprites() -> tuple[dict[str, tuple[int, int]], bytes]:
     for name, (kind, poses) in looks.items():
         index[name] = kind, len(pixels) // 32
         for pose in poses:
-            pixels += b"".join(chain.from_iterable(cut(pose)))
+            pixels += b"".join(cut(pose))
     return index, pixels
 
 

@@ -231,11 +231,12 @@ class SeasonStory(Story):
         self.draw(script.banner(phrases.DAY.format(day=page + 1)), 0, 0)
         for position, thing in enumerate(things):
             row = FIRST_ROW + PICTURE_SIZE * position
-            self.draw(script.cut(PICTURES[thing.picture]), PICTURE_COLUMN, row)
-            sign = script.card(thing.text)
-            self.draw(sign, PICTURE_COLUMN + PICTURE_SIZE, row + (PICTURE_SIZE - len(sign)) // 2)
-        more = script.card(phrases.MORE)
-        self.draw(more, script.WIDTH - len(more[0]) - 1, script.HEIGHT - 2)
+            self.draw(PICTURES[thing.picture], PICTURE_COLUMN, row)
+            if "\n" not in thing.text:  # its sign is half as tall as the picture
+                row += 1
+            self.draw(script.card(thing.text), PICTURE_COLUMN + PICTURE_SIZE, row)
+        left = script.WIDTH - len(phrases.MORE) - 3
+        self.draw(script.card(phrases.MORE), left, script.HEIGHT - 2)
         self.note(Note(cues=cues, boundary="screen"))
         self.wait("A", "B")
         self.note(None)
@@ -274,8 +275,8 @@ class SeasonStory(Story):
         """Draw each option on its side of the hero."""
         self.warp(self.plaza, (7, 3), "down")
         for button in PAD:
-            card = script.card(f"{ARROWS[button]} {options[button]}")
-            width = len(card[0])
+            text = f"{ARROWS[button]} {options[button]}"
+            width = len(text) + 2
             middle = (script.WIDTH - width) // 2
             spots = {
                 "UP": (middle, 3),
@@ -283,17 +284,16 @@ class SeasonStory(Story):
                 "DOWN": (middle, 9),
                 "LEFT": (13 - width, 6),
             }
-            self.draw(card, *spots[button])
+            self.draw(script.card(text), *spots[button])
 
     def _line_up(self, options: dict[Button, str]) -> None:
         """Draw the portraits side by side before the hero, each with its button below."""
         self.warp(self.plaza, (7, 5), "up")
         for button in PAD:
             column = LINE_UP[button]
-            self.draw(script.cut(PORTRAITS[options[button]]), column, LINE_UP_ROW)
-            card = script.card(button)
-            overhang = (len(card[0]) - PICTURE_SIZE) // 2
-            self.draw(card, column - overhang, LINE_UP_ROW + PICTURE_SIZE)
+            self.draw(PORTRAITS[options[button]], column, LINE_UP_ROW)
+            overhang = (len(button) + 2 - PICTURE_SIZE) // 2
+            self.draw(script.card(button), column - overhang, LINE_UP_ROW + PICTURE_SIZE)
 
 
 def _id(number: int) -> str:
