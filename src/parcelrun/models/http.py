@@ -1,6 +1,6 @@
 """What all HTTP providers share: one request a call, read from the raw body.
 
-An SDK builds and sends the request. Its parsed result is not used, since the SDKs hide error
+A provider's SDK may send the request. Its parsed result is not used, since the SDKs hide error
 bodies and turn missing counts into zeros. No API tells what schema or output limit it takes, so
 each is relaxed, a step at a time, when a server refuses it.
 """

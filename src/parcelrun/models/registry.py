@@ -47,12 +47,12 @@ class Provider:
 
 
 CATALOG = {
-    "openai-compatible": Provider("parcelrun.models.openai:OpenAICompatible"),
+    "openai-compatible": Provider("parcelrun.models.compatible:OpenAICompatible"),
     "openai": Provider("parcelrun.models.openai:OpenAI", "OPENAI_API_KEY", "openai"),
     "anthropic": Provider("parcelrun.models.anthropic:Anthropic", "ANTHROPIC_API_KEY", "anthropic"),
     "gemini": Provider("parcelrun.models.gemini:Gemini", "GEMINI_API_KEY", "google"),
     "openrouter": Provider(
-        "parcelrun.models.openai:OpenRouter", "OPENROUTER_API_KEY", "openrouter"
+        "parcelrun.models.compatible:OpenRouter", "OPENROUTER_API_KEY", "openrouter"
     ),
 }
 MAKERS = {name: provider.client for name, provider in CATALOG.items()}
@@ -61,8 +61,8 @@ MAKERS[OUTSIDE] = "parcelrun.plugins.outside:OutsideAgent"
 # The providers that can serve a helper model.
 HELPERS = {
     "openai": "parcelrun.models.openai:OpenAIHelper",
-    "openai-compatible": "parcelrun.models.openai:CompatibleHelper",
-    "openrouter": "parcelrun.models.openai:OpenRouterHelper",
+    "openai-compatible": "parcelrun.models.compatible:CompatibleHelper",
+    "openrouter": "parcelrun.models.compatible:OpenRouterHelper",
     "anthropic": "parcelrun.models.anthropic:AnthropicHelper",
 }
 MOCK_TEXT = "Nothing to note."
