@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import threading
 
 import pytest
 
@@ -11,6 +12,7 @@ from parcelrun.evidence.study import Study
 from parcelrun.labelling.blinding import numbered_slots
 from parcelrun.manifest.model import ModelSettings
 from parcelrun.study.status import EVENTS_PER_TURN, RunStatus
+from parcelrun.web.steps import timeline_of
 from parcelrun.web.viewer import FrozenStudy
 
 
@@ -73,3 +75,33 @@ def test_the_hash_in_a_blind_report_does_not_give_the_numbering_of_trials(finish
     for digit in "0123456789abcdef":
         study.sha256 = digit * 64
         assert numbered_slots(study) == numbering
+
+
+def test_a_running_trial_shows_steps_but_does_not_grow_while_its_timeline_is_made(
+    study_copy, monkeypatch
+):
+    trace = study_copy / "trials/p01-facts/trace.jsonl"
+    lines = trace.read_bytes().splitlines(keepends=True)
+    trace.write_bytes(b"".join(lines[:61]))
+    viewed = FrozenStudy(study_copy).trial("p01-facts")
+    begun, may_end = threading.Event(), threading.Event()
+
+    def slow_timeline(*arguments):
+        begun.set()
+        assert may_end.wait(30)
+        return timeline_of(*arguments)
+
+    async def visit():
+        timeline = asyncio.create_task(viewed.timeline())
+        await asyncio.to_thread(begun.wait)
+        trace.write_bytes(b"".join(lines))
+        later = asyncio.create_task(viewed.page_step(40))
+        for step in range(20):
+            assert (await viewed.page_step(step)).calls
+            await asyncio.sleep(0)
+        may_end.set()
+        assert (await timeline).steps == 20
+        assert (await later).calls
+
+    monkeypatch.setattr("parcelrun.web.steps.timeline_of", slow_timeline)
+    asyncio.run(visit())

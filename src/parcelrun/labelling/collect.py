@@ -11,9 +11,6 @@ from typing import Any, get_args
 from filelock import BaseFileLock, FileLock
 from pydantic import ValidationError
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from parcelrun import limits
 from parcelrun.analysis.timeline import ErrorType, Symptom
@@ -39,7 +36,7 @@ from parcelrun.labelling.labels import (
 )
 from parcelrun.labelling.packet import Material, Packet, StudyMaterial, held_in_prompt
 from parcelrun.manifest.load import explain
-from parcelrun.web.server import get, posted, reply, site
+from parcelrun.web.server import get, post, site
 
 RATERS = f"{ANNOTATIONS}/raters"
 RULINGS = f"{ANNOTATIONS}/rulings.jsonl"
@@ -371,11 +368,10 @@ def labelling(session: RaterSession) -> Starlette:
             "types": get_args(ErrorType),
         }
 
-    async def save(request: Request) -> Response:
-        answer = await posted(request)
+    def save(answer: Json) -> Json:
         shown = {"replaces": answer.pop("replaces", None), "disputed": answer.pop("disputed", [])}
         label = session.save(answer, shown)
-        return reply({label.key: _unsigned(label)})
+        return {label.key: _unsigned(label)}
 
     def decision(run_id: str, step: int) -> Json:
         return material.step(run_id, step).showing(session.opened(run_id))
@@ -387,7 +383,7 @@ def labelling(session: RaterSession) -> Starlette:
 
     routes = [
         get("/api/work", work),
-        Route("/api/labels", save, methods=["POST"]),
+        post("/api/labels", save),
         get("/api/runs/{run_id}/steps/{step:int}", decision),
         get("/api/runs/{run_id}/prompts/{step:int}", prompt),
         get("/api/runs/{run_id}/frames/{frame}.png", material.png),

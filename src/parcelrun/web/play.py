@@ -2,17 +2,11 @@
 
 import secrets
 from base64 import b64encode
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from parcelrun.emulator import Emulator
 from parcelrun.errors import BadInput
@@ -42,7 +36,7 @@ from parcelrun.games.starts import (
 from parcelrun.manifest.load import Settings, load, validate
 from parcelrun.manifest.study import Button, Environment, Manifest
 from parcelrun.plugins.load import use_plugin_folder
-from parcelrun.web.server import posted, reply, site
+from parcelrun.web.server import get, post, site
 
 REAL_TIME = {"hold_frames": SAMPLE_FRAMES, "release_frames": 0, "settle": "fixed"}
 
@@ -83,9 +77,7 @@ class PlaySession(ExitStack):
             use_plugin_folder(study.code_folder)
             self._load_frozen(study)
         else:
-            if not (
-                root / LOCAL
-            ).exists():  # on the user's own ROM, a suite's studies share a start
+            if not (root / LOCAL).exists():  # on a user's ROM, a suite's studies share a start
                 require_no_suite(root)
             use_plugin_folder(root)
             manifest = load(root / MANIFEST, Manifest)
@@ -176,20 +168,24 @@ class PlaySession(ExitStack):
 
 
 def player(session: PlaySession) -> Starlette:
-    """The site on which a person plays."""
+    """The site on which a person plays. Every answer is the game as it then stands."""
 
-    commands: dict[str, Callable[[dict[str, Any]], None]] = {
-        "press": lambda body: session.press(validate(body, Press, "press")),
-        "restart": lambda body: session.restart(power_on=bool(body.get("power_on"))),
-        "save": lambda _: session.save_start(),
-    }
+    def press(body: Json) -> PlayState:
+        session.press(validate(body, Press, "press"))
+        return session.state()
 
-    async def show(request: Request) -> Response:
-        return reply(session.state())
+    def restart(body: Json) -> PlayState:
+        session.restart(power_on=bool(body.get("power_on")))
+        return session.state()
 
-    async def obey(name: str, request: Request) -> Response:
-        commands[name](await posted(request))
-        return reply(session.state())
+    def save(_body: Json) -> PlayState:
+        session.save_start()
+        return session.state()
 
-    routes = [Route(f"/api/{name}", partial(obey, name), methods=["POST"]) for name in commands]
-    return site("play.html", Path(session.root or "", START), [Route("/api/state", show), *routes])
+    routes = [
+        get("/api/state", session.state),
+        post("/api/press", press),
+        post("/api/restart", restart),
+        post("/api/save", save),
+    ]
+    return site("play.html", Path(session.root or "", START), routes)

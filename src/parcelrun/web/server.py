@@ -37,7 +37,7 @@ USUAL_PORTS = range(20_000, 30_000)  # below those that a system hands out by it
 TOKEN_DIGITS = 32
 BODY_BYTES = 64 * limits.KIB
 STATIC = files("parcelrun.web") / "static"
-SCRIPT_TYPES = {".js": "text/javascript", ".css": "text/css"}
+MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 SECURITY_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -124,17 +124,16 @@ def site(
     """A site that serves one static page, its scripts and these routes.
 
     `subject` is what the page shows or writes, by which a restarted server is known. `explain` puts
-    an error into words for the page. Every route's endpoint must be `async`, as those of `get` are,
-    so that all run on one thread and share state without locks.
+    an error into words for the page. The routes, of `get` and `post`, all run on one thread.
     """
 
     async def refuse(request: Request, error: Exception) -> Response:
         return PlainTextResponse(explain(error), 400 if isinstance(error, BadInput) else 500)
 
-    static = [_static("/", page, "text/html")]
+    static = [_static("/", page)]
     for file in STATIC.iterdir():
-        if media_type := SCRIPT_TYPES.get(Path(file.name).suffix):
-            static.append(_static(f"/{file.name}", file.name, media_type))
+        if file.name.endswith((".js", ".css")):
+            static.append(_static(f"/{file.name}", file.name))
     app = Starlette(
         routes=[*routes, *static],
         middleware=[Middleware(LocalOnly)],
@@ -144,32 +143,39 @@ def site(
     return app
 
 
-def _static(path: str, name: str, media_type: str) -> Route:
-    return Route(
-        path, Response((STATIC / name).read_bytes(), media_type=media_type), methods=["GET"]
-    )
+def _static(path: str, name: str) -> Route:
+    content = Response((STATIC / name).read_bytes(), media_type=MEDIA_TYPES[Path(name).suffix])
+    return Route(path, content, methods=["GET"])
 
 
 def get(path: str, answer: Callable[..., object]) -> Route:
-    """A route that calls `answer` with its parameters. Bytes go as PNG, all else as JSON."""
+    """A route that calls `answer` with the parameters in its path."""
 
     async def send(request: Request) -> Response:
-        value = answer(**request.path_params)
-        if inspect.isawaitable(value):
-            value = await value
-        if isinstance(value, bytes):  # a frame is named by its content, so it may be cached
-            return Response(value, 200, {"cache-control": "private, max-age=86400"}, "image/png")
-        return reply(value)
+        return await _reply(answer(**request.path_params))
 
     return Route(path, send)
 
 
-def reply(value: object) -> Response:
-    """A JSON response that is never cached."""
+def post(path: str, answer: Callable[..., object]) -> Route:
+    """A route that calls `answer` with the posted JSON object, and the parameters in its path."""
+
+    async def send(request: Request) -> Response:
+        return await _reply(answer(await _posted(request), **request.path_params))
+
+    return Route(path, send, methods=["POST"])
+
+
+async def _reply(value: object) -> Response:
+    """An answer, which may have to be awaited. Bytes go as PNG, and all else as JSON."""
+    if inspect.isawaitable(value):
+        value = await value
+    if isinstance(value, bytes):  # a frame is named by its content, so it may be cached
+        return Response(value, 200, {"cache-control": "private, max-age=86400"}, "image/png")
     return Response(to_json(value), 200, {"cache-control": "no-store"}, "application/json")
 
 
-async def posted(request: Request) -> dict[str, Any]:
+async def _posted(request: Request) -> dict[str, Any]:
     """The JSON object that a request holds. Raises BadInput."""
     body = b""
     async for chunk in request.stream():
@@ -225,8 +231,8 @@ def serve(app: Starlette, port: int) -> None:
 
 def _keep_responsive() -> None:
     """Tune this process, which does nothing but serve, so that a long trial stalls no step."""
-    # A timeline is worked out on a thread, and a step should not wait long for its turn.
-    sys.setswitchinterval(0.0005)
+    # While a thread works out a timeline, a request waits this long after each call to the system.
+    sys.setswitchinterval(0.0001)
     # A full collection scans every record that has been read, and they hold no cycles.
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 10_000)

@@ -1,11 +1,12 @@
 """What `view` shows of one trial: each step with its calls, and the timeline."""
 
+import asyncio
 import json
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count, product, zip_longest
 from pathlib import Path
 from typing import Literal
@@ -28,6 +29,8 @@ from parcelrun.evidence.events import (
     compact,
     sha256,
 )
+from parcelrun.evidence.plan import Slot
+from parcelrun.evidence.study import Study
 from parcelrun.evidence.trace import RAW, Call, RawLines
 from parcelrun.evidence.trial import Trial
 from parcelrun.labelling.frozen import ratings
@@ -44,6 +47,7 @@ SEQUELS = {
     "decision_lost": "No reply could be used, so this decision was lost. It cost one action.",
     "paused": "The study paused here. The bad replies before this do not count.",
 }
+STEPS_PER_TURN = 8  # read between two chances for another request
 TRIAL_CHARS = 32  # of a trial's id in the name of a fork, which must be short enough for an id
 Place = tuple[str, int | None, int | None, bool]  # map, x, y, and whether it woke there
 Span = tuple[int, int]  # the first step and the last
@@ -103,8 +107,20 @@ class ViewedTrial(ShownTrial):
     A request is shown only if it has the hash that was recorded before it was sent.
     """
 
-    def page_step(self, step: int) -> Scene:
+    def __init__(self, study: Study, slot: Slot, blind: bool) -> None:
+        super().__init__(study, slot, blind)
+        self._raw_lines = RawLines(self.trial.folder)
+        self._reading = asyncio.Lock()  # the trial must not grow while a thread works on it
+
+    async def timeline(self) -> "BlindTimeline":
+        """The course of the whole trial. Its steps can be shown while that is worked out."""
+        await self._read_until(sys.maxsize)
+        async with self._reading:
+            return await asyncio.to_thread(timeline_of, self, self.blind)
+
+    async def page_step(self, step: int) -> Scene:
         """All that the page may show of a decision. Raises BadInput if there is no such step."""
+        await self._read_until(step)
         if self.blind:
             return self.scene(step)
         seen_by_raters = self.step(step)
@@ -131,11 +147,12 @@ class ViewedTrial(ShownTrial):
         """The calls that have led to no decision, as far as the trace has been read."""
         return [] if self.blind else self._calls_at(self.trial.step)
 
-    def fork_command(self, path: Path, wanted: WantedFork) -> list[str]:
+    async def fork_command(self, path: Path, wanted: WantedFork) -> list[str]:
         """The words of a command that `fork` accepts. Raises BadInput with what it would say."""
         from parcelrun.forks.create import WantedEdit, make_edit, refusal  # slow to import
 
         step = wanted.step
+        await self._read_until(step)
         self.scene(step)
         is_wipe = wanted.edit == "wipe"
         if refused := refusal(self.study, self.slot, step, is_wipe, wanted.key, self.trial):
@@ -153,6 +170,17 @@ class ViewedTrial(ShownTrial):
         out = next(folder for folder in folders if not folder.exists())
         place = [str(path), trial, "--step", str(step), "--out", str(out)]
         return ["parcelrun", "fork", *place, *wanted.options]
+
+    async def _read_until(self, step: int) -> None:
+        """Read the trace to a step or to its end, in turns with other requests."""
+        trial = self.trial
+        has_more = True
+        while has_more and trial.step <= step:
+            await asyncio.sleep(0)
+            async with self._reading:
+                has_more = trial.read_until(min(step, trial.step + STEPS_PER_TURN))
+                if trial.decisions:
+                    self.steps[trial.step - 1]  # now, so that a jump to the end need not wait
 
     def _calls_at(self, step: int) -> list[ShownCall]:
         trial = self.trial
@@ -222,10 +250,6 @@ class ViewedTrial(ShownTrial):
         if line := self._raw_lines.find(call.finished.raw_sha256):
             return ShownRequest(None, compact(json.loads(line)["request"]), [])
         return None
-
-    @cached_property
-    def _raw_lines(self) -> RawLines:
-        return RawLines(self.trial.folder)
 
 
 def _cost_in_words(call: Call) -> str:

@@ -9,13 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
 from parcelrun.early_stopping import early_stop
 from parcelrun.errors import BadInput, CheckFailed
-from parcelrun.evidence.events import Paused, dollars, sha256
+from parcelrun.evidence.events import Json, Paused, dollars, sha256
 from parcelrun.evidence.integrity import read_sums
 from parcelrun.evidence.plan import Slot
 from parcelrun.evidence.study import (
@@ -34,12 +31,11 @@ from parcelrun.labelling.blinding import blind_error_message, numbered_slots
 from parcelrun.manifest.load import validate
 from parcelrun.report.tables import money_between
 from parcelrun.study.status import Run, RunStatus, TrialStatus, latest_run, stamp_of
-from parcelrun.web.server import get, posted, reply, site
-from parcelrun.web.steps import ViewedTrial, WantedFork, timeline_of
+from parcelrun.web.server import get, post, site
+from parcelrun.web.steps import ViewedTrial, WantedFork
 
 OPEN_TRIALS = 4
 READING_SECONDS = 0.03  # that one overview may spend on the traces
-STEPS_PER_TURN = 8  # of a timeline, read between two chances for another request
 # What to say of a run that has not ended by itself.
 HEADLINES = {
     "alive": "The study is running.",
@@ -118,22 +114,8 @@ def viewer(root: Path, path: Path | None = None) -> Starlette:
             return await frozen.overview()
         return Overview(_unfrozen_headline(latest_run(root)), [], spent=_total_spend(root, 0, 0))
 
-    async def timeline(name: str) -> object:
-        viewed = opened(name)
-        trial = viewed.trial
-        while trial.read_until(trial.step + STEPS_PER_TURN):
-            viewed.steps[trial.step - 1]  # now, so that a jump to the end need not wait
-            await asyncio.sleep(0)
-        if trial.decisions:
-            viewed.steps[trial.step - 1]  # the last few, so that a thread only reads them
-        if trial.stop:
-            return await asyncio.to_thread(timeline_of, viewed, viewed.blind)
-        # A later request may read on in a running trial, so no thread may work on it.
-        return timeline_of(viewed, viewed.blind)
-
-    async def fork_command(request: Request) -> Response:
-        wanted = validate(await posted(request), WantedFork, "fork")
-        return reply(opened(request.path_params["name"]).fork_command(shown_path, wanted))
+    async def fork_command(body: Json, name: str) -> list[str]:
+        return await opened(name).fork_command(shown_path, validate(body, WantedFork, "fork"))
 
     def explain(error: Exception) -> str:
         return blind_error_message(error) if is_blind else str(error)
@@ -141,8 +123,8 @@ def viewer(root: Path, path: Path | None = None) -> Starlette:
     current()  # a folder that is no study is refused at once
     routes = [
         get("/api/trials", overview),
-        get("/api/runs/{name}/timeline", timeline),
-        Route("/api/runs/{name}/fork", fork_command, methods=["POST"]),
+        get("/api/runs/{name}/timeline", lambda name: opened(name).timeline()),
+        post("/api/runs/{name}/fork", fork_command),
         get("/api/runs/{name}/undecided", lambda name: opened(name).undecided_calls()),
         get("/api/runs/{name}/steps/{step:int}", lambda name, step: opened(name).page_step(step)),
         get("/api/runs/{name}/frames/{frame}.png", lambda name, frame: opened(name).png(frame)),
