@@ -3,17 +3,25 @@
 import multiprocessing
 import re
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.helped import Helped
+from support.server import REPLY
 from support.service import MemoryServer
 from support.studies import READER, cli, rows, run, trials, write_study
 
 import parcelrun
 from parcelrun import BadInput, CheckFailed, Halted
-from parcelrun.plugins.load import _may_reach, address_of, reachable
+from parcelrun.evidence.context import apply_changes
+from parcelrun.evidence.events import Reply
+from parcelrun.manifest.study import AgentSettings
+from parcelrun.memory.protocol import Lookup, Turn
+from parcelrun.memory.service import Service
+from parcelrun.plugins.load import Workspace, _may_reach, address_of, reachable
 
 ERRANDS = {"scenario": "errands", "errands": {"count": 2, "delays": [0]}}
 KEY = "a-dummy-of-the-service"
@@ -83,7 +91,7 @@ def test_a_service_is_ranked_with_no_code_and_verifies_when_it_is_off(tmp_path, 
     monkeypatch.delenv("SERVICE_API_KEY")
     assert server.keys == {f"Bearer {KEY}"}
     played = [trial for id, trial in trials(root).items() if "served" in id]
-    assert sorted(map(len, server.users.values())) == sorted(trial.step for trial in played)
+    assert sorted(map(len, server.trials.values())) == sorted(trial.step for trial in played)
     lookups = [each for step in range(played[0].step) for each in played[0].lookups_at(step)]
     assert lookups[0].found[0].screenshot
     for row in rows(root):
@@ -105,14 +113,14 @@ def test_a_service_is_ranked_with_no_code_and_verifies_when_it_is_off(tmp_path, 
 
 
 def test_kills_and_faults_neither_lose_nor_double_a_write(tmp_path):
-    faults = {3: kill, 6: lambda: (503, {}), 9: kill}
+    faults = {1: kill, 6: lambda: (503, {}), 12: kill}
 
     def fault(path, body):
         return faults.pop(len(server.calls), lambda: None)()
 
     with MemoryServer(fault) as server:
         trial = trials(run(write(tmp_path, server.options), jobs=1).root)["p01-served"]
-    [held] = server.users.values()
+    [held] = server.trials.values()
     assert len(trial.resumes) == 2 and not faults
     sent = [decision.changes[0].entry.text for decision in trial.decisions]
     assert [message["content"] for message in held.values()] == sent
@@ -137,10 +145,10 @@ def test_a_failing_service_pauses_the_study(tmp_path, monkeypatch, answer, cause
 @pytest.mark.slow
 def test_a_service_that_forgot_is_not_scored_and_no_attempt_or_copy_shares_an_id(tmp_path):
     root = tmp_path / "study"
-    with MemoryServer(lambda path, body: len(server.calls) == 3 and (400, {})) as server:
+    with MemoryServer(lambda path, body: len(server.calls) == 5 and (400, {})) as server:
         with pytest.raises(Halted, match="HTTP 400"):
             run(write(root, server.options, actions=4), jobs=1)
-        [first] = server.users
+        [first] = server.trials
         server.users.clear()
         with pytest.raises(Halted, match="lost its contents"):
             run(root)
@@ -148,8 +156,81 @@ def test_a_service_that_forgot_is_not_scored_and_no_attempt_or_copy_shares_an_id
         shutil.copytree(root, tmp_path / "copy")
         run(root)
         run(tmp_path / "copy")
-    assert not server.users.pop(first)
-    assert list(map(len, server.users.values())) == [4, 4]
+    assert first not in server.trials
+    assert list(map(len, server.trials.values())) == [4, 4]
+
+
+def test_a_service_that_restarts_empty_with_no_call_failing_is_not_scored(tmp_path):
+    def restart(path, body):
+        if len(server.calls) == 6:
+            server.users.clear()
+
+    with MemoryServer(restart) as server:
+        write(tmp_path, server.options)
+        for _ in range(2):  # nor does resuming get past it
+            with pytest.raises(Halted, match="lost its contents"):
+                run(tmp_path, jobs=1)
+    trial = trials(tmp_path)["p01-served"]
+    assert not trial.stop and not trial.lookups_at(trial.step)
+
+
+class InMemory(Service):
+    """The client, with no HTTP. `keeps` tells from the ages of a message whether it is found."""
+
+    def __init__(self, keeps=lambda in_user, in_all: True, restart_at=None):
+        super().__init__(AgentSettings(), add_url="http://a.test", search_url="http://a.test")
+        self._workspace = Workspace("", "", {}, Path(), "trial")
+        self.keeps, self.restart_at = keeps, restart_at
+        self.held, self.calls, self.has_lost = [], 0, False
+
+    def _call(self, url, body, form):
+        self.calls += 1
+        if self.calls == self.restart_at:
+            self.has_lost = any(user == "trial" for user, _ in self.held)
+            self.held.clear()
+        if "messages" in body:
+            return self.held.append((body["user_id"], body["messages"][0]["content"]))
+        found = []
+        own = [(at, text) for at, (user, text) in enumerate(self.held) if user == body["user_id"]]
+        for number, (at, text) in enumerate(own):
+            if self.keeps(len(own) - number, len(self.held) - at):
+                found.append({"content": text})
+        return form(data=found)
+
+    def play(self, lookups):
+        store = {}
+        for step in range(60):
+            self.read(store)
+            if step in lookups:
+                found = self.search(store, Lookup("kettle", b""))
+                assert not self.has_lost, "a lookup was answered from what a restart left"
+                assert all("WAIT" in entry.text and "umbrella" not in entry.text for entry in found)
+            turn = Turn(step, "", Reply(**REPLY), None, None)
+            apply_changes(store, self.write(store, turn))
+
+
+LOOKUPS = st.sets(st.integers(0, 59), max_size=4)
+
+
+@given(st.integers(1, 80), LOOKUPS)
+def test_no_lookup_is_answered_after_a_restart_at_any_call(call, lookups):
+    with suppress(Halted):
+        InMemory(restart_at=call).play(lookups | {59})
+
+
+@pytest.mark.parametrize(
+    "keeps",
+    [
+        pytest.param(lambda in_user, in_all: False, id="finds nothing"),
+        pytest.param(lambda in_user, in_all: in_all > 20, id="slow to index"),
+        pytest.param(lambda in_user, in_all: in_user <= 1, id="keeps the last message"),
+        pytest.param(lambda in_user, in_all: in_all <= 20, id="messages expire"),
+    ],
+)
+def test_a_weak_slow_or_forgetful_service_is_not_accused(keeps):
+    service = InMemory(keeps)
+    service.play(lookups=range(60))
+    assert sum(user == "trial" for user, _ in service.held) == 60
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,11 @@ class MemoryServer(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         pass
 
+    @property
+    def trials(self):
+        """What it holds for each trial, without the markers."""
+        return {user: held for user, held in self.users.items() if "marker" not in user}
+
     def answer(self, path, body):
         held = self.users[body["user_id"]]
         if path == "/add":

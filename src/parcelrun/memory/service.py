@@ -1,4 +1,9 @@
-"""A memory that is a server, with the Add and Search calls of the Agent Memory Leaderboard."""
+"""A memory that is a server, with the Add and Search calls of the Agent Memory Leaderboard.
+
+One that restarts empty fails no call, and a trial's own lookups cannot tell that from a weak
+memory. So it is also sent markers: each is the only message of a user of its own, which nothing can
+crowd out and no lookup sees. A marker that was found, and then is not, pauses the study.
+"""
 
 import time
 from base64 import b64encode
@@ -7,7 +12,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, Field, PositiveFloat, ValidationError
 
 from parcelrun.errors import Halted
-from parcelrun.evidence.events import Entry, Json, MemoryChange, sha256
+from parcelrun.evidence.events import Entry, Json, MemoryChange, compact, sha256
 from parcelrun.manifest.load import Settings, explain, validate
 from parcelrun.manifest.model import KeyVariable, Url
 from parcelrun.manifest.study import AgentSettings
@@ -21,6 +26,20 @@ QUOTED_CHARS = 300  # of an error
 # A game has no calendar, so its decisions are a minute apart from the start of 2000.
 FIRST_MILLISECOND = 946_684_800_000
 MINUTE = 60_000
+DECISIONS_A_MARKER = 16  # after which a new one takes over, since an old message may expire
+# It has the form of a decision, and a fact that a service which picks what to keep would keep.
+MARKER: Json = {
+    "observation": {
+        "screen": "dialog",
+        "landmarks": ["The green umbrella is for Marlo."],
+        "change": "I was given an errand to remember.",
+        "place": "Home",
+        "certainty": "high",
+    },
+    "actions": ["WAIT"],
+    "goal": "Take the green umbrella to Marlo.",
+}
+MARKER_QUERY = "Who is the green umbrella for?"
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
@@ -69,6 +88,7 @@ class Service(BuiltInMemory):
         self.api_key_env = self.options.api_key_env
         self.caps = shared_caps(settings)
         self.retries = settings.technical_retries
+        self._has_begun = False
         self.instructions = (
             "Each of your decisions is sent to a memory service, so put what you will need later "
             "in `observation`. `memory` is empty, since you see what the service has kept only by "
@@ -83,7 +103,6 @@ class Service(BuiltInMemory):
 
         self._workspace = workspace
         self._key = key_in(self.api_key_env, "the memory service")
-        self._is_confirmed = False
         self._http = httpx2.Client(
             transport=httpx2.HTTPTransport(),  # direct, since a proxy is out of a memory's reach
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
@@ -91,41 +110,65 @@ class Service(BuiltInMemory):
         )
 
     def read(self, store: Store) -> list[str]:
-        """Nothing is shown. Raises Halted if a trial resumes on a service that has forgotten it."""
-        sent = [] if self._is_confirmed else list(store.values())
-        if sent and not any(self._find(entry.text) for entry in [*sent[:2], *sent[-2:]]):
-            raise Halted(
-                f"The memory service at {self.options.search_url} finds nothing of a trial that "
-                "is resuming, so it seems to have lost its contents. Restore them, or give the "
-                "trial up with `parcelrun abort`, to play it again from its start."
-            )
-        self._is_confirmed = True
+        """Nothing is shown. Raises Halted if a trial resumes on a service that has lost it."""
+        if not self._has_begun:
+            self._require_marker(store)
+        self._has_begun = True
         return []
 
     def search(self, store: Store, lookup: Lookup) -> list[Entry]:
         """What the service finds, in its own order."""
+        hits = self._find(self._workspace.trial_id, lookup.query)
+        self._require_marker(store)  # afterwards, so that no restart can come between
         entries = []
-        for hit in self._find(lookup.query):
+        for hit in hits:
             entries += self._entries(hit, store)
         return self.caps.share_of(entries)
 
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
         """Send the decision. It is the same request each time, so that a repeat adds nothing."""
-        entry = Entry(content=turn.digest)
-        message: Json = {"role": "user", "timestamp": FIRST_MILLISECOND + turn.step * MINUTE}
-        message["content"] = entry.text
+        hidden: Json = {"marker": self._renew_marker(store, turn)}
+        self._add(self._workspace.trial_id, turn.digest, turn)
+        screenshot = None
         if self.options.images:
-            url = f"data:image/png;base64,{b64encode(turn.screenshot).decode()}"
-            picture: Json = {"type": "image_url", "image_url": {"url": url}}
-            message["content"] = [{"type": "text", "text": entry.text}, picture]
-            hidden: Json = {"picture": sha256(url.encode())}
-            entry = Entry(content=turn.digest, hidden=hidden, screenshot=turn.frame_sha256)
-        body: Json = {"request_id": self._workspace.write_id(turn.step), "messages": [message]}
-        self._call(self.options.add_url, body | {"session_id": self._workspace.trial_id}, Added)
+            hidden["picture"] = sha256(_data_url(turn.screenshot).encode())
+            screenshot = turn.frame_sha256
+        entry = Entry(content=turn.digest, hidden=hidden, screenshot=screenshot)
         return [MemoryChange(operation="add", key=f"d{turn.step}", entry=entry)]
 
-    def _find(self, query: str) -> list[Hit]:
-        body: Json = {"query": query, "top_k": self.options.top_k}
+    def _renew_marker(self, store: Store, turn: Turn) -> str | None:
+        """Send a marker if one is due. Returns the user of the newest that has been found."""
+        number, age = divmod(turn.step, DECISIONS_A_MARKER)
+        newest = f"{self._workspace.trial_id}-marker{number}"
+        if age == 0:
+            self._add(newest, MARKER, turn)
+        standing = _marker_of(store)
+        if standing == newest or not self._find(newest, MARKER_QUERY):
+            return standing
+        self._require_marker(store)  # the old one vouches for all that came before the new
+        return newest
+
+    def _require_marker(self, store: Store) -> None:
+        marker = _marker_of(store)
+        if marker and not self._find(marker, MARKER_QUERY):
+            raise Halted(
+                f"The memory service at {self.options.search_url} no longer finds the one message "
+                f"of the user {marker}, so it seems to have lost its contents. Restore them, or "
+                "give the trial up with `parcelrun abort`, to play it again from its start."
+            )
+
+    def _add(self, user: str, decision: Json, turn: Turn) -> None:
+        text = compact(decision)
+        message: Json = {"role": "user", "timestamp": FIRST_MILLISECOND + turn.step * MINUTE}
+        message["content"] = text
+        if self.options.images:
+            picture: Json = {"type": "image_url", "image_url": {"url": _data_url(turn.screenshot)}}
+            message["content"] = [{"type": "text", "text": text}, picture]
+        ids: Json = {"request_id": f"{user}-{turn.step}", "user_id": user, "session_id": user}
+        self._call(self.options.add_url, ids | {"messages": [message]}, Added)
+
+    def _find(self, user: str, query: str) -> list[Hit]:
+        body: Json = {"query": query, "user_id": user, "top_k": self.options.top_k}
         return self._call(self.options.search_url, body, Found).data[: self.options.top_k]
 
     def _entries(self, hit: Hit, store: Store) -> list[Entry]:
@@ -153,7 +196,7 @@ class Service(BuiltInMemory):
         for attempt in range(1, self.retries + 2):
             wait = None
             try:
-                reply = self._http.post(url, json=body | {"user_id": self._workspace.trial_id})
+                reply = self._http.post(url, json=body)
                 text = redact(reply.text, self._key)
                 if reply.is_success:
                     return form.model_validate_json(text)
@@ -165,7 +208,7 @@ class Service(BuiltInMemory):
                 may_pass = False
             except httpx2.HTTPError as error:
                 problem = redact(f"{type(error).__name__}: {error}", self._key)
-                # One that has gone down may come back empty, which only a resume finds out.
+                # One that has gone down may come back empty, and may have found no marker yet.
                 may_pass = not isinstance(error, httpx2.ConnectError)
             if not may_pass or attempt > self.retries:
                 break
@@ -174,3 +217,14 @@ class Service(BuiltInMemory):
             f"The memory service at {url} failed: {problem[:QUOTED_CHARS]}\n"
             "Start it, or check its log, its address and the key in api_key_env."
         )
+
+
+def _marker_of(store: Store) -> str | None:
+    """The user of the last marker that was found. Null if none has been."""
+    last = store.get(f"d{len(store) - 1}")
+    marker = last and last.hidden.get("marker")
+    return str(marker) if marker else None
+
+
+def _data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{b64encode(png).decode()}"
