@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -247,8 +247,10 @@ def unblind_study(folder: Where) -> Report:
     return report(study.root, study.root / "report")
 
 
-def export_study(folder: Where, *, output: Where | None = None) -> Path:
-    """Write the publication bundle, a zip file."""
+def export_study(
+    folder: Where, *, output: Where | None = None, allow: Collection[str] = ()
+) -> Path:
+    """Write the publication bundle, a zip file. `allow` may list "paths" and "pictures"."""
     from parcelrun.evidence.study import is_suite
     from parcelrun.report import suite
     from parcelrun.study import publish
@@ -257,7 +259,7 @@ def export_study(folder: Where, *, output: Where | None = None) -> Path:
     if target.is_dir():
         raise BadInput(f"{target} is a folder. Name a file, such as {target / 'bundle.zip'}.")
     export = suite.export if is_suite(Path(folder)) else publish.export
-    export(Path(folder), target)
+    export(Path(folder), target, allow)
     return target
 
 

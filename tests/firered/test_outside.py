@@ -1,9 +1,11 @@
 """An outside agent on the mock of FireRed, with added nights."""
 
+import pytest
 from firered.test_everything import FIRERED, play
 from outside.staging import outside_study, store_of
-from support.studies import rows, trials
+from support.studies import cli, rows, trials
 
+import parcelrun
 from parcelrun.evidence.study import Study
 from parcelrun.study.status import RunStatus
 
@@ -21,3 +23,13 @@ def test_an_outside_agent_keeps_its_files_through_added_nights(rom, tmp_path):
     status = RunStatus(Study(root))
     status.refresh()
     assert [(each.actions, each.cost) for each in status.trials.values()] == [(3, None)]
+
+
+@pytest.mark.slow
+def test_a_screenshot_that_it_saved_is_published_only_if_that_is_allowed(rom, tmp_path):
+    script = "import base64\nPath('seen').write_bytes(base64.b64decode(tool('look')[1]))\npress()"
+    root = outside_study(tmp_path / "study", script, actions=1, environment=FIRERED)
+    play(root, rom)
+    with pytest.raises(parcelrun.CheckFailed, match="--allow pictures"):
+        parcelrun.export_study(root, allow=["paths"])
+    assert cli("export", root, "--allow", "pictures").returncode == 0

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from parcelrun import limits
 from parcelrun.errors import Halted
+from parcelrun.evidence.bundle import KeyTest
 from parcelrun.evidence.context import apply_changes
 from parcelrun.evidence.events import Entry, MemoryChange
+from parcelrun.memory import folder as folders
 from parcelrun.memory.folder import TooLarge, changes_in, restore
 
 NAMES = st.sampled_from(["a", "b.md", ".hidden", "in/deep/c", "in/d", "日本 語"])
@@ -74,3 +76,17 @@ def test_a_store_cannot_write_outside_the_folder(tmp_path):
     with pytest.raises(Halted, match="outside the working folder"):
         restore(tmp_path / "work", {"../x": Entry(content={"text": ""})})
     assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("before", [b"", b"a", b"ab"])
+def test_the_home_folder_is_masked_in_a_text_and_found_in_a_binary(tmp_path, monkeypatch, before):
+    monkeypatch.setattr(folders, "HOME", "/home/someone/")
+    files = {"binary": before + b"\0/home/someone/a", "text": b"~/a /home/someone/a"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    binary, text = changes = changes_in(tmp_path, {})
+    paths = KeyTest()
+    paths.add("/home/someone/", "holds a local path")
+    assert paths.in_text(binary.model_dump_json()) and not paths.in_text(text.model_dump_json())
+    restore(tmp_path / "morning", {change.key: change.entry for change in changes})
+    assert files_in(tmp_path / "morning") == files

@@ -4,7 +4,9 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
+import zipfile
 
 import psutil
 import pytest
@@ -224,3 +226,33 @@ def test_view_shows_the_files_at_a_night(noted, browser):
             "Its files before this decisionname: notes"
         )
         expect(page.locator("#said")).not_to_contain_text("certainty")
+
+
+# It notes where it works and where its packages are, has its model repeat that, and checks both.
+NAMES_PATHS = """
+    paths = f"{os.getcwd()}/notes {os.environ['PYTHONUSERBASE']}/lib"
+    assert chat(os.getcwd())["content"] == os.getcwd()
+    if Path("notes").exists():
+        assert Path("notes").read_text().split()[1] == paths.split()[1]
+    Path("notes").write_text(paths)
+    while press(): pass
+"""
+
+
+def test_an_agent_that_names_its_folders_plays_on_and_is_published_without_them(tmp_path):
+    home = tempfile.TemporaryDirectory("-my-home")  # short, since a socket's path must be
+    environment = os.environ | {"HOME": home.name, "TMPDIR": home.name}
+    root = tmp_path / "study"
+
+    def echo(number, body):
+        return Answer(body["messages"][0]["content"][0]["text"])
+
+    with home, Server(echo) as server:
+        outside_study(root, NAMES_PATHS, server=server, environment={"night_every": 1}, actions=2)
+        played = cli("run", root, "--skip-dry-run", "--yes", env=environment)
+    assert "ACTION_BUDGET_EXHAUSTED" in played.stdout, played.stderr
+    assert not any(call.invalid for call in trials(root)["p01-files"].calls)
+    exported = cli("export", root, env=environment)
+    assert exported.returncode == 0, exported.stderr
+    with zipfile.ZipFile(root / "bundle.zip") as bundle:
+        assert not any(b"my-home" in bundle.read(name) for name in bundle.namelist())

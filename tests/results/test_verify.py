@@ -244,11 +244,12 @@ def test_a_bundle_verifies_reports_and_runs_again_elsewhere(root, tmp_path):
     ]
 
 
-def test_a_local_path_stops_an_export(tmp_path):
+def test_a_local_path_stops_an_export_unless_it_is_allowed(tmp_path):
     run(write_study(tmp_path, actions=1, analysis={"hypothesis": f"See {tmp_path}/notes"}))
     with pytest.raises(parcelrun.CheckFailed, match="holds a local path"):
         parcelrun.export_study(tmp_path)
     assert not list(tmp_path.glob("*.zip*"))
+    assert parcelrun.verify_study(parcelrun.export_study(tmp_path, allow=["paths"])).replayed
 
 
 def test_a_bundle_stays_in_its_folder_and_under_its_limit(tmp_path, monkeypatch):

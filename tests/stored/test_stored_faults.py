@@ -40,6 +40,6 @@ def test_a_key_that_was_frozen_among_the_options_is_not_exported(studies, tmp_pa
     study = Study(studies / "schema")
     study.plan.conditions[0].model.options["headers"] = {"auth": "Bearer sk-" + "a1" * 12}
     with pytest.raises(parcelrun.CheckFailed, match="seem to hold a key") as refusal:
-        write_bundle(study, tmp_path, tmp_path / "bundle.zip", {})
+        write_bundle(study, tmp_path, tmp_path / "bundle.zip", {}, ())
     assert "sk-" not in str(refusal.value)
     assert not list(tmp_path.iterdir())

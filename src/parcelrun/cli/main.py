@@ -415,12 +415,13 @@ def report(
 def export(
     folder: Folder,
     out: Path | None = option("FILE", "Default: DIR/bundle.zip."),
+    allow: list[str] | None = option("WHAT", "Publish it even with local `paths` or `pictures`."),
 ) -> None:
     """Write the publication bundle, and print the study hash to publish with it."""
     from parcelrun.evidence.study import Study, is_suite
     from parcelrun.report.suite import FrozenSuite
 
-    print(f"Bundle: {api.export_study(folder, output=out)}")
+    print(f"Bundle: {api.export_study(folder, output=out, allow=allow or ())}")
     exported = FrozenSuite(folder) if is_suite(folder) else Study(folder)
     print(f"Study hash: {exported.sha256}")
     print("Publish the hash with the bundle. Readers compare it with the one that `verify` prints.")

@@ -6,7 +6,8 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from base64 import b64encode
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,6 +48,7 @@ from parcelrun.manifest.model import (
 from parcelrun.manifest.study import Condition
 from parcelrun.version import VERSION
 
+PNG_IN_BASE64 = "iVBORw0KGgo"  # how each begins
 BINARY = (".png", ".gba", ".pdf")
 # NAME = "value" or name: value, in any usual syntax, and the default in getenv("NAME", "value").
 ASSIGNED = re.compile(
@@ -72,7 +74,15 @@ class KeyTest:
             shortest = SHORTEST_SECRET if variable in named else SHORTEST_OTHER_KEY
             is_key = variable in named or holds_key(variable, key)
             if is_key and len(key) >= shortest and not PLACEHOLDER.fullmatch(key):
-                self.known |= dict.fromkeys(spellings(key), f"holds the key in {variable}")
+                self.add(key, f"holds the key in {variable}")
+
+    def add(self, private: str, phrase: str) -> None:
+        """Look for this text too, even within an agent's binary file, which is logged in base64."""
+        forms = spellings(private)
+        for start in range(3):  # base64 takes three bytes at a time
+            data = os.fsencode(private)[start:]
+            forms.add(b64encode(data[: len(data) - len(data) % 3]).decode())
+        self.known |= dict.fromkeys(forms, phrase)
 
     def in_text(self, text: str, by_shape: bool = True) -> tuple[int, str] | None:
         """The line that holds a key, and a phrase that says so. Null if none does."""
@@ -133,12 +143,32 @@ def _assigned_key(text: str, needs_quotes: bool) -> tuple[int, str] | None:
     return None
 
 
-def write_bundle(study: Study, report: Path, target: Path, variables: Iterable[str | None]) -> None:
-    """Zip a study with the report in this folder. `variables` are those that hold its keys."""
-    keys = KeyTest(variables)
+def _private_things(
+    study: Study, variables: Iterable[str | None], allow: Collection[str]
+) -> KeyTest:
+    """The test for all that a bundle must not hold."""
+    if unknown := set(allow) - {"paths", "pictures"}:
+        raise BadInput(f"--allow takes paths or pictures, not '{min(unknown)}'.")
+    private = KeyTest(variables)
     for folder in (study.root.resolve(), Path.home()):
-        if len(f"{folder}{os.sep}") >= SHORTEST_SECRET:
-            keys.known[f"{folder}{os.sep}"] = "holds a local path"
+        path_start = f"{folder}{os.sep}"
+        if len(path_start) >= SHORTEST_SECRET and "paths" not in allow:
+            private.add(path_start, "holds a local path (`--allow paths` publishes those)")
+    has_files = any(condition.model.is_outside for condition in study.plan.conditions)
+    if has_files and not study.plan.built_in and "pictures" not in allow:
+        private.known[PNG_IN_BASE64] = "holds a picture (`--allow pictures` publishes those)"
+    return private
+
+
+def write_bundle(
+    study: Study,
+    report: Path,
+    target: Path,
+    variables: Iterable[str | None],
+    allow: Collection[str],
+) -> None:
+    """Zip a study with the report in this folder. `variables` are those that hold its keys."""
+    keys = _private_things(study, variables, allow)
     if found := keys.in_options(study.plan.conditions, study.plan.models()):
         raise CheckFailed(f"{found}, so nothing was exported. {KEY_ADVICE}")
     sums = {

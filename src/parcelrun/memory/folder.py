@@ -10,10 +10,14 @@ from pathlib import Path
 from parcelrun import limits
 from parcelrun.errors import Halted
 from parcelrun.evidence.events import Entry, MemoryChange, compact
+from parcelrun.manifest.model import SHORTEST_SECRET
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import BuiltInMemory, Store, Turn
+from parcelrun.models.errors import HOME
 
 LIMIT = f"{limits.FOLDER_FILES} files and folders, and {limits.FOLDER_BYTES:,} bytes in all"
+# Stands for the user's home folder in a logged text, which is published. The agent never sees it.
+HIDDEN_HOME = "<user's home>/"
 NOT_A_FILE = "only plain files are kept, and no link is followed"
 
 
@@ -53,7 +57,7 @@ def restore(folder: Path, store: Store) -> None:
             raise Halted(f"The store names a file outside the working folder: {name!r}.")
         path.parent.mkdir(parents=True, exist_ok=True)
         if "text" in entry.content:
-            path.write_bytes(str(entry.content["text"]).encode())
+            path.write_bytes(str(entry.content["text"]).replace(HIDDEN_HOME, HOME).encode())
         else:
             path.write_bytes(b64decode(str(entry.hidden.get("base64", ""))))
 
@@ -84,6 +88,8 @@ def _entry(name: str, data: bytes) -> Entry:
     if b"\0" not in data:
         with suppress(UnicodeDecodeError):
             text = data.decode()
+            if len(HOME) >= SHORTEST_SECRET:
+                text = text.replace(HOME, HIDDEN_HOME)
             # A text that is mostly escapes could make a line too long for the trace.
             if len(compact(text).encode()) <= 1.5 * len(data) + limits.KIB:
                 return Entry(content={"name": name, "text": text})

@@ -41,6 +41,8 @@ NIGHT = "Night has fallen, and nothing more can be seen or pressed today. Finish
 SAVE = " First save in your working folder whatever you will need."
 OVER = "The game is over, and nothing more can be seen or pressed. Finish now."
 KEEPER = Path(__file__).with_name("keeper.py")
+# Not the user's TMPDIR: an agent and its model name its folder, and their words are published.
+DAYS = "/tmp"
 # No other variable of ours reaches the agent, so no key does, whatever it is called.
 PASSED_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX")
 # These frameworks would send the conversation, or a check for updates, to their makers.
@@ -120,7 +122,7 @@ class OutsideAgent:
 
     def wake(self, store: Store) -> Path:
         """Make a day's folders anew from the record, so that a resume or a fork finds the same."""
-        self._day = TemporaryDirectory(ignore_cleanup_errors=True)
+        self._day = TemporaryDirectory(dir=DAYS, ignore_cleanup_errors=True)
         day = Path(self._day.name)
         for name in ("work", "home", "tmp"):
             (day / name).mkdir()

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -210,7 +211,7 @@ def verify_suite(root: Path, rom: Path | None) -> Verified:
     return Verified(suite.sha256, trials, decisions, all(each.replayed for each in parts), notes)
 
 
-def export(root: Path, target: Path) -> None:
+def export(root: Path, target: Path, allow: Collection[str]) -> None:
     """Write one bundle that holds each study's, the suite's report and the files to run it anew."""
     suite = FrozenSuite(root)
     with tempfile.TemporaryDirectory() as scratch:
@@ -218,7 +219,7 @@ def export(root: Path, target: Path) -> None:
         part = Path(scratch, "part.zip")
         for name, study in suite.studies.items():
             with about(name):
-                publish.export(study.root, part)
+                publish.export(study.root, part, allow)
             unpack(part, copy / name)
         # Comments are left out, since only the studies' files were searched for keys and paths.
         files = create.shared_files(copy / name, suite.manifest)

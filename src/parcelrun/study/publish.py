@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -82,7 +82,7 @@ def _intact_study(root: Path) -> Study:
     return study
 
 
-def export(root: Path, target: Path) -> None:
+def export(root: Path, target: Path, allow: Collection[str]) -> None:
     """Write the bundle, with a report that is fit to publish."""
     study = _intact_study(root)
     if study.blind:
@@ -92,7 +92,7 @@ def export(root: Path, target: Path) -> None:
     require_finished(study)
     with tempfile.TemporaryDirectory() as folder:
         _write(Path(folder), replace(gather(study, ratings(study)), public=True))
-        write_bundle(study, Path(folder), target, key_variables(study.plan.conditions))
+        write_bundle(study, Path(folder), target, key_variables(study.plan.conditions), allow)
 
 
 def animate(trial: Trial, path: Path) -> None:
