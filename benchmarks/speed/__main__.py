@@ -4,10 +4,8 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
 import time
 import traceback
-from pathlib import Path
 
 from benchmarks.speed import (
     commands,
@@ -21,7 +19,7 @@ from benchmarks.speed import (
     suite,
     viewer,
 )
-from benchmarks.speed.harness import heading, row
+from benchmarks.speed.harness import heading, new_folder, row
 
 TIMED = {
     "decision": decision.against_the_peer,
@@ -62,8 +60,7 @@ def run_timed(names: list[str]) -> list[str]:
         print(f"\n## {name}\n", flush=True)
         began = time.perf_counter()
         try:
-            with tempfile.TemporaryDirectory() as scratch:
-                figures += TIMED[name](Path(scratch))
+            figures += TIMED[name](new_folder())
         except Exception:
             traceback.print_exc()
             failed.append(name)

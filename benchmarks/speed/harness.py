@@ -10,7 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import NamedTuple
 
 COMMAND = [sys.executable, "-m", "parcelrun"]
@@ -25,6 +27,20 @@ ENDLESS = {
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 USAGE = b',"usage":{"prompt_tokens":%d,"completion_tokens":100,"total_tokens":%d}}'
 BYTES_A_TOKEN = 4
+
+
+@cache
+def _scratch() -> TemporaryDirectory:
+    return TemporaryDirectory()
+
+
+def new_folder() -> Path:
+    """An empty folder, which lasts until the program ends.
+
+    For minutes after many files are deleted, ext4 with no journal can take 50 times as long to
+    make one. So one part's tidying would be counted in the next part's time.
+    """
+    return Path(mkdtemp(dir=_scratch().name))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """Replies for the server to give: those that `reader` gave, with a part for each memory."""
 
-import tempfile
 from functools import cache
-from pathlib import Path
 from random import Random
 
-from benchmarks.speed.harness import ENDLESS, READER, timed, write_study
+from benchmarks.speed.harness import ENDLESS, READER, new_folder, timed, write_study
 from parcelrun.evidence.events import Reply
 from parcelrun.evidence.study import Study
 
@@ -46,8 +44,7 @@ def replies_for(memory: str, seed: int, count: int) -> list[dict]:
 
 @cache
 def _mission(seed: int) -> list[Reply]:
-    with tempfile.TemporaryDirectory() as scratch:
-        root = write_study(Path(scratch, "study"), READER, ["facts"], 1, MISSION, **world(seed))
-        timed("run", root, "--skip-dry-run")
-        study = Study(root)
-        return [decision.reply for decision in study.trial(study.slots()[0]).decisions]
+    root = write_study(new_folder() / "study", READER, ["facts"], 1, MISSION, **world(seed))
+    timed("run", root, "--skip-dry-run")
+    study = Study(root)
+    return [decision.reply for decision in study.trial(study.slots()[0]).decisions]

@@ -317,6 +317,9 @@ class Frame:
         lines[:, 1:, 0] = _UP_FILTER
         header = struct.pack(">IIBBBBB", WIDTH * scale, HEIGHT * scale, 8, colour_type, 0, 0, 0)
         body = _chunk(b"IDAT", isal_zlib.compress(lines.data, 1))
+        # ISA-L leaves the CPU's wide registers in use, and the core then runs a fifth slower.
+        # Any of NumPy's vector loops frees them.
+        np.invert(self.pixels[0])
         return b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header) + palette + body + _chunk(b"IEND")
 
     @classmethod
