@@ -15,7 +15,6 @@ from typing import Literal
 
 import numpy as np
 from filelock import FileLock, Timeout, lock_descriptor, unlock_descriptor
-from numpy.typing import NDArray
 from pydantic import Field
 
 from parcelrun.errors import BadInput, Halted
@@ -103,7 +102,8 @@ class SharedCap:
         self._cap = float((self._folder / "dollars").read_text())
         self._key = _row_key(trial)
         self._counted = spent
-        with self._locked() as (file, table):
+        with self._locked() as file:
+            table = np.frombuffer(file.readall(), ROW)
             own = np.flatnonzero(table["trial"] == np.uint64(self._key))
             self._index = int(own[0]) if len(own) else len(table)
             self._write(file, held=0)
@@ -113,7 +113,8 @@ class SharedCap:
 
     def hold(self, amount: float) -> bool:
         """Count an amount if it fits now. Raises Halted if it never will."""
-        with self._locked() as (file, table):
+        with self._locked() as file:
+            table = np.frombuffer(file.readall(), ROW)
             counted = float(table["counted"].sum())
             if dollars(counted + amount) <= self._cap:
                 self._counted += amount
@@ -133,7 +134,7 @@ class SharedCap:
     def settle(self, correction: float) -> None:
         """End the call in flight. `correction` is its cost less what was held for it."""
         self._counted += correction
-        with self._locked() as (file, _):
+        with self._locked() as file:
             self._write(file, held=0)
 
     def _is_alive(self, index: int) -> bool:
@@ -144,12 +145,11 @@ class SharedCap:
             return True
 
     @contextmanager
-    def _locked(self) -> Iterator[tuple[FileIO, NDArray[np.void]]]:
+    def _locked(self) -> Iterator[FileIO]:
         with FileIO(self._table, "r+") as file:
             lock_descriptor(file.fileno(), poll_interval=LOCK_POLL_SECONDS)
             try:
-                file.seek(0)
-                yield file, np.frombuffer(file.readall(), ROW)
+                yield file
             finally:
                 unlock_descriptor(file.fileno())
 

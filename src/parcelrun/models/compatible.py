@@ -69,7 +69,7 @@ class OpenAICompatible(HttpModel):
             self.path = RESPONSES
             self.unsupported = ("seed",)
         super().__init__(settings)
-        self._headers = HEADERS | {"Authorization": f"Bearer {self.key or 'none'}"}
+        self.http.headers.update(HEADERS | {"Authorization": f"Bearer {self.key or 'none'}"})
         self._marker: Json = {}  # the field that marks a block for the cache, if it takes one
         self._cache_options = None
         # Such a model pays to cache every prompt whole, unless it is told what to cache.
@@ -133,7 +133,7 @@ class OpenAICompatible(HttpModel):
 
     def post(self, url: str, body: bytes) -> None:
         """Send a body once."""
-        self.http.post(url, content=body, headers=self._headers)
+        self.http.post(url, content=body)
 
     @property
     def _url(self) -> str:

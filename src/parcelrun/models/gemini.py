@@ -1,6 +1,7 @@
 """Google's Gemini API."""
 
 import re
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -80,7 +81,7 @@ class Gemini(HttpModel):
         )
         if self.enforce_schema:
             config.response_mime_type = "application/json"
-            config.response_json_schema = self.schema(request)
+            config.response_json_schema = deepcopy(self.schema(request))  # the SDK changes it
         contents = types.Content(role="user", parts=parts)
         self._client.models.generate_content(
             model=self.settings.name, contents=contents, config=config

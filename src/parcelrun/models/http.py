@@ -141,10 +141,8 @@ class HttpModel(ABC):
         return system_sent(request, self.settings, self.enforce_schema)
 
     def schema(self, request: Request) -> Json:
-        """The request's schema, without the length limits that this server does not take."""
-        trimmed = _trimmed(request.schema, self.length_keywords)
-        schema: Json = json.loads(trimmed)  # a copy, since an SDK may change it
-        return schema
+        """The request's schema, without the limits that this server refuses. Calls share it."""
+        return _trimmed(request.schema, self.length_keywords)
 
     def message(self, request: Request, block: Callable[[Part], Json], marker: Json) -> list[Json]:
         """The user's message as blocks, split and marked as far as this model's cache needs."""
@@ -415,7 +413,7 @@ def overlaid(body: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=16)
-def _trimmed(schema: str, kept: frozenset[str]) -> str:
+def _trimmed(schema: str, kept: frozenset[str]) -> Json:
     """A schema with no length keywords but these."""
 
     def trim(node: Json) -> Json:
@@ -424,7 +422,8 @@ def _trimmed(schema: str, kept: frozenset[str]) -> str:
                 del node[keyword]
         return node
 
-    return json.dumps(json.loads(schema, object_hook=trim))
+    trimmed: Json = json.loads(schema, object_hook=trim)
+    return trimmed
 
 
 def _without_placeholders(response: Response) -> Response:

@@ -198,9 +198,9 @@ def _trial_problems(
     yield from _call_problems(study, trial, slot.condition, study.hashes.format)
     pictures = Pictures(trial, plan.environment.scale, study.is_bundle and not plan.built_in)
     if source is None:  # the pictures are checked against their hashes alone
-        pictures.add(0, started.frame)
+        yield from pictures.problems(0, started.frame)
         for step, _, action in trial.actions():
-            pictures.add(step, action.frame)
+            yield from pictures.problems(step, action.frame)
     else:
         rom = read_rom(source.rom) if source.rom else pair_rom(study, slot.pair)
         if plan.environment.game in GAMES:
@@ -209,7 +209,6 @@ def _trial_problems(
         else:  # a study's own code is never run
             with emulator_at_start(slot.pair, rom, source.start) as emulator:
                 yield from _replay_frames(plan, trial, started, pictures, emulator)
-    yield from pictures.problems()
 
 
 def _call_problems(
@@ -227,7 +226,7 @@ def _replay_frames(
     if emulator.frame().sha256 != started.frame:
         yield Problem(0, "the replay starts differently")
         return
-    pictures.add(0, started.frame, emulator.frame())
+    yield from pictures.problems(0, started.frame, emulator.frame())
     for step, _, action in trial.actions():
         settling = action.frames - timing.hold_frames - timing.release_frames
         if not 0 <= settling <= timing.settle_cap:
@@ -238,7 +237,7 @@ def _replay_frames(
         if emulator.frame().sha256 != action.frame:
             yield Problem(step, "the replay differs in its picture")
             return
-        pictures.add(step, action.frame, emulator.frame())
+        yield from pictures.problems(step, action.frame, emulator.frame())
 
 
 def schedule_problems(study: Study) -> Iterator[str]:

@@ -38,7 +38,6 @@ from parcelrun.study.loop import Progress
 from parcelrun.verify.calls import Problem
 
 LARGEST_ADDITION = 32_000  # bytes that a repair or a summary can add to a request
-PICTURES_AT_ONCE = 64
 # What differs in a replay, by the field of an action.
 DIFFERENCES = {
     "reached": "milestones",
@@ -384,10 +383,7 @@ def _accepted(frame: str, scale: int) -> set[str]:
 
 
 class Pictures:
-    """Checks each of a trial's PNG files once.
-
-    It takes many at a time, since the core and the encoder push each other out of the CPU's cache.
-    """
+    """Checks each of a trial's PNG files once."""
 
     def __init__(self, trial: Trial, scale: int, optional: bool) -> None:
         """`optional`: a bundle of a commercial game has none, and a replay redraws them."""
@@ -397,26 +393,12 @@ class Pictures:
         # A fork draws its inherited frames as it catches up, which it does before any call.
         self._is_undrawn = bool(trial.forks) and not trial.calls
         self._seen: set[str] = set()
-        self._waiting: list[tuple[int, str, Frame | None]] = []
-        self._found: list[Problem] = []
 
-    def add(self, step: int, name: str, replayed: Frame | None = None) -> None:
-        """Have a frame's file checked."""
-        if name not in self._seen:
-            self._seen.add(name)
-            self._waiting.append((step, name, replayed))
-        if len(self._waiting) == PICTURES_AT_ONCE:
-            self.problems()
-
-    def problems(self) -> list[Problem]:
-        """Check the frames that still wait, and give all that was wrong with any."""
-        for waiting in self._waiting:
-            self._found += self._check(*waiting)
-        self._waiting = []
-        return self._found
-
-    def _check(self, step: int, name: str, replayed: Frame | None) -> Iterator[Problem]:
+    def problems(self, step: int, name: str, replayed: Frame | None = None) -> Iterator[Problem]:
         """Whether a frame's file is missing or shows something else."""
+        if name in self._seen:
+            return
+        self._seen.add(name)
         path = self._trial.frame_path(name)
         try:
             png = path.read_bytes()
@@ -461,7 +443,7 @@ def replay(
     ):
         yield Problem(0, "the replay starts differently")
         return
-    pictures.add(0, started.frame, machine.frame())
+    yield from pictures.problems(0, started.frame, machine.frame())
     for step, _, recorded in trial.actions():
         if console.ended:
             yield Problem(step, "play went on after the mission ended")
@@ -473,6 +455,6 @@ def replay(
                     words.append(word)
             yield Problem(step, f"the replay differs in its {' and '.join(words)}")
             return
-        pictures.add(step, action.frame, machine.frame())
+        yield from pictures.problems(step, action.frame, machine.frame())
     if trial.stop and trial.stop.reason == "MISSION_ENDED" and not console.ended:
         yield Problem(trial.stop.step, "the mission had not ended")
