@@ -7,6 +7,7 @@ from random import Random
 from support.server import REPLY
 from support.studies import run, write_study
 
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.trace import TRACE
 from parcelrun.evidence.trial import Trial
 from parcelrun.games.starts import console_at_start, pair_rom
@@ -47,7 +48,8 @@ def test_a_kill_at_any_record_changes_nothing(tmp_path):
         with console_at_start(study.plan, slot.pair, rom, None) as console:
             play_trial(study.plan, study.sha256, slot, Trial(folder), console, Erratic(), signals)
         trial = Trial(folder)
-        assert list(TraceAudit(study, slot, trial, trial.started).problems()) == []
+        steps = Steps(trial, study.plan.agent)
+        assert list(TraceAudit(study, slot, trial, trial.started, steps).problems()) == []
         return trial
 
     whole = play(tmp_path / "whole")

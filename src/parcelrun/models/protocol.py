@@ -8,7 +8,7 @@ import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise, zip_longest
 from typing import Any, Protocol
 
@@ -87,7 +87,7 @@ class Request:
             parts.append(json.dumps([blocks.memory, blocks.recent, blocks.pictures]))
         if self.bare_system:
             parts.append(self.bare_system)
-        digests = [sha256(part.encode()) for part in parts]
+        digests = list(map(_text_sha256, parts))
         digests += [image.sha256 for image in self.images]
         return sha256(" ".join(digests).encode())
 
@@ -135,6 +135,11 @@ class Request:
         """The same request, with each screenshot loaded by its hash."""
         images = tuple(Screenshot(image.sha256, png_of(image.sha256)) for image in self.images)
         return replace(self, images=images)
+
+
+@lru_cache(maxsize=8)  # the system prompt and the schema are in every request
+def _text_sha256(text: str) -> str:
+    return sha256(text.encode())
 
 
 @dataclass(frozen=True)

@@ -233,9 +233,6 @@ def _deliver_all(dry_run: DryRun) -> list[Action]:
         actions: list[Action] = []
         for delivery in console.oracle.region.deliveries:
             for button in [*delivery.route, "UP"]:  # and the evening's press
-                # Under a fixed timing, a press can end in mid-fade.
-                while not console.oracle.awaits_input() and len(actions) < LONGEST_PLAY:
-                    actions.append(console.press("WAIT"))
                 actions.append(console.press(button))
         return actions
 

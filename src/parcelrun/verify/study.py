@@ -16,6 +16,7 @@ from parcelrun.analysis.results import Results, TrialResult, evaluate, map_trial
 from parcelrun.early_stopping import early_stop, interim_problems
 from parcelrun.emulator import Emulator, Snapshot, core_version
 from parcelrun.errors import CheckFailed
+from parcelrun.evidence.context import Steps
 from parcelrun.evidence.events import TrialStarted
 from parcelrun.evidence.integrity import SHOWN, SUMS, failure, read_sums, require_integrity
 from parcelrun.evidence.plan import Plan, PlannedCondition, Slot
@@ -173,17 +174,19 @@ def _check_trial(
     try:
         with no_collection():
             trial = study.trial(slot)
-            found = sorted(islice(_trial_problems(study, source, slot, trial), SHOWN))
+            steps = Steps(trial, study.plan.agent)
+            found = sorted(islice(_trial_problems(study, source, slot, trial, steps), SHOWN))
             if found:
                 trace = f"{TRIALS}/{slot.id}/{TRACE}"
                 return _CheckedTrial([f"{trace}, step {step}: {what}" for step, what in found])
-            return _CheckedTrial([], evaluate(study, slot, trial, rated), len(trial.decisions))
+            result = evaluate(study, slot, trial, rated, steps)
+            return _CheckedTrial([], result, len(trial.decisions))
     except CheckFailed as error:
         return _CheckedTrial([str(error)])
 
 
 def _trial_problems(
-    study: Study, source: _ReplaySource | None, slot: Slot, trial: Trial
+    study: Study, source: _ReplaySource | None, slot: Slot, trial: Trial, steps: Steps
 ) -> Iterator[Problem]:
     plan = study.plan
     started = trial.started
@@ -194,7 +197,7 @@ def _trial_problems(
     for call in trial.all_calls:
         if call.started.reused and not may_reuse(plan):
             yield Problem(call.started.step, "a reply is reused, in a study that allows none")
-    yield from TraceAudit(study, slot, trial, started).problems()
+    yield from TraceAudit(study, slot, trial, started, steps).problems()
     yield from _call_problems(study, trial, slot.condition, study.hashes.format)
     pictures = Pictures(trial, plan.environment.scale, study.is_bundle and not plan.built_in)
     if source is None:  # the pictures are checked against their hashes alone

@@ -16,7 +16,6 @@ from parcelrun.evidence.events import (
     Decision,
     DecisionLost,
     Entry,
-    LookedUp,
     Paused,
     Reply,
     TrialStarted,
@@ -32,6 +31,7 @@ from parcelrun.games.console import Console
 from parcelrun.memory.protocol import shared_caps
 from parcelrun.memory.registry import KNOWN, can_rerun, caps_for
 from parcelrun.models.cost import cost_bound, input_bound
+from parcelrun.models.protocol import Request
 from parcelrun.plugins.load import is_stateful
 from parcelrun.study.conformance import MemoryReplay
 from parcelrun.study.loop import Progress
@@ -50,13 +50,15 @@ DIFFERENCES = {
 class TraceAudit:
     """Goes through one trial's record, step by step."""
 
-    def __init__(self, study: Study, slot: Slot, trial: Trial, started: TrialStarted) -> None:
+    def __init__(
+        self, study: Study, slot: Slot, trial: Trial, started: TrialStarted, steps: Steps
+    ) -> None:
         self.study = study
         self.plan = study.plan
         self.slot = slot
         self.trial = trial
         self.started = started
-        self.steps = Steps(trial, self.plan.agent)
+        self.steps = steps
         self.layout = layout_of(self.plan)
         self.caps = caps_for(slot.condition.memory, self.plan.agent)
         self.context = AgentContext(self.plan.agent, started.frame)
@@ -106,10 +108,10 @@ class TraceAudit:
             yield "memory was read that was never written"
             return
         yield from self._shown_memory(view.shown)
-        request = self.layout.decision(self.slot.condition, view.window, view.memory, view.lookups)
-        if request.sha256 != decision.prompt_sha256:
+        requests = calls.requests(view.window, view.memory)
+        if requests[-1].sha256 != decision.prompt_sha256:
             yield "the prompt rebuilt from the record is not the one that was sent"
-        yield from calls.prompt_problems(view.window, view.memory)
+        yield from calls.prompt_problems(requests)
         if not calls.gave(decision.reply):
             yield "the recorded reply is not the one valid reply of its step"
         elif self.rerun:
@@ -128,7 +130,7 @@ class TraceAudit:
         lookups = self.trial.lookups_at(step)
         yield from self._shown_memory(entries_shown(memory, lookups))
         if self.rerun:
-            yield from calls.prompt_problems(self.context.window, memory)
+            yield from calls.prompt_problems(calls.requests(self.context.window, memory))
             yield from self.rerun.lookup_problems(step, memory, lookups)
 
     def _presses(self, decision: Decision) -> Iterator[str]:
@@ -230,8 +232,8 @@ class _StepCalls:
         for each in self._rounds:
             replies = [call for call in each.calls if call.answer and call.is_for_decision]
             # Each request has its own repairs, and a lookup makes a new request.
-            asked = Counter(len(self._lookups_before(call)) for call in replies)
-            bad = Counter(len(self._lookups_before(call)) for call in replies if call.invalid)
+            asked = Counter(map(self._lookups_before, replies))
+            bad = Counter(self._lookups_before(call) for call in replies if call.invalid)
             if max(asked.values(), default=0) > tries:
                 yield "a decision was asked for more often than the study allows"
             could_press = any(map(self._is_press, replies))
@@ -273,7 +275,15 @@ class _StepCalls:
         if recorded != asked and not was_cut_short:
             yield "the lookups on record are not those that the model asked for"
 
-    def prompt_problems(self, window: WorkingWindow, memory: Sequence[Entry]) -> Iterator[str]:
+    def requests(self, window: WorkingWindow, memory: Sequence[Entry]) -> list[Request]:
+        """The step's request with no lookup, with the first, and so on."""
+        requests = []
+        for count in range(len(self._lookups) + 1):
+            lookups = self._lookups[:count]
+            requests.append(self._layout.decision(self._condition, window, memory, lookups))
+        return requests
+
+    def prompt_problems(self, requests: list[Request]) -> Iterator[str]:
         """Each call must have sent the step's request, a repair of it, or a memory's question."""
         for each in self._rounds:
             bad = None  # the reply that the next request must repair
@@ -281,8 +291,7 @@ class _StepCalls:
                 if call.started.purpose == "memory":
                     due = self._layout.question(call.started.prompt or "")
                 else:
-                    lookups = self._lookups_before(call)
-                    due = self._layout.decision(self._condition, window, memory, lookups)
+                    due = requests[self._lookups_before(call)]
                     if bad:
                         due = self._layout.repair(due, bad.text, bad.problem or "")
                 if call.started.prompt_sha256 != due.sha256:
@@ -303,12 +312,12 @@ class _StepCalls:
             sent = sent.model_copy(update={"memory": reply.memory})
         return sent == reply
 
-    def _lookups_before(self, call: Call) -> list[LookedUp]:
-        return [lookup for lookup in self._lookups if lookup.call < call.started.call]
+    def _lookups_before(self, call: Call) -> int:
+        return sum(lookup.call < call.started.call for lookup in self._lookups)
 
     def _query(self, call: Call) -> str:
         """What a call's reply looks up. Empty if nothing, or if the lookups were used up."""
-        if call.finished is None or len(self._lookups_before(call)) >= self._max_lookups:
+        if call.finished is None or self._lookups_before(call) >= self._max_lookups:
             return ""
         return self._layout.query(call.finished.text or "", self._condition.reply_schema)
 
