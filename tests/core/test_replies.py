@@ -19,7 +19,7 @@ from parcelrun.memory.history import History
 from parcelrun.memory.notes import State
 from parcelrun.memory.protocol import Part, Turn
 from parcelrun.study.conformance import check_policy
-from parcelrun.study.loop import drops_later_presses
+from parcelrun.study.progress import drops_later_presses
 
 LAYOUT = LAYOUTS[2]
 SEEN = {"screen": "menu", "landmarks": [], "change": "", "place": "", "certainty": "high"}

@@ -18,8 +18,8 @@ from parcelrun.memory.protocol import Turn
 from parcelrun.memory.registry import make_memory
 from parcelrun.models.protocol import Request
 from parcelrun.players.reader import make_player
-from parcelrun.study.loop import drops_later_presses
 from parcelrun.study.planning import plan_for
+from parcelrun.study.progress import drops_later_presses
 
 GAME = Courier()
 

@@ -54,7 +54,8 @@ from parcelrun.study.freezing import (
     require_playable,
     require_unchanged,
 )
-from parcelrun.study.loop import play_trial, recorded_result
+from parcelrun.study.loop import play_trial
+from parcelrun.study.progress import recorded_result
 from parcelrun.study.status import RunStatus
 
 Task = TypeVar("Task")

@@ -34,7 +34,7 @@ from parcelrun.models.cost import cost_bound, input_bound
 from parcelrun.models.protocol import Request
 from parcelrun.plugins.load import is_stateful
 from parcelrun.study.conformance import MemoryReplay
-from parcelrun.study.loop import Progress
+from parcelrun.study.progress import Progress
 from parcelrun.verify.calls import Problem
 
 LARGEST_ADDITION = 32_000  # bytes that a repair or a summary can add to a request
