@@ -7,6 +7,7 @@ that takes its place.
 import math
 import re
 import shutil
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
@@ -15,6 +16,7 @@ from typing import Literal
 
 import numpy as np
 from filelock import FileLock, Timeout, lock_descriptor, unlock_descriptor
+from numpy.typing import NDArray
 from pydantic import Field
 
 from parcelrun.errors import BadInput, Halted
@@ -98,27 +100,28 @@ class SharedCap:
 
     def __init__(self, root: Path, trial: str, spent: float) -> None:
         self._folder = root / SHARED
-        self._table = self._folder / "table"
+        self._table = FileIO(self._folder / "table", "r+")
+        weakref.finalize(self, self._table.close)
         self._cap = float((self._folder / "dollars").read_text())
         self._key = _row_key(trial)
         self._counted = spent
-        with self._locked() as file:
-            table = np.frombuffer(file.readall(), ROW)
+        with self._locked():
+            table = self._read()
             own = np.flatnonzero(table["trial"] == np.uint64(self._key))
             self._index = int(own[0]) if len(own) else len(table)
-            self._write(file, held=0)
+            self._write(held=0)
         # The system lets go of this if the process dies, so that nobody waits for its call.
         self._alive = FileLock(self._folder / f"{self._index}.lock")
         self._alive.acquire()
 
     def hold(self, amount: float) -> bool:
         """Count an amount if it fits now. Raises Halted if it never will."""
-        with self._locked() as file:
-            table = np.frombuffer(file.readall(), ROW)
+        with self._locked():
+            table = self._read()
             counted = float(table["counted"].sum())
             if dollars(counted + amount) <= self._cap:
                 self._counted += amount
-                self._write(file, held=amount)
+                self._write(held=amount)
                 return True
             spent = counted - float(table["held"].sum())
             holders = np.flatnonzero(table["held"]).tolist()
@@ -134,8 +137,8 @@ class SharedCap:
     def settle(self, correction: float) -> None:
         """End the call in flight. `correction` is its cost less what was held for it."""
         self._counted += correction
-        with self._locked() as file:
-            self._write(file, held=0)
+        with self._locked():
+            self._write(held=0)
 
     def _is_alive(self, index: int) -> bool:
         try:
@@ -145,17 +148,20 @@ class SharedCap:
             return True
 
     @contextmanager
-    def _locked(self) -> Iterator[FileIO]:
-        with FileIO(self._table, "r+") as file:
-            lock_descriptor(file.fileno(), poll_interval=LOCK_POLL_SECONDS)
-            try:
-                yield file
-            finally:
-                unlock_descriptor(file.fileno())
+    def _locked(self) -> Iterator[None]:
+        lock_descriptor(self._table.fileno(), poll_interval=LOCK_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            unlock_descriptor(self._table.fileno())
 
-    def _write(self, file: FileIO, held: float) -> None:
-        file.seek(self._index * ROW.itemsize)
-        file.write(np.array((self._key, self._counted, held), ROW).tobytes())
+    def _read(self) -> NDArray[np.void]:
+        self._table.seek(0)
+        return np.frombuffer(self._table.readall(), ROW)
+
+    def _write(self, held: float) -> None:
+        self._table.seek(self._index * ROW.itemsize)
+        self._table.write(np.array((self._key, self._counted, held), ROW).tobytes())
 
 
 class Cap(Record):
