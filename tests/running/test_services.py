@@ -17,7 +17,7 @@ from support.studies import READER, cli, rows, run, trials, write_study
 import parcelrun
 from parcelrun import BadInput, CheckFailed, Halted
 from parcelrun.evidence.context import apply_changes
-from parcelrun.evidence.events import Reply
+from parcelrun.evidence.events import Entry, Reply
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import Lookup, Turn
 from parcelrun.memory.service import Service
@@ -216,6 +216,17 @@ LOOKUPS = st.sets(st.integers(0, 59), max_size=4)
 def test_no_lookup_is_answered_after_a_restart_at_any_call(call, lookups):
     with suppress(Halted):
         InMemory(restart_at=call).play(lookups | {59})
+
+
+def test_a_trial_with_no_marker_resumes_only_on_a_service_that_finds_its_decisions():
+    store = {"d0": Entry(content={"goal": "kettle"})}
+    with pytest.raises(Halted, match="lost its contents"):
+        InMemory().read(store)
+    service = InMemory()
+    service.held.append(("trial", store["d0"].text))
+    service.read(store)
+    [change] = service.write(store, Turn(1, "", Reply(**REPLY), None, None))
+    assert change.entry.hidden["marker"] == "trial-marker0"
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,7 @@ class Service(BuiltInMemory):
         self.caps = shared_caps(settings)
         self.retries = settings.technical_retries
         self._has_begun = False
+        self._marker_sent: str | None = None  # its user
         self.instructions = (
             "Each of your decisions is sent to a memory service, so put what you will need later "
             "in `observation`. `memory` is empty, since you see what the service has kept only by "
@@ -111,8 +112,12 @@ class Service(BuiltInMemory):
 
     def read(self, store: Store) -> list[str]:
         """Nothing is shown. Raises Halted if a trial resumes on a service that has lost it."""
-        if not self._has_begun:
+        if store and not self._has_begun:
             self._require_marker(store)
+            sent = list(store.values())
+            found = (self._find(self._workspace.trial_id, e.text) for e in sent[:2] + sent[-2:])
+            if not (_marker_of(store) or any(found)):
+                raise self._lost("finds nothing of a trial that is resuming")
         self._has_begun = True
         return []
 
@@ -128,7 +133,8 @@ class Service(BuiltInMemory):
     def write(self, store: Store, turn: Turn) -> list[MemoryChange]:
         """Send the decision. It is the same request each time, so that a repeat adds nothing."""
         hidden: Json = {"marker": self._renew_marker(store, turn)}
-        self._add(self._workspace.trial_id, turn.digest, turn)
+        workspace = self._workspace
+        self._add(workspace.trial_id, workspace.write_id(turn.step), turn.digest, turn)
         screenshot = None
         if self.options.images:
             hidden["picture"] = sha256(_data_url(turn.screenshot).encode())
@@ -138,12 +144,14 @@ class Service(BuiltInMemory):
 
     def _renew_marker(self, store: Store, turn: Turn) -> str | None:
         """Send a marker if one is due. Returns the user of the newest that has been found."""
-        number, age = divmod(turn.step, DECISIONS_A_MARKER)
-        newest = f"{self._workspace.trial_id}-marker{number}"
-        if age == 0:
-            self._add(newest, MARKER, turn)
+        newest = f"{self._workspace.trial_id}-marker{turn.step // DECISIONS_A_MARKER}"
         standing = _marker_of(store)
-        if standing == newest or not self._find(newest, MARKER_QUERY):
+        if standing == newest:
+            return standing
+        if self._marker_sent != newest:
+            self._add(newest, newest, MARKER, turn)
+            self._marker_sent = newest
+        if not self._find(newest, MARKER_QUERY):
             return standing
         self._require_marker(store)  # the old one vouches for all that came before the new
         return newest
@@ -151,20 +159,23 @@ class Service(BuiltInMemory):
     def _require_marker(self, store: Store) -> None:
         marker = _marker_of(store)
         if marker and not self._find(marker, MARKER_QUERY):
-            raise Halted(
-                f"The memory service at {self.options.search_url} no longer finds the one message "
-                f"of the user {marker}, so it seems to have lost its contents. Restore them, or "
-                "give the trial up with `parcelrun abort`, to play it again from its start."
-            )
+            raise self._lost(f"no longer finds the one message of the user {marker}")
 
-    def _add(self, user: str, decision: Json, turn: Turn) -> None:
+    def _lost(self, sign: str) -> Halted:
+        return Halted(
+            f"The memory service at {self.options.search_url} {sign}, so it seems to have lost its "
+            "contents. Restore them, or give the trial up with `parcelrun abort`, to play it again "
+            "from its start."
+        )
+
+    def _add(self, user: str, request_id: str, decision: Json, turn: Turn) -> None:
         text = compact(decision)
         message: Json = {"role": "user", "timestamp": FIRST_MILLISECOND + turn.step * MINUTE}
         message["content"] = text
         if self.options.images:
             picture: Json = {"type": "image_url", "image_url": {"url": _data_url(turn.screenshot)}}
             message["content"] = [{"type": "text", "text": text}, picture]
-        ids: Json = {"request_id": f"{user}-{turn.step}", "user_id": user, "session_id": user}
+        ids: Json = {"request_id": request_id, "user_id": user, "session_id": user}
         self._call(self.options.add_url, ids | {"messages": [message]}, Added)
 
     def _find(self, user: str, query: str) -> list[Hit]:
