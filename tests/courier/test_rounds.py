@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from courier.playing import booted, study
@@ -19,6 +20,7 @@ import parcelrun
 from parcelrun.analysis.paths import perfect_days
 from parcelrun.errors import BadInput
 from parcelrun.evidence.context import apply_changes
+from parcelrun.games.courier.game import Courier
 from parcelrun.games.courier.rounds import generate
 from parcelrun.games.courier.world import Rng
 from parcelrun.graphs import ways_from
@@ -162,9 +164,20 @@ def test_a_lost_decision_is_an_action_of_its_day(played, tmp_path):
 @pytest.mark.parametrize(
     "timing", [{"settle": "fixed"}, {"settle": "fixed", "release_frames": 7}, {"settle_cap": 3}]
 )
-def test_a_timing_that_would_lose_each_mornings_first_press_is_refused(timing):
+def test_a_timing_that_would_lose_each_mornings_first_press_is_refused(tmp_path, timing):
+    write_study(tmp_path, memories=["window"], environment=SMALL | timing)
     with pytest.raises(BadInput, match="add up to 12 or more"):
-        study(**SMALL, **timing)
+        parcelrun.check_study(tmp_path)
+
+
+def test_a_study_that_was_frozen_with_such_a_timing_is_still_checked_and_forked(tmp_path):
+    root = tmp_path / "old"
+    write_study(root, memories=["notes"], environment=SMALL | {"settle": "fixed"})
+    with mock.patch.object(Courier, "check_timing"):
+        parcelrun.run_study(root)
+    assert "all milestones are reached" in str(parcelrun.check_study(root))
+    fork = parcelrun.fork_study(root, "p01-notes", step=2, output=tmp_path / "fork", wipe=True)
+    assert parcelrun.check_study(fork)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +190,9 @@ def test_a_timing_that_would_lose_each_mornings_first_press_is_refused(timing):
     ],
 )
 def test_the_shortest_timings_that_are_allowed_lose_no_press(timing):
-    with booted(study(**SMALL, **timing), 1) as console:
+    plan = study(**SMALL, **timing)
+    Courier().check_timing(plan.environment)
+    with booted(plan, 1) as console:
         for delivery in console.oracle.region.deliveries:
             *_, arrival, night = map(console.press, [*delivery.route, "A"])
             assert arrival.reached and night.reading.awaits_input

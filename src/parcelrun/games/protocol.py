@@ -34,6 +34,9 @@ class Game(ABC):
     def oracle(self, ram: Ram, rom: bytes) -> Oracle:
         """A fresh oracle. All that it knows comes from these two."""
 
+    def check_timing(self, environment: Environment) -> None:  # noqa: B027 - most games take any
+        """Raise BadInput if a new study's timing would lose presses that its score counts."""
+
     def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
         """The ROM of one pair: built from the seed, or the user's, checked. Raises BadInput."""
         if rom is None or len(rom) < HEADER_SIZE or rom[MARK_OFFSET] != GBA_MARK:

@@ -233,6 +233,9 @@ def _deliver_all(dry_run: DryRun) -> list[Action]:
         actions: list[Action] = []
         for delivery in console.oracle.region.deliveries:
             for button in [*delivery.route, "UP"]:  # and the evening's press
+                # Under the timing of an older study, a press can end in mid-fade.
+                while not console.oracle.awaits_input() and len(actions) < LONGEST_PLAY:
+                    actions.append(console.press("WAIT"))
                 actions.append(console.press(button))
         return actions
 

@@ -28,7 +28,7 @@ from parcelrun.evidence.study import (
     setup_files,
     trial_lock,
 )
-from parcelrun.games.registry import traits_of
+from parcelrun.games.registry import load_game, traits_of
 from parcelrun.games.starts import check_rom, load_start, local_rom, local_rom_path, pair_rom
 from parcelrun.plugins.load import use_plugin_folder
 from parcelrun.probes.run import Quote
@@ -226,6 +226,8 @@ def _draft(root: Path) -> tuple[Plan, dict[Path, str]]:
     plan = draft_plan(root)
     require_scores(plan)
     check_pictures(plan)
+    if not plan.fork:  # which must play as its parent did
+        load_game(plan.environment.game).check_timing(plan.environment)
     return plan, sources
 
 

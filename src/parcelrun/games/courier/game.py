@@ -44,20 +44,24 @@ class Courier(Game):
         for button in story.buttons:
             if button not in environment.buttons:
                 raise BadInput(f"Courier cannot be finished without {button}; add it to buttons.")
-        timing = environment.timing(self.timing)
-        settling = 0 if timing.settle == "fixed" else timing.settle_cap
-        frames = timing.hold_frames + timing.release_frames + settling
-        if frames < story.shortest_action:
-            raise BadInput(
-                f"An action of {frames} frames ends while {environment.scenario} fades, so the "
-                "next press would be lost and still be scored. Use the default timing, or let "
-                f"hold_frames and release_frames add up to {story.shortest_action} or more."
-            )
         starter = environment.starter or COMPANIONS[0]
         if starter.capitalize() not in COMPANIONS:
             hint = suggestion(starter, list(COMPANIONS))
             raise BadInput(f"Courier has no starter '{starter}'; {hint}")
         return story.mission(environment, starter.capitalize())
+
+    def check_timing(self, environment: Environment) -> None:
+        """Raise BadInput if a new study's timing would lose presses that its score counts."""
+        timing = environment.timing(self.timing)
+        settling = 0 if timing.settle == "fixed" else timing.settle_cap
+        frames = timing.hold_frames + timing.release_frames + settling
+        shortest = SCENARIOS[environment.scenario].shortest_action
+        if frames < shortest:
+            raise BadInput(
+                f"An action of {frames} frames ends while {environment.scenario} fades, so the "
+                "next press would be lost and still be scored. Use the default timing, or let "
+                f"hold_frames and release_frames add up to {shortest} or more."
+            )
 
     def cartridge(self, environment: Environment, seed: int, rom: bytes | None) -> bytes:
         """The ROM of the world that the seed picks."""
