@@ -26,8 +26,15 @@ def test_an_outside_agent_keeps_its_files_through_added_nights(rom, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_screenshot_that_it_saved_is_published_only_if_that_is_allowed(rom, tmp_path):
-    script = "import base64\nPath('seen').write_bytes(base64.b64decode(tool('look')[1]))\npress()"
+@pytest.mark.parametrize("saved", ["png", "b'a' + png", "b'ab' + png", "text", "b'\\0' + text"])
+def test_a_screenshot_that_it_saved_is_published_only_if_that_is_allowed(rom, tmp_path, saved):
+    script = f"""
+        import base64
+        text = tool("look")[1].encode()
+        png = base64.b64decode(text)
+        Path("seen").write_bytes({saved})
+        press()
+    """
     root = outside_study(tmp_path / "study", script, actions=1, environment=FIRERED)
     play(root, rom)
     with pytest.raises(parcelrun.CheckFailed, match="--allow pictures"):

@@ -80,13 +80,16 @@ def test_a_store_cannot_write_outside_the_folder(tmp_path):
 
 @pytest.mark.parametrize("before", [b"", b"a", b"ab"])
 def test_the_home_folder_is_masked_in_a_text_and_found_in_a_binary(tmp_path, monkeypatch, before):
-    monkeypatch.setattr(folders, "HOME", "/home/someone/")
-    files = {"binary": before + b"\0/home/someone/a", "text": b"~/a /home/someone/a"}
+    monkeypatch.setattr(folders, "HOME", "/home/someone")
+    files = {
+        "binary": before + b"\0/home/someone/a",
+        "text": b"~/a /home/someone/a in /home/someone",
+    }
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
     binary, text = changes = changes_in(tmp_path, {})
     paths = KeyTest()
-    paths.add("/home/someone/", "holds a local path")
+    paths.add("/home/someone", "holds a local path")
     assert paths.in_text(binary.model_dump_json()) and not paths.in_text(text.model_dump_json())
     restore(tmp_path / "morning", {change.key: change.entry for change in changes})
     assert files_in(tmp_path / "morning") == files

@@ -48,7 +48,7 @@ from parcelrun.manifest.model import (
 from parcelrun.manifest.study import Condition
 from parcelrun.version import VERSION
 
-PNG_IN_BASE64 = "iVBORw0KGgo"  # how each begins
+PNG_STARTS = ("PNG\r\n\x1a\n\0\0\0\rIHDR", "iVBORw0KGgo")  # as bytes, and in base64
 BINARY = (".png", ".gba", ".pdf")
 # NAME = "value" or name: value, in any usual syntax, and the default in getenv("NAME", "value").
 ASSIGNED = re.compile(
@@ -150,13 +150,13 @@ def _private_things(
     if unknown := set(allow) - {"paths", "pictures"}:
         raise BadInput(f"--allow takes paths or pictures, not '{min(unknown)}'.")
     private = KeyTest(variables)
-    for folder in (study.root.resolve(), Path.home()):
-        path_start = f"{folder}{os.sep}"
+    for path_start in (f"{study.root.resolve()}{os.sep}", str(Path.home())):
         if len(path_start) >= SHORTEST_SECRET and "paths" not in allow:
             private.add(path_start, "holds a local path (`--allow paths` publishes those)")
     has_files = any(condition.model.is_outside for condition in study.plan.conditions)
     if has_files and not study.plan.built_in and "pictures" not in allow:
-        private.known[PNG_IN_BASE64] = "holds a picture (`--allow pictures` publishes those)"
+        for start in PNG_STARTS:
+            private.add(start, "holds a picture (`--allow pictures` publishes those)")
     return private
 
 

@@ -13,11 +13,11 @@ from parcelrun.evidence.events import Entry, MemoryChange, compact
 from parcelrun.manifest.model import SHORTEST_SECRET
 from parcelrun.manifest.study import AgentSettings
 from parcelrun.memory.protocol import BuiltInMemory, Store, Turn
-from parcelrun.models.errors import HOME
 
 LIMIT = f"{limits.FOLDER_FILES} files and folders, and {limits.FOLDER_BYTES:,} bytes in all"
 # Stands for the user's home folder in a logged text, which is published. The agent never sees it.
-HIDDEN_HOME = "<user's home>/"
+HIDDEN_HOME = "<user's home>"
+HOME = str(Path.home())
 NOT_A_FILE = "only plain files are kept, and no link is followed"
 
 
