@@ -13,7 +13,7 @@ import { StepView } from "./step.js";
 const TURN_MILLISECONDS = 1000;
 const CATCHING_UP_MILLISECONDS = 30; // between turns, while the server is still reading traces
 const STALE_MILLISECONDS = 5000;
-const RESTING_MILLISECONDS = 300; // on one step, before the address names it
+const ADDRESS_MILLISECONDS = 300; // between two changes of the address
 
 const view = new StepView();
 document.querySelector(".strips").before($("answers"));
@@ -30,8 +30,10 @@ const isAtEnd = () => (visit.timeline ? view.step >= visit.timeline.steps - 1 : 
 
 view.onshow = (scene, step) => {
   // A new address costs the browser as much as all the rest of a step.
-  clearTimeout(addressing);
-  addressing = setTimeout(() => history.replaceState(null, "", `#${view.run}/${step}`), RESTING_MILLISECONDS);
+  addressing ??= setTimeout(() => {
+    addressing = null;
+    history.replaceState(null, "", `#${view.run}/${view.step}`);
+  }, ADDRESS_MILLISECONDS);
   $("stage").hidden = false;
   $("unblinded").hidden = !scene.calls;
   visit.shown = { step, calls: scene.calls ?? [] };
@@ -78,6 +80,7 @@ function turnTo(name, step = null) {
   step ??= trial?.state === "ended" ? overview.first_step : null;
   visit = { name, step, version: null, timeline: null, events: [], maps: new Map(), undecided: "", problem: null };
   clearTimeout(addressing);
+  addressing = null;
   if (name) history.replaceState(null, "", `#${name}${step ? `/${step}` : ""}`);
   view.close();
   $("stage").hidden = $("mapped").hidden = $("undecided").hidden = true;
