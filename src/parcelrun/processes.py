@@ -44,8 +44,14 @@ def warm_up(modules: list[str]) -> None:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
         resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # starting the tracker unblocks some
-        forkserver.ensure_running()
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        try:
+            forkserver.ensure_running()
+        except OSError as error:  # its socket lies in TMPDIR, and a socket's path must be short
+            raise ParcelrunError(
+                f"Workers cannot start: {error}. If TMPDIR is a long path, set a shorter one."
+            ) from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -280,3 +280,10 @@ def test_a_home_folder_never_enters_the_record(tmp_path):
         root = write_study(tmp_path / "b", server.model(), ["window"], actions=1)
         cli("run", root, "--skip-dry-run", env=environment)
     assert trials(root)["p01-window"].calls[0].finished.served_model == "~/m.gguf"
+
+
+def test_a_tmpdir_too_long_for_a_socket_is_named(tmp_path):
+    (long := tmp_path / ("t" * 120)).mkdir()
+    root = write_study(tmp_path / "study", actions=1)
+    done = cli("run", root, "--skip-dry-run", env=os.environ | {"TMPDIR": str(long)})
+    assert done.returncode == 0 or "If TMPDIR is a long path" in done.stderr  # newer Pythons cope
