@@ -9,10 +9,13 @@ import sys
 import time
 import urllib.request
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
+from timeit import timeit
 from urllib.parse import urljoin
 
+import parcelrun
 from benchmarks.speed.harness import (
     ENDLESS,
     READER,
@@ -71,6 +74,9 @@ def _commands(folder: Path, size: int) -> Iterator[tuple[str, float]]:
     yield "`view`", _served(["view", grid], ["api/trials", f"api/runs/{TRIAL}/steps/0"])
     for command in ("report", "verify", "export", "probe"):
         yield f"`{command}`", timed(command, grid).seconds
+    for function in (parcelrun.report_study, parcelrun.verify_study, parcelrun.export_study):
+        function(grid)  # so that the imports are done, as in a program that is running
+        yield f"`{function.__name__}`, in Python", timeit(partial(function, grid), number=1)
     other = write_study(folder / "other", READER, ["state"], pairs, 300, environment=ERRANDS)
     timed("run", other, "--skip-dry-run")
     yield "`report` of two studies", timed("report", grid, other, "--out", folder / "both").seconds
