@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import accumulate
 
 from parcelrun.agent.parsing import offers_lookups, read_answer, read_query, read_reply
 from parcelrun.errors import BadInput
@@ -202,7 +201,11 @@ def _records(entries: Iterable[Entry], remembered: list[str]) -> list[str]:
 
 def _ends(items: list[str], start: int) -> tuple[int, ...]:
     """Where each item ends, in a text that lists them from `start` with commas between."""
-    return tuple(accumulate([len(item) + 1 for item in items], initial=start - 1))[1:]
+    ends = []
+    for item in items:
+        ends.append(start + len(item))
+        start += len(item) + 1
+    return tuple(ends)
 
 
 @lru_cache(maxsize=64)

@@ -123,8 +123,8 @@ class Caps:
         entries = list(entries)
         return (
             len(entries) <= self.records
-            and sum([len(entry.text) for entry in entries]) <= self.chars
-            and len([entry for entry in entries if entry.screenshot]) <= self.images
+            and sum(len(entry.text) for entry in entries) <= self.chars
+            and sum(1 for entry in entries if entry.screenshot) <= self.images
         )
 
     def fitting(self, found: list[Entry], shown: list[Entry]) -> list[Entry]:
