@@ -5,7 +5,7 @@ at the version that played. The replay presses every button again, and checks th
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
@@ -37,6 +37,7 @@ from parcelrun.study.conformance import MemoryReplay
 from parcelrun.study.progress import Progress
 from parcelrun.verify.calls import Problem
 
+RequestAfter = Callable[[int], Request]  # so many lookups
 LARGEST_ADDITION = 32_000  # bytes that a repair or a summary can add to a request
 # What differs in a replay, by the field of an action.
 DIFFERENCES = {
@@ -108,10 +109,10 @@ class TraceAudit:
             yield "memory was read that was never written"
             return
         yield from self._shown_memory(view.shown)
-        requests = calls.requests(view.window, view.memory)
-        if requests[-1].sha256 != decision.prompt_sha256:
+        request_after = calls.requests(view.window, view.memory)
+        if request_after(len(view.lookups)).sha256 != decision.prompt_sha256:
             yield "the prompt rebuilt from the record is not the one that was sent"
-        yield from calls.prompt_problems(requests)
+        yield from calls.prompt_problems(request_after)
         if not calls.gave(decision.reply):
             yield "the recorded reply is not the one valid reply of its step"
         elif self.rerun:
@@ -275,15 +276,16 @@ class _StepCalls:
         if recorded != asked and not was_cut_short:
             yield "the lookups on record are not those that the model asked for"
 
-    def requests(self, window: WorkingWindow, memory: Sequence[Entry]) -> list[Request]:
-        """The step's request with no lookup, with the first, and so on."""
-        requests = []
-        for count in range(len(self._lookups) + 1):
-            lookups = self._lookups[:count]
-            requests.append(self._layout.decision(self._condition, window, memory, lookups))
-        return requests
+    def requests(self, window: WorkingWindow, memory: Sequence[Entry]) -> RequestAfter:
+        """Builds the step's requests as they are needed: a forged step may have any number."""
 
-    def prompt_problems(self, requests: list[Request]) -> Iterator[str]:
+        @lru_cache(maxsize=1)
+        def request_after(lookups: int) -> Request:
+            return self._layout.decision(self._condition, window, memory, self._lookups[:lookups])
+
+        return request_after
+
+    def prompt_problems(self, request_after: RequestAfter) -> Iterator[str]:
         """Each call must have sent the step's request, a repair of it, or a memory's question."""
         for each in self._rounds:
             bad = None  # the reply that the next request must repair
@@ -291,7 +293,7 @@ class _StepCalls:
                 if call.started.purpose == "memory":
                     due = self._layout.question(call.started.prompt or "")
                 else:
-                    due = requests[self._lookups_before(call)]
+                    due = request_after(self._lookups_before(call))
                     if bad:
                         due = self._layout.repair(due, bad.text, bad.problem or "")
                 if call.started.prompt_sha256 != due.sha256:
