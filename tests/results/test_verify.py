@@ -252,6 +252,13 @@ def test_a_local_path_stops_an_export_unless_it_is_allowed(tmp_path):
     assert parcelrun.verify_study(parcelrun.export_study(tmp_path, allow=["paths"])).replayed
 
 
+def test_a_path_in_a_short_home_folder_stops_an_export(tmp_path, monkeypatch):
+    run(write_study(tmp_path, actions=1, analysis={"hypothesis": "See /home/a/notes"}))
+    monkeypatch.setenv("HOME", "/home/a")
+    with pytest.raises(parcelrun.CheckFailed, match="holds a local path"):
+        parcelrun.export_study(tmp_path)
+
+
 def test_a_bundle_stays_in_its_folder_and_under_its_limit(tmp_path, monkeypatch):
     with zipfile.ZipFile(bundle := tmp_path / "b.zip", "w") as archive:
         for name in ("bundle.json", "../escaped", "local.yaml"):

@@ -150,7 +150,8 @@ def _private_things(
     if unknown := set(allow) - {"paths", "pictures"}:
         raise BadInput(f"--allow takes paths or pictures, not '{min(unknown)}'.")
     private = KeyTest(variables)
-    for path_start in (f"{study.root.resolve()}{os.sep}", str(Path.home())):
+    home = str(Path.home())  # a short one is long enough to look for only with its slash
+    for path_start in (f"{study.root.resolve()}{os.sep}", f"{home}{os.sep}", home):
         if len(path_start) >= SHORTEST_SECRET and "paths" not in allow:
             private.add(path_start, "holds a local path (`--allow paths` publishes those)")
     has_files = any(condition.model.is_outside for condition in study.plan.conditions)
