@@ -113,11 +113,7 @@ class Service(BuiltInMemory):
     def read(self, store: Store) -> list[str]:
         """Nothing is shown. Raises Halted if a trial resumes on a service that has lost it."""
         if store and not self._has_begun:
-            self._require_marker(store)
-            sent = list(store.values())
-            found = (self._find(self._workspace.trial_id, e.text) for e in sent[:2] + sent[-2:])
-            if not (_marker_of(store) or any(found)):
-                raise self._lost("finds nothing of a trial that is resuming")
+            self._require_contents(store)
         self._has_begun = True
         return []
 
@@ -155,6 +151,16 @@ class Service(BuiltInMemory):
             return standing
         self._require_marker(store)  # the old one vouches for all that came before the new
         return newest
+
+    def _require_contents(self, store: Store) -> None:
+        """A trial that has no marker can go only by its own first and last decisions."""
+        if _marker_of(store):
+            self._require_marker(store)
+            return
+        sent = list(store.values())
+        user = self._workspace.trial_id
+        if not any(self._find(user, entry.text) for entry in [*sent[:2], *sent[-2:]]):
+            raise self._lost("finds nothing of a trial that is resuming")
 
     def _require_marker(self, store: Store) -> None:
         marker = _marker_of(store)
