@@ -81,7 +81,7 @@ class Gemini(HttpModel):
         )
         if self.enforce_schema:
             config.response_mime_type = "application/json"
-            config.response_json_schema = deepcopy(self.schema(request))  # the SDK changes it
+            config.response_json_schema = deepcopy(self.schema(request))  # the SDK may alter it
         contents = types.Content(role="user", parts=parts)
         self._client.models.generate_content(
             model=self.settings.name, contents=contents, config=config
